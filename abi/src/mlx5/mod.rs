@@ -1,0 +1,1 @@
+//! Driver-private command data and ring formats of mlx5.

@@ -1,0 +1,1 @@
+//! A drop-in `libibverbs.so.1`.

@@ -1,0 +1,3 @@
+//! The `uverbs` command.
+
+fn main() {}

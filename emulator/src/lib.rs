@@ -1,0 +1,4 @@
+//! Emulated RDMA adapters and their kernel driver.
+
+pub mod link;
+pub mod transport;

@@ -1,0 +1,1 @@
+//! The RC, UC and UD protocols.
