@@ -1,0 +1,45 @@
+//! Addresses: of a port, and of the way from one port to another.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+/// How a port is attached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attachment {
+    /// To the InfiniBand subnet of this process.
+    InfiniBand,
+    /// To IP, as RoCEv2: at this local address, or at a free one in 127.0.0.0/8.
+    Roce(Option<IpAddr>),
+}
+
+/// What a port is known by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortAddress {
+    /// Its LID, or 0 for RoCE.
+    pub lid: u16,
+    /// Its one GID: link-local for InfiniBand, the IP address for RoCE.
+    pub gid: Ipv6Addr,
+}
+
+/// The way to another port: an address vector.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Path {
+    /// The other port's LID. RoCE ignores it.
+    pub lid: u16,
+    /// The service level.
+    pub service_level: u8,
+    /// The global route, which RoCE and multicast need.
+    pub route: Option<Route>,
+}
+
+/// The part of a [`Path`] that goes into a global route header or an IP header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// The other port's GID, or a multicast group.
+    pub gid: Ipv6Addr,
+    /// The traffic class.
+    pub traffic_class: u8,
+    /// The flow label.
+    pub flow_label: u32,
+    /// The hop limit.
+    pub hop_limit: u8,
+}

@@ -1,0 +1,65 @@
+//! What the transport asks of the adapter around it: work, memory, and a place for results.
+
+use super::work::{
+    Atomic, Event, RecvCompletion, RecvWork, SendCompletion, SendWork, Span, Status,
+};
+
+/// Why the transport touches memory, which decides the kind of key and the right it needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Gathering for a send or a write, by lkey.
+    LocalRead,
+    /// Scattering a message or a response, by lkey.
+    LocalWrite,
+    /// A peer's read, by rkey.
+    RemoteRead,
+    /// A peer's write, by rkey.
+    RemoteWrite,
+}
+
+/// The key, its protection domain, bounds or rights don't allow the access, or the memory is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Denied;
+
+/// The completion queue had no room. The transport moves the queue pair to the error state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overrun;
+
+/// The rings, keys and memory of one device.
+///
+/// Every method is called with the device's lock held, from any thread, and must not block. `qp`
+/// is always the number of a live queue pair, and no [`Span`] is empty.
+pub trait Adapter: Send + 'static {
+    /// Takes the next send request for which the doorbell has rung.
+    fn fetch_send(&mut self, qp: u32) -> Option<SendWork>;
+
+    /// Takes the next receive request of the queue pair, or of its shared receive queue.
+    fn fetch_recv(&mut self, qp: u32) -> Option<RecvWork>;
+
+    /// Checks an access without making it.
+    fn check(&mut self, qp: u32, access: Access, span: Span) -> Result<(), Denied>;
+
+    /// Checks the access and copies `span` to `into`, which has its length.
+    fn read(&mut self, qp: u32, access: Access, span: Span, into: &mut [u8]) -> Result<(), Denied>;
+
+    /// Checks the access and copies `from`, which has its length, to `span`.
+    fn write(&mut self, qp: u32, access: Access, span: Span, from: &[u8]) -> Result<(), Denied>;
+
+    /// Applies a peer's atomic to an aligned, native-endian word, and returns its old value.
+    fn atomic(&mut self, qp: u32, span: Span, atomic: Atomic) -> Result<u64, Denied>;
+
+    /// Invalidates `rkey` for a peer's send with invalidate.
+    fn invalidate(&mut self, qp: u32, rkey: u32) -> Result<(), Denied>;
+
+    /// Carries out the [local request](super::Operation::Local) `ticket`, whose turn has come.
+    fn execute_local(&mut self, qp: u32, ticket: u64) -> Result<(), Status>;
+
+    /// Retires a send request. Called for each one, signalled or not, in the order of fetching.
+    fn complete_send(&mut self, qp: u32, completion: SendCompletion<'_>) -> Result<(), Overrun>;
+
+    /// Retires a receive request.
+    fn complete_recv(&mut self, qp: u32, completion: RecvCompletion<'_>) -> Result<(), Overrun>;
+
+    /// Raises an asynchronous event on a queue pair.
+    fn report(&mut self, qp: u32, event: Event);
+}

@@ -1,0 +1,71 @@
+//! The service, state and attributes of a queue pair, as far as the protocol depends on them.
+
+use crate::link::Path;
+
+/// The transport service of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
+    /// Unreliable datagram.
+    Ud,
+}
+
+/// The state of a queue pair.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    /// Holds no work.
+    #[default]
+    Reset,
+    /// Takes receive requests, but no packets.
+    Init,
+    /// Ready to receive.
+    Rtr,
+    /// Ready to send.
+    Rts,
+    /// Finishes the sends that it has begun, and begins no more.
+    Sqd,
+    /// An unreliable queue pair's send failed: it flushes sends, and still receives.
+    Sqe,
+    /// Flushes everything.
+    Error,
+}
+
+/// What `modify_qp` sets. Timers and retry counts have their InfiniBand encodings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attributes {
+    /// The state.
+    pub state: State,
+    /// Whether peers may write.
+    pub remote_write: bool,
+    /// Whether peers may read.
+    pub remote_read: bool,
+    /// Whether peers may use atomics.
+    pub remote_atomic: bool,
+    /// The Q_Key of a UD queue pair.
+    pub qkey: u32,
+    /// The way to a connection's peer.
+    pub path: Path,
+    /// The path MTU of a connection, in bytes. Datagrams use the port's.
+    pub mtu: u32,
+    /// The peer's queue pair.
+    pub dest_qp: u32,
+    /// The next PSN expected. Takes effect from INIT to RTR.
+    pub rq_psn: u32,
+    /// The next PSN sent. Takes effect from RTR to RTS.
+    pub sq_psn: u32,
+    /// How many reads and atomics may be outstanding at the peer.
+    pub max_rd_atomic: u8,
+    /// How many the peer may have outstanding here.
+    pub max_dest_rd_atomic: u8,
+    /// How long a peer waits after finding no receive request.
+    pub min_rnr_timer: u8,
+    /// How long to wait for an acknowledgement: 4.096 µs × 2^`timeout`, or for ever at 0.
+    pub timeout: u8,
+    /// How often to resend without an answer.
+    pub retry_count: u8,
+    /// How often to resend to a peer without a receive request, or for ever at 7.
+    pub rnr_retry: u8,
+}
