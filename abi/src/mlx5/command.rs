@@ -1,0 +1,363 @@
+//! What `mlx5_ib` appends to the generic commands and their responses (`<rdma/mlx5-abi.h>`).
+//!
+//! Fields keep their C names, so that the C compiler can confirm every offset.
+
+use super::{flags, layout};
+
+/// The user index to pass under CQE version 0, where CQEs carry queue numbers instead.
+pub const NO_USER_INDEX: u32 = 0x00ff_ffff;
+
+/// The `ece_options` with which a new QP opts in to enhanced connection establishment.
+pub const ECE_VERSION_1: u32 = 0x1000_0000;
+
+flags! {
+    /// Options of a new context.
+    pub struct ContextFlags: u32 {
+        /// Give the context direct access to the firmware's commands.
+        const DEVX = 1 << 0;
+    }
+
+    /// What the library can cope with.
+    pub struct LibraryCaps: u64 {
+        /// Several 4 KiB UARs in one system page.
+        const UAR_4K = 1 << 0;
+        /// The library allocates every UAR itself, so the context gets no static ones.
+        const DYNAMIC_UAR = 1 << 1;
+    }
+
+    /// The optional fields and features of an [`AllocContextResponse`].
+    pub struct ContextFeatures: u32 {
+        /// `hca_core_clock_offset` is valid.
+        const CORE_CLOCK_OFFSET = 1 << 0;
+        /// `dump_fill_mkey` is valid.
+        const DUMP_FILL_MKEY = 1 << 1;
+        /// Enhanced connection establishment.
+        const ECE = 1 << 2;
+        /// The transition from SQD to RTS.
+        const SQD_TO_RTS = 1 << 3;
+        /// Timestamps in real time.
+        const REAL_TIME_TIMESTAMP = 1 << 4;
+        /// A UMR may change a key's tag.
+        const MKEY_UPDATE_TAG = 1 << 5;
+    }
+
+    /// The commands that answer with driver-private data.
+    pub struct PrivateCommands: u8 {
+        /// [`QueryDeviceResponse`].
+        const QUERY_DEVICE = 1 << 0;
+        /// [`CreateAhResponse`].
+        const CREATE_AH = 1 << 1;
+    }
+
+    /// Options of a new CQ.
+    pub struct CqFlags: u16 {
+        /// Pad 128-byte CQEs to whole cache lines.
+        const CQE_128B_PAD = 1 << 0;
+        /// `uar_page_index` names the UAR that arms the CQ.
+        const UAR_PAGE_INDEX = 1 << 1;
+        /// Stamp completions with real time instead of cycles.
+        const REAL_TIME_TIMESTAMP = 1 << 2;
+    }
+
+    /// Options of a new SRQ.
+    pub struct SrqFlags: u32 {
+        /// WQEs carry a checksum.
+        const SIGNATURE = 1 << 0;
+    }
+
+    /// Options of a new QP.
+    pub struct QpFlags: u32 {
+        /// WQEs carry a checksum.
+        const SIGNATURE = 1 << 0;
+        /// Small payloads arrive inside the CQE.
+        const SCATTER_CQE = 1 << 1;
+        /// Tunnel offloads of raw packet QPs.
+        const TUNNEL_OFFLOADS = 1 << 2;
+        /// `bfreg_index` names a register of a UAR that `mmap` allocated.
+        const BFREG_INDEX = 1 << 3;
+        /// A dynamically connected target.
+        const TYPE_DCT = 1 << 4;
+        /// A dynamically connected initiator.
+        const TYPE_DCI = 1 << 5;
+        /// Unicast loopback of raw packet QPs.
+        const SELF_LOOPBACK_UNICAST = 1 << 6;
+        /// Multicast loopback of raw packet QPs.
+        const SELF_LOOPBACK_MULTICAST = 1 << 7;
+        /// Scatter read responses to the CQE even if not every request is signalled.
+        const ALLOW_SCATTER_CQE = 1 << 8;
+        /// End-to-end credits count packets, not messages.
+        const PACKET_BASED_CREDIT_MODE = 1 << 9;
+        /// `bfreg_index` is the page id of a UAR object.
+        const UAR_PAGE_INDEX = 1 << 10;
+        /// `dci_streams` is valid.
+        const DCI_STREAM = 1 << 11;
+    }
+}
+
+layout! {
+    /// `mlx5_ib_alloc_ucontext_req_v2`.
+    pub struct AllocContext {
+        /// Static BlueFlame registers wanted.
+        pub total_num_bfregs: u32,
+        /// How many of them, the last ones, serve one QP each.
+        pub num_low_latency_bfregs: u32,
+        /// Options.
+        pub flags: ContextFlags,
+        /// Must be zero.
+        pub comp_mask: u32,
+        /// 0: CQEs name their QP and SRQ by number. 1: by the user index.
+        pub max_cqe_version: u8,
+        /// Must be zero.
+        pub reserved0: u8,
+        /// Must be zero.
+        pub reserved1: u16,
+        /// Must be zero.
+        pub reserved2: u32,
+        /// What the library can cope with.
+        pub lib_caps: LibraryCaps,
+    }
+
+    /// `mlx5_ib_alloc_ucontext_resp`.
+    pub struct AllocContextResponse {
+        /// How many QPs the adapter can hold.
+        pub qp_tab_size: u32,
+        /// Bytes in a BlueFlame register, both halves; zero without write combining.
+        pub bf_reg_size: u32,
+        /// Static BlueFlame registers granted; zero if UARs are dynamic.
+        pub tot_bfregs: u32,
+        /// Bytes in a CPU cache line.
+        pub cache_line_size: u32,
+        /// The largest send WQE, in bytes.
+        pub max_sq_desc_sz: u16,
+        /// The largest receive WQE, in bytes.
+        pub max_rq_desc_sz: u16,
+        /// The largest send ring, in basic blocks.
+        pub max_send_wqebb: u32,
+        /// The largest receive ring, in WQEs.
+        pub max_recv_wr: u32,
+        /// The largest SRQ, in WQEs.
+        pub max_srq_recv_wr: u32,
+        /// Physical ports.
+        pub num_ports: u16,
+        /// IPsec offloads.
+        pub flow_action_flags: u16,
+        /// Optional fields and features.
+        pub comp_mask: ContextFeatures,
+        /// Bytes of this response that the kernel wrote.
+        pub response_length: u32,
+        /// The CQE version in force.
+        pub cqe_version: u8,
+        /// The commands that answer with driver-private data.
+        pub cmds_supp_uhw: PrivateCommands,
+        /// Headers that a raw packet QP must inline.
+        pub eth_min_inline: u8,
+        /// A bit for each version of the clock information page.
+        pub clock_info_versions: u8,
+        /// Where the cycle counter lies in the core clock page.
+        pub hca_core_clock_offset: u64,
+        /// Log2 of a UAR's size.
+        pub log_uar_size: u32,
+        /// UARs in a system page.
+        pub num_uars_per_page: u32,
+        /// BlueFlame registers that `mmap` can still allocate.
+        pub num_dyn_bfregs: u32,
+        /// The key whose writes are discarded.
+        pub dump_fill_mkey: u32,
+    }
+
+    /// `mlx5_ib_query_device_resp`. Its capabilities concern raw packet and DC QPs.
+    pub struct QueryDeviceResponse {
+        /// Zero.
+        pub comp_mask: u32,
+        /// Bytes of this response that the kernel wrote.
+        pub response_length: u32,
+        /// Segmentation offload.
+        pub tso_caps: [u32; 2],
+        /// Receive-side scaling.
+        pub rss_caps: [u64; 2],
+        /// CQE compression.
+        pub cqe_comp_caps: [u32; 2],
+        /// Rate limits.
+        pub packet_pacing_caps: [u32; 4],
+        /// Several packets in one WQE.
+        pub mlx5_ib_support_multi_pkt_send_wqes: u32,
+        /// CQE padding and other features.
+        pub flags: u32,
+        /// Header parsing by software.
+        pub sw_parsing_caps: [u32; 2],
+        /// Striding receive queues.
+        pub striding_rq_caps: [u32; 6],
+        /// Tunnel offloads.
+        pub tunnel_offloads_caps: u32,
+        /// Streams of a DC initiator.
+        pub dci_streams_caps: [u8; 2],
+        /// Zero.
+        pub reserved: u16,
+    }
+
+    /// `mlx5_ib_alloc_pd_resp`.
+    pub struct AllocPdResponse {
+        /// The adapter's number for the PD.
+        pub pdn: u32,
+    }
+
+    /// `mlx5_ib_create_cq`.
+    pub struct CreateCq {
+        /// The ring.
+        pub buf_addr: u64,
+        /// The [`CqRecord`](super::doorbell::CqRecord).
+        pub db_addr: u64,
+        /// 64 or 128.
+        pub cqe_size: u32,
+        /// Whether CQEs may be compressed.
+        pub cqe_comp_en: u8,
+        /// The format of compressed CQEs.
+        pub cqe_comp_res_format: u8,
+        /// Options.
+        pub flags: CqFlags,
+        /// The page id of the UAR that arms the CQ.
+        pub uar_page_index: u16,
+        /// Must be zero.
+        pub reserved0: u16,
+        /// Must be zero.
+        pub reserved1: u32,
+    }
+
+    /// `mlx5_ib_create_cq_resp`.
+    pub struct CreateCqResponse {
+        /// The adapter's number for the CQ.
+        pub cqn: u32,
+        /// Zero.
+        pub reserved: u32,
+    }
+
+    /// `mlx5_ib_resize_cq`.
+    pub struct ResizeCq {
+        /// The new ring.
+        pub buf_addr: u64,
+        /// 64 or 128.
+        pub cqe_size: u16,
+        /// Must be zero.
+        pub reserved0: u16,
+        /// Must be zero.
+        pub reserved1: u32,
+    }
+
+    /// `mlx5_ib_create_srq`.
+    pub struct CreateSrq {
+        /// The ring.
+        pub buf_addr: u64,
+        /// The [`SrqRecord`](super::doorbell::SrqRecord).
+        pub db_addr: u64,
+        /// Options.
+        pub flags: SrqFlags,
+        /// Must be zero.
+        pub reserved0: u32,
+        /// The user index; read for XRC and tag-matching SRQs only.
+        pub uidx: u32,
+        /// Must be zero.
+        pub reserved1: u32,
+    }
+
+    /// `mlx5_ib_create_srq_resp`.
+    pub struct CreateSrqResponse {
+        /// The adapter's number for the SRQ.
+        pub srqn: u32,
+        /// Zero.
+        pub reserved: u32,
+    }
+
+    /// `mlx5_ib_create_qp`.
+    pub struct CreateQp {
+        /// The receive ring, with the send ring right behind it.
+        pub buf_addr: u64,
+        /// The [`QpRecord`](super::doorbell::QpRecord).
+        pub db_addr: u64,
+        /// Basic blocks in the send ring.
+        pub sq_wqe_count: u32,
+        /// WQEs in the receive ring.
+        pub rq_wqe_count: u32,
+        /// Log2 of a receive WQE's size.
+        pub rq_wqe_shift: u32,
+        /// Options.
+        pub flags: QpFlags,
+        /// The user index, or [`NO_USER_INDEX`].
+        pub uidx: u32,
+        /// The QP's UAR or register, as `flags` say.
+        pub bfreg_index: u32,
+        /// The separate send ring of a raw packet QP.
+        pub sq_buf_addr: u64,
+        /// Enhanced connection establishment.
+        pub ece_options: u32,
+        /// Streams of a DC initiator.
+        pub dci_streams: [u8; 2],
+        /// Must be zero.
+        pub reserved: u16,
+    }
+
+    /// `mlx5_ib_create_qp_resp`.
+    pub struct CreateQpResponse {
+        /// The static register that the kernel chose, counting four to a UAR.
+        pub bfreg_index: u32,
+        /// Enhanced connection establishment.
+        pub ece_options: u32,
+        /// Which of the following fields, all about raw packet QPs, are valid.
+        pub comp_mask: u32,
+        /// Transport interface, receive.
+        pub tirn: u32,
+        /// Transport interface, send.
+        pub tisn: u32,
+        /// Receive queue number.
+        pub rqn: u32,
+        /// Send queue number.
+        pub sqn: u32,
+        /// Zero.
+        pub reserved1: u32,
+        /// Where the adapter keeps the receive interface.
+        pub tir_icm_addr: u64,
+    }
+
+    /// `mlx5_ib_modify_qp`, which may be left out.
+    pub struct ModifyQp {
+        /// Must be zero.
+        pub comp_mask: u32,
+        /// Burst sizes of a rate limit.
+        pub burst_info: [u32; 2],
+        /// Enhanced connection establishment.
+        pub ece_options: u32,
+    }
+
+    /// `mlx5_ib_modify_qp_resp`.
+    pub struct ModifyQpResponse {
+        /// Bytes of this response that the kernel wrote.
+        pub response_length: u32,
+        /// The number of a DC target.
+        pub dctn: u32,
+        /// Enhanced connection establishment.
+        pub ece_options: u32,
+        /// Zero.
+        pub reserved: u32,
+    }
+
+    /// `mlx5_ib_alloc_mw`, which may be left out.
+    pub struct AllocMw {
+        /// Must be zero.
+        pub comp_mask: u32,
+        /// Translation entries to reserve.
+        pub num_klms: u8,
+        /// Must be zero.
+        pub reserved1: u8,
+        /// Must be zero.
+        pub reserved2: u16,
+    }
+
+    /// `mlx5_ib_create_ah_resp`.
+    pub struct CreateAhResponse {
+        /// Bytes of this response that the kernel wrote.
+        pub response_length: u32,
+        /// The next hop's MAC address.
+        pub dmac: [u8; 6],
+        /// Zero.
+        pub reserved: [u8; 6],
+    }
+}
