@@ -1,0 +1,156 @@
+//! The closed set of providers, as one enum for each data-path object.
+//!
+//! The mlx5 arm is inlined into the caller. The others are calls, which keeps that code small.
+
+#![allow(unsafe_code)]
+
+use crate::{
+    DriverData, RecvRing, Refusal, Result, Segment, SendRequest, SendRing, SharedRing, mlx5, mthca,
+    rxe,
+};
+
+macro_rules! any {
+    ($(#[$doc:meta])* $name:ident = $member:ident) => {
+        $(#[$doc])*
+        #[derive(Debug)]
+        #[repr(u8)]
+        #[allow(missing_docs, clippy::large_enum_variant, reason = "one arm for each provider")]
+        pub enum $name {
+            Mlx5(mlx5::$member),
+            Mthca(mthca::$member),
+            Rxe(rxe::$member),
+        }
+    };
+}
+
+any!(
+    /// Any provider's [`SendRing`].
+    AnySendRing = SendQueue
+);
+any!(
+    /// Any provider's [`RecvRing`].
+    AnyRecvRing = RecvQueue
+);
+any!(
+    /// Any provider's [`SharedRing`].
+    AnySharedRing = SharedQueue
+);
+any!(
+    /// Any provider's [`CompletionRing`](crate::CompletionRing). Use it through [`with_ring!`](crate::with_ring).
+    AnyCompletionRing = CompletionQueue
+);
+any!(
+    /// Any provider's address for datagrams. `Send + Sync`.
+    AnyAddress = Address
+);
+
+/// What a poller may know of a QP or SRQ: its geometry, and its WQEs to read.
+///
+/// It keeps that memory alive, and may outlive the kernel's objects: it holds none of them.
+#[derive(Clone, Debug)]
+pub enum AnyView {
+    /// The CQE says it all.
+    None,
+    /// For payloads that arrive in the CQE.
+    Mlx5(mlx5::View),
+    /// For turning WQE addresses into tags, and following flushed chains.
+    Mthca(mthca::View),
+}
+
+/// Runs `work` in a function of its own.
+#[inline(never)]
+pub fn outlined<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+/// Evaluates `$body` with `$ring` bound to the provider's own ring inside `$any`, an `$enum`.
+#[macro_export]
+macro_rules! with_ring {
+    ($enum:ident, $any:expr, $ring:ident => $body:expr) => {
+        match $any {
+            $crate::$enum::Mlx5($ring) => $body,
+            $crate::$enum::Mthca($ring) => $crate::outlined(move || $body),
+            $crate::$enum::Rxe($ring) => $crate::outlined(move || $body),
+        }
+    };
+}
+
+impl SendRing for AnySendRing {
+    #[inline(always)]
+    unsafe fn stage(
+        &mut self,
+        number: u32,
+        request: &SendRequest<'_>,
+    ) -> std::result::Result<u32, Refusal> {
+        // By value, so that only the outlined arms need the request in memory.
+        let request = *request;
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnySendRing, self, ring => unsafe { ring.stage(number, &request) })
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, count: u32) -> Result<()> {
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnySendRing, self, ring => unsafe { ring.ring(count) })
+    }
+
+    fn unstage(&mut self) {
+        with_ring!(AnySendRing, self, ring => ring.unstage());
+    }
+
+    unsafe fn reset(&mut self) {
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnySendRing, self, ring => unsafe { ring.reset() });
+    }
+}
+
+impl RecvRing for AnyRecvRing {
+    #[inline(always)]
+    unsafe fn stage(&mut self, number: u32, segments: &[Segment]) {
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnyRecvRing, self, ring => unsafe { ring.stage(number, segments) });
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, count: u32, next: u32) {
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnyRecvRing, self, ring => unsafe { ring.ring(count, next) });
+    }
+
+    unsafe fn reset(&mut self) {
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnyRecvRing, self, ring => unsafe { ring.reset() });
+    }
+}
+
+impl SharedRing for AnySharedRing {
+    fn slots(&self) -> u32 {
+        with_ring!(AnySharedRing, self, ring => ring.slots())
+    }
+
+    #[inline(always)]
+    unsafe fn stage(&mut self, segments: &[Segment]) -> u32 {
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnySharedRing, self, ring => unsafe { ring.stage(segments) })
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, count: u32) {
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnySharedRing, self, ring => unsafe { ring.ring(count) });
+    }
+
+    #[inline]
+    unsafe fn release(&mut self, slot: u32) {
+        // SAFETY: the caller's promises are passed on.
+        with_ring!(AnySharedRing, self, ring => unsafe { ring.release(slot) });
+    }
+
+    fn resize(
+        &mut self,
+        max_wr: u32,
+        submit: &mut dyn FnMut(DriverData<'_>) -> Result<()>,
+    ) -> Result<u32> {
+        with_ring!(AnySharedRing, self, ring => ring.resize(max_wr, submit))
+    }
+}

@@ -1,0 +1,112 @@
+//! The posting side of the data path.
+//!
+//! Posting has two steps, so that a batch costs one doorbell: `stage` writes a WQE that the
+//! adapter cannot see yet, and `ring` announces all that were staged. The caller counts what is
+//! outstanding, so a ring keeps no tail. Each ring keeps its own memory alive.
+
+#![allow(unsafe_code)]
+
+use std::fmt::Debug;
+
+use crate::{DriverData, Refusal, Result, Segment, SendRequest};
+
+/// A QP's send queue.
+pub trait SendRing: Debug + Send {
+    /// Writes a WQE and returns its tag: the number that [`Entry::tag`](crate::Entry::tag) will
+    /// give for its CQE. No two outstanding WQEs have the same tag.
+    ///
+    /// `number` counts this queue's requests from zero, since its creation or last reset.
+    ///
+    /// # Safety
+    ///
+    /// - Fewer than the granted `max_send_wr` requests are staged or outstanding.
+    /// - The operation is among the granted `ops`. Segments number at most `max_send_sge`, and
+    ///   inline data is at most `max_inline` bytes, on sends and writes only.
+    /// - Inline segments are readable now, and the adapter may use all others until the request
+    ///   has completed.
+    unsafe fn stage(
+        &mut self,
+        number: u32,
+        request: &SendRequest<'_>,
+    ) -> std::result::Result<u32, Refusal>;
+
+    /// Announces the `count` staged WQEs, with every barrier that this takes.
+    ///
+    /// # Safety
+    ///
+    /// `count` is right, and not zero.
+    unsafe fn ring(&mut self, count: u32) -> Result<()>;
+
+    /// Forgets the WQEs that were staged since the last doorbell.
+    fn unstage(&mut self);
+
+    /// Starts afresh, after the QP has moved to the reset state.
+    ///
+    /// # Safety
+    ///
+    /// The QP is in that state.
+    unsafe fn reset(&mut self);
+}
+
+/// A QP's receive queue. Its requests complete in order.
+pub trait RecvRing: Debug + Send {
+    /// Writes the WQE of request `number`, counted from zero since creation or the last reset.
+    ///
+    /// # Safety
+    ///
+    /// Fewer than the granted `max_recv_wr` requests are staged or outstanding, the segments
+    /// number at most `max_recv_sge`, and the adapter may write them until the request completes.
+    unsafe fn stage(&mut self, number: u32, segments: &[Segment]);
+
+    /// Announces the `count` staged WQEs. `next` is the number of the request that
+    /// will follow them.
+    ///
+    /// # Safety
+    ///
+    /// `count` is right, and not zero.
+    unsafe fn ring(&mut self, count: u32, next: u32);
+
+    /// Starts afresh, after the QP has moved to the reset state.
+    ///
+    /// # Safety
+    ///
+    /// The QP is in that state.
+    unsafe fn reset(&mut self);
+}
+
+/// A shared receive queue. Its requests complete in any order, so each has a slot.
+pub trait SharedRing: Debug + Send {
+    /// One more than the highest slot. It grows only in [`resize`](Self::resize).
+    fn slots(&self) -> u32;
+
+    /// Writes a WQE into a free slot and returns that slot, which is also its CQE's tag.
+    ///
+    /// # Safety
+    ///
+    /// Fewer than the granted `max_wr` slots are in use, the segments number at most `max_sge`,
+    /// and the adapter may write them until the request completes.
+    unsafe fn stage(&mut self, segments: &[Segment]) -> u32;
+
+    /// Announces the `count` staged WQEs.
+    ///
+    /// # Safety
+    ///
+    /// `count` is right, and not zero.
+    unsafe fn ring(&mut self, count: u32);
+
+    /// Takes back the slot of a completed request.
+    ///
+    /// # Safety
+    ///
+    /// `slot` is in use, and the adapter is done with it.
+    unsafe fn release(&mut self, slot: u32);
+
+    /// Makes room for `max_wr` requests, and returns the number granted. Nothing is staged.
+    fn resize(
+        &mut self,
+        _max_wr: u32,
+        _submit: &mut dyn FnMut(DriverData<'_>) -> Result<()>,
+    ) -> Result<u32> {
+        Err(crate::Error::Unsupported("resizing a shared receive queue"))
+    }
+}

@@ -1,0 +1,1 @@
+//! System calls, and the one seam that leads to a device.
