@@ -1,0 +1,74 @@
+//! Memory as a device sees it: pinned rings, and regions and windows behind keys.
+
+mod bus;
+mod memlock;
+mod shared;
+
+use std::ops::Range;
+
+use rustix::param::page_size;
+
+pub(crate) use bus::{Bus, errno};
+use memlock::{Charge, Memlock};
+use shared::Keeper;
+pub use shared::Mapping;
+pub(crate) use shared::Pinned;
+
+use crate::transport::{Denied, Span};
+use crate::{Config, Errno, Result};
+
+/// All the memory that one device can reach.
+#[derive(Debug)]
+pub(crate) struct Memory {
+    pub bus: Bus,
+    memlock: Memlock,
+}
+
+impl Memory {
+    pub(crate) fn new(config: &Config) -> Result<Self> {
+        Ok(Self {
+            bus: Bus::new(config.confinement.clone())?,
+            memlock: Memlock::new(config.memlock),
+        })
+    }
+
+    /// Pins a ring or a page of records, which the program keeps mapped while its queue lives.
+    pub(crate) fn pin(&self, address: u64, length: usize) -> Result<Pinned> {
+        if !address.is_multiple_of(align_of::<u32>() as u64) {
+            return Err(Errno::INVAL);
+        }
+        let _charge = self.charge(address, length as u64, true)?;
+        Ok(Pinned::new(address, length, Keeper::Program { _charge }))
+    }
+
+    /// Makes the checks of pinning, and counts the pages.
+    fn charge(&self, address: u64, length: u64, writable: bool) -> Result<Charge> {
+        let pages = pages_of(address, length).ok_or(Errno::INVAL)?;
+        if length == 0 {
+            return Err(Errno::INVAL);
+        }
+        let charge = self.memlock.charge(pages.end - pages.start)?;
+        self.bus.admit(address, length)?;
+        self.bus.probe(pages, writable)?;
+        Ok(charge)
+    }
+
+    /// Reads by lkey, as the adapter reads a ring that was registered in the domain `pd`.
+    pub(crate) fn fetch(&mut self, _pd: u32, _span: Span, _into: &mut [u8]) -> Result<(), Denied> {
+        Err(Denied)
+    }
+
+    /// Writes by lkey. Bytes written by an earlier call are visible before these.
+    pub(crate) fn store(&mut self, _pd: u32, _span: Span, _from: &[u8]) -> Result<(), Denied> {
+        Err(Denied)
+    }
+}
+
+/// The whole pages that a range touches, unless it wraps.
+fn pages_of(address: u64, length: u64) -> Option<Range<u64>> {
+    let page = page_size() as u64;
+    let end = address
+        .checked_add(length)?
+        .checked_next_multiple_of(page)?;
+    Some(address - address % page..end)
+}

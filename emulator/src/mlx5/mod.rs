@@ -1,0 +1,35 @@
+//! A ConnectX-5, and the checks that Linux's `mlx5_ib` makes before it.
+
+use crate::model::{Features, Profile};
+use crate::{Errno, Limits};
+
+pub(crate) static PROFILE: Profile = Profile {
+    driver: "mlx5",
+    driver_id: 1,
+    abi_version: 1,
+    pci_device: 0x1017,
+    firmware: [16, 35, 4030],
+    max_mtu: 4096,
+    lane_speed: 32,
+    limits: Limits {
+        max_pd: 1 << 23,
+        max_mr: 1 << 23,
+        max_mr_size: u64::MAX,
+        max_cq: 1 << 23,
+        max_cqe: (1 << 22) - 1,
+        max_qp: 1 << 17,
+        max_qp_wr: 1 << 15,
+        max_sge: 30,
+        max_rd_atomic: 16,
+        max_srq: 1 << 16,
+        max_srq_wr: (1 << 15) - 1,
+        max_srq_sge: 31,
+        max_ah: i32::MAX as u32,
+        max_mcast_groups: 1 << 21,
+        max_mcast_members: 240,
+        device_memory: 128 << 10,
+        max_uar_pages: 512,
+    },
+    features: Features::all(),
+    open: |_, _, _| Err(Errno::NOSYS),
+};
