@@ -1,0 +1,163 @@
+//! The owner of one allocation, from which buffers are made.
+
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::allocation::{Allocation, Owner};
+use super::kind::{Bytes, Kind, Opaque, Volatile};
+use super::slice::MAX_LEN;
+use super::volatile::WORD;
+use super::{BufMut, DeviceBuf, Mapping, Slice, SliceKind, VolatileBuf};
+use crate::{Error, ErrorKind, Result};
+
+/// One allocation, and its registrations on any number of protection domains.
+///
+/// The [kind](super::kind) `K` says who may touch the memory. Buffers keep the memory mapped and
+/// registered, so a region may be dropped while they are in use.
+#[doc(alias = "ibv_mr")]
+pub struct Region<K: Kind = Bytes> {
+    pub(super) allocation: Arc<Allocation>,
+    kind: PhantomData<K>,
+}
+
+impl Region {
+    /// Maps `len` zeroed bytes, on pages of their own.
+    pub fn new(len: usize) -> Result<Self> {
+        Ok(Self::on(Mapping::new(len)?, len))
+    }
+
+    /// Maps `len` zeroed bytes on 2 MiB pages, which the sysctl `vm.nr_hugepages` must provide.
+    pub fn huge(len: usize) -> Result<Self> {
+        Ok(Self::on(Mapping::huge(len)?, len))
+    }
+
+    /// Maps `len` zeroed bytes that no forked child inherits.
+    pub(crate) fn unforked(len: usize) -> Result<Self> {
+        Ok(Self::on(Mapping::unforked(len)?, len))
+    }
+
+    fn on(pages: Mapping, len: usize) -> Self {
+        Self::wrap(Arc::new(Allocation::new(
+            pages.start(),
+            len,
+            Box::new(pages),
+        )))
+    }
+
+    /// The whole region as one buffer. Fails while any earlier buffer of it lives.
+    pub fn buf_mut(&mut self) -> Result<BufMut> {
+        self.sole()?;
+        // SAFETY: no other slice exists, and while this one does, `sole` fails.
+        Ok(BufMut(unsafe {
+            Slice::whole(&self.allocation, SliceKind::Unique)
+        }))
+    }
+}
+
+impl Region<Volatile> {
+    /// The whole region as one buffer.
+    pub fn buf(&self) -> VolatileBuf {
+        // SAFETY: a volatile region yields volatile slices only.
+        VolatileBuf(unsafe { Slice::whole(&self.allocation, SliceKind::Volatile) })
+    }
+}
+
+impl Region<Opaque> {
+    /// The whole region as one buffer.
+    pub fn buf(&self) -> DeviceBuf {
+        // SAFETY: an opaque slice is never dereferenced.
+        DeviceBuf(unsafe { Slice::whole(&self.allocation, SliceKind::Opaque) })
+    }
+}
+
+impl<K: Kind> Region<K> {
+    /// Takes over memory from elsewhere: another allocator, a file mapping, a GPU. `owner` is
+    /// dropped once no adapter can reach the memory any more, or leaked if that can't be ensured.
+    ///
+    /// Fails if `len` is zero, or if a [`Volatile`] region would not consist of aligned 8-byte words.
+    ///
+    /// # Safety
+    /// The `len` bytes at `start` must stay mapped, to the same pages, while `owner` lives, even if
+    /// it is moved. Unless `K` is [`Opaque`], they must be initialised, readable and writable.
+    /// For [`Bytes`] nothing else may access them meanwhile; for [`Volatile`], nothing may hold a
+    /// reference to them but to aligned `AtomicU64`s.
+    pub unsafe fn adopt(
+        start: NonNull<u8>,
+        len: usize,
+        owner: impl Any + Send + Sync,
+    ) -> Result<Self> {
+        let region = Self::foreign(start, len, Box::new(owner))?;
+        if K::SLICE_KIND == SliceKind::Volatile {
+            region.check_whole_words()?;
+        }
+        Ok(region)
+    }
+
+    pub(super) fn foreign(start: NonNull<u8>, len: usize, owner: Owner) -> Result<Self> {
+        if !(1..=MAX_LEN).contains(&len) {
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("a region has from 1 to {MAX_LEN} bytes, not {len}"),
+            ));
+        }
+        Ok(Self::wrap(Arc::new(Allocation::new(start, len, owner))))
+    }
+
+    /// The length in bytes, which is never zero.
+    #[allow(clippy::len_without_is_empty)]
+    pub fn len(&self) -> usize {
+        self.allocation.len
+    }
+
+    pub(super) fn wrap(allocation: Arc<Allocation>) -> Self {
+        Self {
+            allocation,
+            kind: PhantomData,
+        }
+    }
+
+    /// The allocation, if no buffer, pool or memory window refers to it.
+    pub(super) fn sole(&mut self) -> Result<&mut Allocation> {
+        let others = Arc::strong_count(&self.allocation) - 1;
+        Arc::get_mut(&mut self.allocation).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Busy,
+                format!(
+                    "the region is still in use by {others} of its buffers: drop them, after \
+                     polling for those that were posted"
+                ),
+            )
+            .with_errno(libc::EBUSY)
+        })
+    }
+
+    pub(super) fn check_whole_words(&self) -> Result<()> {
+        let Allocation {
+            start, len, owner, ..
+        } = &*self.allocation;
+        let padded = owner.as_ref().is_some_and(|owner| owner.is::<Mapping>());
+        if padded || (start.addr().get() % WORD == 0 && len % WORD == 0) {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::InvalidInput,
+            format!(
+                "memory that peers may write needs an address and a length that are multiples of \
+                 {WORD}, not {len} bytes at {start:p}"
+            ),
+        ))
+    }
+}
+
+impl<K: Kind> fmt::Debug for Region<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Region")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
+    }
+}
