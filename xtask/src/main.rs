@@ -1,3 +1,35 @@
-//! The project's tasks.
+//! The project's tasks: the full test run, the kernel lab, packaging and benchmarks.
 
-fn main() {}
+mod apt;
+mod lab;
+mod process;
+mod test;
+mod workspace;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// The project's tasks. docs/testing.md describes them.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every check, or the named steps
+    Test(test::Args),
+    /// Build the kernel tests here and run them in the lab, in one boot per kernel
+    Kernel(test::KernelArgs),
+    /// Run a command as root on a real kernel with two soft-RoCE devices
+    Lab(lab::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Test(args) => test::run(&args).map(|()| ExitCode::SUCCESS),
+        Task::Kernel(args) => test::run_kernel(&args).map(|()| ExitCode::SUCCESS),
+        Task::Lab(args) => lab::run(&args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("xtask: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,138 @@
+//! The workspace's tests, by what they need: only Rust, this machine's packages, or the lab.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::binaries::{Binary, Place};
+use crate::lab::{Kernel, Script, Series};
+use crate::process::Bounded;
+use crate::workspace;
+
+/// All three suites build the same, so that nothing is built twice.
+const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
+
+#[derive(clap::Args)]
+pub(crate) struct KernelArgs {
+    /// 5.10, 6.1, odp or a path, as for `lab`; may be repeated [default: all three]
+    #[arg(short, long)]
+    kernel: Vec<Kernel>,
+    /// Stop a guest after this many seconds
+    #[arg(short, long, value_name = "SECONDS", default_value_t = GUEST_SECONDS)]
+    timeout: u64,
+    /// Show the tests' output as it comes
+    #[arg(long)]
+    nocapture: bool,
+    /// Run only the tests whose path contains one of these
+    filters: Vec<String>,
+    /// What `cargo test` should build, such as `-p uverbs --test memory` [default: everything]
+    #[arg(last = true)]
+    cargo: Vec<String>,
+}
+
+const GUEST_SECONDS: u64 = 1200;
+
+impl KernelArgs {
+    /// Every kernel test, on `kernels` or else on all of Debian's.
+    pub(super) fn everything_on(kernels: &[Kernel]) -> Self {
+        Self {
+            kernel: kernels.to_vec(),
+            timeout: GUEST_SECONDS,
+            nocapture: false,
+            filters: Vec::new(),
+            cargo: Vec::new(),
+        }
+    }
+
+    fn selects(&self, path: &str, kernel: &Kernel) -> bool {
+        let belongs = match Place::of(path) {
+            Place::Host => false,
+            Place::EveryKernel => true,
+            Place::Only(only) => matches!(kernel, Kernel::Debian(series) if *series == only),
+        };
+        belongs && (self.filters.is_empty() || self.filters.iter().any(|part| path.contains(part)))
+    }
+
+    /// The commands that run the selected tests on `kernel`, if there are any.
+    fn script(&self, binaries: &[Binary], kernel: &Kernel) -> Result<Option<Script>> {
+        let mut script = None::<Script>;
+        for binary in binaries {
+            let Some(selection) = binary.select_ignored(|path| self.selects(path, kernel))? else {
+                continue;
+            };
+            // One at a time: tests take links down, and count the kernel's objects.
+            let mut words = vec![
+                binary.path.clone().into_os_string(),
+                "--test-threads=1".into(),
+            ];
+            words.extend(self.nocapture.then(|| "--nocapture".into()));
+            words.extend(selection.into_iter().map(OsString::from));
+            script
+                .get_or_insert_default()
+                .command(&binary.folder, &words);
+        }
+        Ok(script)
+    }
+}
+
+/// Runs the selected kernel tests, in one boot per kernel.
+pub(crate) fn run_kernel(args: &KernelArgs) -> Result<()> {
+    let binaries = build(&args.cargo)?;
+    let all = Series::ALL.map(Kernel::Debian);
+    let kernels = if args.kernel.is_empty() {
+        &all[..]
+    } else {
+        &args.kernel
+    };
+
+    let (mut booted, mut failed) = (false, Vec::new());
+    for kernel in kernels {
+        let Some(script) = args.script(&binaries, kernel)? else {
+            eprintln!("No selected test is for kernel {kernel}");
+            continue;
+        };
+        eprintln!("Booting kernel {kernel}");
+        booted = true;
+        match script.run(kernel, workspace::root(), Duration::from_secs(args.timeout)) {
+            Ok(0) => {}
+            Ok(_) => failed.push(format!("tests failed on kernel {kernel}")),
+            Err(error) => failed.push(format!("kernel {kernel}: {error:#}")),
+        }
+    }
+    ensure!(booted, "no kernel test was selected");
+    ensure!(failed.is_empty(), "{}", failed.join("; "));
+    Ok(())
+}
+
+/// Runs the ignored tests that need no kernel.
+pub(super) fn run_host() -> Result<()> {
+    let mut failed = Vec::new();
+    for binary in build(&[])? {
+        if let Some(selection) = binary.select_ignored(|path| Place::of(path) == Place::Host)? {
+            eprintln!("Running {}", binary.path.display());
+            if let Err(error) = binary.command().args(selection).run() {
+                eprintln!("{error:#}");
+                failed.push(binary.name);
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
+    Ok(())
+}
+
+/// Runs the tests that need only Rust.
+pub(super) fn run_plain() -> Result<()> {
+    workspace::cargo(&["test", "--no-fail-fast"])
+        .args(EVERYTHING)
+        .run()
+}
+
+fn build(selection: &[String]) -> Result<Vec<Binary>> {
+    let mut cargo = workspace::cargo(&["test"]);
+    if selection.is_empty() {
+        cargo.args(EVERYTHING);
+    }
+    cargo.args(selection);
+    Binary::build_tests(cargo)
+}
