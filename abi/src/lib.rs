@@ -4,7 +4,20 @@
 
 #![no_std]
 #![forbid(unsafe_code)]
+// Inside `c_struct!`, the lint fires on the marker types that zerocopy derives for each field.
+#![allow(missing_debug_implementations)]
 
+#[macro_use]
+pub mod layout;
+
+mod driver;
+mod errno;
+pub mod ioctl;
 pub mod mlx5;
 pub mod mthca;
+pub mod netlink;
 pub mod rxe;
+pub mod verbs;
+
+pub use driver::DriverId;
+pub use errno::Errno;

@@ -1,0 +1,66 @@
+//! Completion queues and their channels.
+
+c_flags! {
+    /// Options of a new completion queue.
+    struct CqFlags: u32 {
+        TIMESTAMP_COMPLETION = 1 << 0,
+        IGNORE_OVERRUN = 1 << 1,
+    }
+
+    /// What [`ExModifyCq`] changes.
+    struct CqAttrMask: u32 {
+        MODERATE = 1 << 0,
+    }
+}
+
+c_struct! {
+    /// Opens a completion channel.
+    struct CreateCompChannel = "ib_uverbs_create_comp_channel" {
+        response: u64,
+    }
+
+    /// The new channel's descriptor.
+    struct CreateCompChannelResp = "ib_uverbs_create_comp_channel_resp" {
+        fd: u32,
+    }
+
+    /// Resizes a completion queue.
+    struct ResizeCq = "ib_uverbs_resize_cq" {
+        response: u64,
+        cq_handle: u32,
+        cqe: u32,
+    }
+
+    /// The size granted.
+    struct ResizeCqResp = "ib_uverbs_resize_cq_resp" {
+        cqe: u32,
+        reserved: u32,
+    }
+
+    /// Arms a queue whose driver has no doorbell for it.
+    struct ReqNotifyCq = "ib_uverbs_req_notify_cq" {
+        cq_handle: u32,
+        solicited_only: u32,
+    }
+
+    /// Holds an event back for so many completions, or so many microseconds.
+    struct CqModeration = "ib_uverbs_cq_moderation" {
+        cq_count: u16,
+        cq_period: u16,
+    }
+
+    /// Changes a queue's moderation.
+    struct ExModifyCq = "ib_uverbs_ex_modify_cq" {
+        cq_handle: u32,
+        /// [`CqAttrMask`].
+        attr_mask: u32,
+        attr: CqModeration,
+        reserved: u32,
+    }
+
+    /// How many events were read for a queue that is now destroyed.
+    struct DestroyCqResp = "ib_uverbs_destroy_cq_resp" {
+        comp_events_reported: u32,
+        async_events_reported: u32,
+    }
+}
