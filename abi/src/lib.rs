@@ -16,6 +16,7 @@ pub mod ioctl;
 pub mod mlx5;
 pub mod mthca;
 pub mod netlink;
+pub mod roce;
 pub mod rxe;
 pub mod verbs;
 

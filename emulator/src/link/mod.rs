@@ -1,30 +1,24 @@
 //! Links: how packets get from one device to another, and the threads that move them.
+//!
+//! Each device is a [`Node`] with one lock. A packet for a device of the same process goes into
+//! that device's inbox, and the sending thread, once it has let go of its own lock, gives the
+//! receiver a turn. No thread holds two devices' locks, so none can deadlock, and in-memory work is
+//! done when the doorbell returns. Other RoCE packets leave through a UDP socket. One thread per
+//! device sleeps until a datagram arrives or a timer expires.
 
+mod fabric;
+mod faults;
+mod frame;
+mod node;
 mod path;
+mod udp;
 
-use std::io;
-use std::net::Ipv6Addr;
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use faults::{Faults, Injector};
+pub use frame::Frame;
+pub use node::Node;
 pub use path::{Attachment, Path, PortAddress, Route};
-
-use crate::transport::{Adapter, Transport};
-
-/// What goes wrong with the packets that a port sends.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Faults {
-    /// The seed of the choices.
-    pub seed: u64,
-    /// The share of packets lost, from 0 to 1.
-    pub loss: f64,
-    /// The share of packets sent twice.
-    pub duplication: f64,
-    /// The share of packets that later ones overtake.
-    pub reordering: f64,
-    /// How long every packet is held back.
-    pub delay: Duration,
-}
 
 /// Packet counts of a port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +27,7 @@ pub struct Counters {
     pub sent: u64,
     /// Packets that arrived.
     pub received: u64,
-    /// Those of them that were malformed or unsolicited.
+    /// Those of them that were malformed, unsolicited, out of sequence or refused.
     pub dropped: u64,
     /// Packets sent again.
     pub retransmitted: u64,
@@ -43,58 +37,35 @@ pub struct Counters {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inherited;
 
-/// A device on a link: its one lock, and under it the adapter and the transport.
-#[derive(Debug)]
-pub struct Node<A> {
-    state: Mutex<(A, Transport, Faults)>,
-    address: PortAddress,
-    process: u32,
+/// A device, whatever its adapter, as the others see it.
+trait Station: Send + Sync {
+    /// Puts a packet into its inbox, without taking its lock.
+    fn deliver(&self, frame: Frame);
+
+    /// Gives it a turn, under its lock.
+    fn turn(self: Arc<Self>, agenda: &mut Agenda);
 }
 
-impl<A: Adapter> Node<A> {
-    /// Attaches a port of `mtu` bytes, and builds the adapter once its address is known.
-    pub fn new(
-        _attachment: Attachment,
-        _mtu: u32,
-        adapter: impl FnOnce(PortAddress) -> A,
-    ) -> io::Result<Self> {
-        let address = PortAddress {
-            lid: 1,
-            gid: Ipv6Addr::LOCALHOST,
-        };
-        let state = Mutex::new((adapter(address), Transport::default(), Faults::default()));
-        Ok(Self {
-            state,
-            address,
-            process: std::process::id(),
-        })
-    }
+/// The stations that the present thread owes a turn.
+#[derive(Default)]
+struct Agenda(Vec<Arc<dyn Station>>);
 
-    /// The port's address.
-    pub fn address(&self) -> PortAddress {
-        self.address
-    }
-
-    /// Runs `change` under the device's lock, then all the traffic that follows from it.
-    pub fn with<R>(
-        &self,
-        change: impl FnOnce(&mut A, &mut Transport) -> R,
-    ) -> Result<R, Inherited> {
-        if self.process != std::process::id() {
-            return Err(Inherited);
+impl Agenda {
+    fn add(&mut self, station: Arc<dyn Station>) {
+        if !self.0.iter().any(|listed| Arc::ptr_eq(listed, &station)) {
+            self.0.push(station);
         }
-        let state = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(change(&mut state.0, &mut state.1))
     }
 
-    /// Replaces the faults of the packets that this port sends.
-    pub fn set_faults(&self, faults: Faults) -> Result<(), Inherited> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner).2 = faults;
-        Ok(())
+    /// Gives turns until nobody has anything left to do. The caller holds no lock.
+    fn work_off(mut self) {
+        while !self.0.is_empty() {
+            self.0.remove(0).turn(&mut self);
+        }
     }
+}
 
-    /// The port's packet counts.
-    pub fn counters(&self) -> Result<Counters, Inherited> {
-        Ok(Counters::default())
-    }
+/// One device's panic must not spread to every device that talks to it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

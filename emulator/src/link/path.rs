@@ -18,6 +18,15 @@ pub struct PortAddress {
     pub lid: u16,
     /// Its one GID: link-local for InfiniBand, the IP address for RoCE.
     pub gid: Ipv6Addr,
+    /// Its active MTU, in bytes.
+    pub mtu: u32,
+}
+
+impl PortAddress {
+    /// Whether the port is on IP, and not on InfiniBand.
+    pub fn is_roce(&self) -> bool {
+        self.lid == 0
+    }
 }
 
 /// The way to another port: an address vector.
@@ -29,6 +38,22 @@ pub struct Path {
     pub service_level: u8,
     /// The global route, which RoCE and multicast need.
     pub route: Option<Route>,
+}
+
+impl Path {
+    /// The multicast group, if the path leads to one.
+    pub fn group(&self) -> Option<Ipv6Addr> {
+        let gid = self.route?.gid;
+        gid.to_canonical().is_multicast().then_some(gid)
+    }
+
+    /// Whether the path leads to `port`.
+    pub fn leads_to(&self, port: PortAddress) -> bool {
+        match self.route {
+            Some(route) => route.gid == port.gid && (port.is_roce() || self.lid == port.lid),
+            None => !port.is_roce() && self.lid == port.lid,
+        }
+    }
 }
 
 /// The part of a [`Path`] that goes into a global route header or an IP header.

@@ -1,8 +1,8 @@
 //! What the transport asks of the adapter around it: work, memory, and a place for results.
 
-use super::work::{
-    Atomic, Event, RecvCompletion, RecvWork, SendCompletion, SendWork, Span, Status,
-};
+use uverbs_abi::roce::{Atomic, Span};
+
+use super::work::{Event, RecvCompletion, RecvWork, SendCompletion, SendWork, Status};
 
 /// Why the transport touches memory, which decides the kind of key and the right it needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

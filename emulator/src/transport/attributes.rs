@@ -1,17 +1,8 @@
-//! The service, state and attributes of a queue pair, as far as the protocol depends on them.
+//! The state and attributes of a queue pair, as far as the protocol depends on them.
+
+use std::time::Duration;
 
 use crate::link::Path;
-
-/// The transport service of a queue pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
-    /// Reliable connection.
-    Rc,
-    /// Unreliable connection.
-    Uc,
-    /// Unreliable datagram.
-    Ud,
-}
 
 /// The state of a queue pair.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,4 +59,11 @@ pub struct Attributes {
     pub retry_count: u8,
     /// How often to resend to a peer without a receive request, or for ever at 7.
     pub rnr_retry: u8,
+}
+
+impl Attributes {
+    /// The time that `timeout` stands for.
+    pub(super) fn ack_timeout(&self) -> Option<Duration> {
+        (self.timeout != 0).then(|| Duration::from_nanos(4096 << self.timeout.min(31)))
+    }
 }

@@ -1,63 +1,8 @@
 //! Work requests, completions and events, in a form that no adapter's layout shows through.
 
+use uverbs_abi::roce::{Atomic, Extra, Remote, Span};
+
 use crate::link::Path;
-
-/// A range of registered memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
-    /// An lkey or an rkey.
-    pub key: u32,
-    /// The first byte, as an I/O virtual address.
-    pub address: u64,
-    /// The length in bytes.
-    pub length: u32,
-}
-
-/// A place in the peer's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Remote {
-    /// The peer's key.
-    pub rkey: u32,
-    /// The first byte, as the peer's I/O virtual address.
-    pub address: u64,
-}
-
-/// A change to one 64-bit word. Operands are in host order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Atomic {
-    /// Replaces the word if it has the expected value.
-    CompareSwap {
-        /// The expected value.
-        compare: u64,
-        /// Its replacement.
-        swap: u64,
-    },
-    /// Adds to the word, wrapping.
-    FetchAdd(u64),
-}
-
-impl Atomic {
-    /// The value that replaces `old`.
-    pub fn apply(self, old: u64) -> u64 {
-        match self {
-            Self::CompareSwap { compare, swap } if compare == old => swap,
-            Self::CompareSwap { .. } => old,
-            Self::FetchAdd(addend) => old.wrapping_add(addend),
-        }
-    }
-}
-
-/// What a message carries beside its payload. Values are in host order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Extra {
-    /// Nothing.
-    #[default]
-    None,
-    /// Immediate data.
-    Immediate(u32),
-    /// An rkey for the receiver to invalidate.
-    Invalidate(u32),
-}
 
 /// What a send request does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
