@@ -31,7 +31,10 @@ pub enum Driver {
         pci_device: u16,
     },
     /// Soft-RoCE.
-    Rxe,
+    Rxe {
+        /// The node GUID, in host order, from which the port's MAC address follows.
+        node_guid: u64,
+    },
 }
 
 /// How to open a device.
@@ -56,7 +59,7 @@ pub fn open(
     match request.driver {
         Driver::Mlx5 => mlx5::open(request, host, submit),
         Driver::Mthca { .. } => mthca::open(request, host, submit),
-        Driver::Rxe => rxe::open(request, host, submit),
+        Driver::Rxe { .. } => rxe::open(request, host, submit),
     }
 }
 
@@ -70,6 +73,11 @@ pub trait Adapter: Debug + Send + Sync {
 
     /// The private input of the command that registers a user's memory.
     fn reg_mr_input(&self) -> &[u8] {
+        &[]
+    }
+
+    /// The private input of the command that sets a shared receive queue's limit.
+    fn modify_srq_input(&self) -> &[u8] {
         &[]
     }
 
@@ -182,6 +190,8 @@ pub struct QpRequest<'a> {
     /// The least that will do. Depths and segment counts are within the device's limits; too much
     /// inline data gives [`Error::Limit`] with [`INLINE_DATA`] and the most that would fit.
     pub size: QpSize,
+    /// The device's limit on segments, which hints at the largest WQE that it takes.
+    pub device_max_sge: u32,
     /// The view of its shared receive queue, if it has one.
     pub srq: Option<&'a AnyView>,
     /// Let small payloads arrive inside CQEs, if the adapter can.

@@ -18,7 +18,8 @@ pub trait CompletionRing: Debug + Send {
 
     /// Moves past the CQE that [`peek`](Self::peek) found. `view` is that of the CQE's QP.
     ///
-    /// A CQE that stands for a chain of flushed WQEs stays, and names the next of them.
+    /// A CQE that stands for a chain of flushed WQEs stays, and names the next of them. For
+    /// that, the CQE's own WQE has not been reused yet.
     fn consume(&mut self, view: &AnyView);
 
     /// Hands the consumed CQEs back to the adapter.

@@ -14,6 +14,11 @@ pub trait Host: Debug + Send + Sync {
     /// The system's page size.
     fn page_size(&self) -> usize;
 
+    /// Whether this is a forked child of the process that opened the device.
+    fn is_inherited(&self) -> bool {
+        false
+    }
+
     /// Zeroed whole pages of at least `len` bytes, which a forked child does not inherit.
     fn allocate(&self, len: usize) -> Result<Pages>;
 
