@@ -1,6 +1,21 @@
-//! The rxe provider.
+//! The provider for rxe, the kernel's software RoCE device.
+//!
+//! The kernel allocates every ring, and we map it. There are no registers: a batch of sends is
+//! announced by one command, and receives need none.
 
-pub(crate) use crate::pending::{
-    Pending as SendQueue, Pending as CompletionQueue, Pending as Address, PendingRecv as RecvQueue,
-    PendingShared as SharedQueue, open,
-};
+mod adapter;
+mod address;
+mod completion;
+mod receive;
+mod request_id;
+mod ring;
+mod segments;
+mod send;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use adapter::open;
+pub use address::Address;
+pub use completion::CompletionQueue;
+pub use receive::{RecvQueue, SharedQueue};
+pub use send::SendQueue;

@@ -1,0 +1,41 @@
+//! Addresses for datagrams.
+
+use uverbs_abi::rxe::{AddressVector, CreateAhResponse, Datagram, SocketAddress};
+use zerocopy::IntoBytes;
+
+use crate::{DriverData, Error, Path, Result, Submit};
+
+/// The way to a peer: the kernel's number for it, or for kernels that have none, all of it.
+#[derive(Debug)]
+pub struct Address {
+    number: u32,
+    vector: AddressVector,
+}
+
+impl Address {
+    pub(super) fn create(path: &Path, submit: Submit<'_, ()>) -> Result<Self> {
+        let route = path.global.ok_or(Error::Invalid("a RoCE address needs the peer's GID"))?;
+        let mut response = CreateAhResponse::default();
+        submit(DriverData { input: &[], output: response.as_mut_bytes() })?;
+
+        let destination = SocketAddress::of_gid(route.gid);
+        let vector = AddressVector {
+            port_num: path.port,
+            network_type: destination.network_type().raw(),
+            dgid: route.gid,
+            flow_label: route.flow_label,
+            sgid_index: route.source_gid_index,
+            hop_limit: route.hop_limit,
+            traffic_class: route.traffic_class,
+            sgid_addr: SocketAddress::of_gid(route.source_gid),
+            dgid_addr: destination,
+            ..AddressVector::default()
+        };
+        Ok(Self { number: response.ah_num, vector })
+    }
+
+    /// The operands of a datagram that goes this way.
+    pub(super) fn datagram(&self, remote_qpn: u32, remote_qkey: u32) -> Datagram {
+        Datagram { remote_qpn, remote_qkey, ah_num: self.number, av: self.vector, ..Datagram::default() }
+    }
+}
