@@ -34,8 +34,9 @@ c_struct! {
 }
 
 /// A `sockaddr_in` or a `sockaddr_in6`, overlaid.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
 #[repr(C)]
 pub struct SocketAddress {
     family: u16,
@@ -49,13 +50,25 @@ impl SocketAddress {
     /// The IP address that a RoCE v2 GID stands for.
     pub fn of_gid(gid: [u8; 16]) -> Self {
         match Ipv6Addr::from(gid).to_canonical() {
-            IpAddr::V4(ip) => Self { family: AF_INET, ipv4: ip.octets(), ..Self::default() },
-            IpAddr::V6(_) => Self { family: AF_INET6, ipv6: gid, ..Self::default() },
+            IpAddr::V4(ip) => Self {
+                family: AF_INET,
+                ipv4: ip.octets(),
+                ..Self::default()
+            },
+            IpAddr::V6(_) => Self {
+                family: AF_INET6,
+                ipv6: gid,
+                ..Self::default()
+            },
         }
     }
 
     /// Its IP version.
     pub fn network_type(&self) -> NetworkType {
-        if self.family == AF_INET { NetworkType::Ipv4 } else { NetworkType::Ipv6 }
+        if self.family == AF_INET {
+            NetworkType::Ipv4
+        } else {
+            NetworkType::Ipv6
+        }
     }
 }

@@ -155,6 +155,11 @@ impl SendWqe {
 impl Dma {
     /// `length` bytes in `num_sge` segments, none of which has moved yet.
     pub fn new(length: u32, num_sge: u32) -> Self {
-        Self { length, resid: length, num_sge, ..Self::default() }
+        Self {
+            length,
+            resid: length,
+            num_sge,
+            ..Self::default()
+        }
     }
 }

@@ -21,7 +21,11 @@ struct Rxe {
     host: Arc<dyn Host>,
 }
 
-pub(crate) fn open(request: &OpenRequest, host: Arc<dyn Host>, submit: Submit<'_, ()>) -> Result<Box<dyn Adapter>> {
+pub(crate) fn open(
+    request: &OpenRequest,
+    host: Arc<dyn Host>,
+    submit: Submit<'_, ()>,
+) -> Result<Box<dyn Adapter>> {
     if !ABI_VERSIONS.contains(&request.abi_version) {
         return Err(Error::Unsupported("this version of the rxe driver's ABI"));
     }
@@ -43,7 +47,10 @@ impl Adapter for Rxe {
 impl Domain for Rxe {
     fn create_qp(&self, request: &QpRequest<'_>, submit: SubmitQp<'_>) -> Result<NewQp> {
         // Without room for a segment, the kernel also fails inline sends and atomic writes.
-        let asked = QpSize { max_send_sge: request.size.max_send_sge.max(1), ..request.size };
+        let asked = QpSize {
+            max_send_sge: request.size.max_send_sge.max(1),
+            ..request.size
+        };
         if asked.max_inline > MAX_INLINE_DATA {
             return Err(Error::Limit {
                 what: INLINE_DATA,
@@ -52,24 +59,55 @@ impl Domain for Rxe {
             });
         }
         let mut response = CreateQpResponse::default();
-        let created = submit(asked, DriverData { input: &[], output: response.as_mut_bytes() })?;
+        let created = submit(
+            asked,
+            DriverData {
+                input: &[],
+                output: response.as_mut_bytes(),
+            },
+        )?;
         let offered = created.size;
 
         let wqe_size = segments::entry_size::<SendWqe>(asked.max_send_sge)
             .max(size_of::<SendWqe>() + asked.max_inline as usize);
         let send = Ring::map(&*self.host, response.sq_mi, asked.max_send_wr, wqe_size)?;
         let mut size = QpSize {
-            max_send_wr: grant(asked.max_send_wr, offered.max_send_wr, send.indices().capacity()),
-            max_send_sge: grant(asked.max_send_sge, offered.max_send_sge, segments::capacity::<SendWqe>(&send)),
-            max_inline: grant(asked.max_inline, offered.max_inline, send.room_after::<SendWqe>()),
+            max_send_wr: grant(
+                asked.max_send_wr,
+                offered.max_send_wr,
+                send.indices().capacity(),
+            ),
+            max_send_sge: grant(
+                asked.max_send_sge,
+                offered.max_send_sge,
+                segments::capacity::<SendWqe>(&send),
+            ),
+            max_inline: grant(
+                asked.max_inline,
+                offered.max_inline,
+                send.room_after::<SendWqe>(),
+            ),
             ..QpSize::default()
         };
 
         let mut recv = None;
         if request.srq.is_none() {
-            let ring = receive::map_ring(&*self.host, response.rq_mi, asked.max_recv_wr, asked.max_recv_sge)?;
-            size.max_recv_wr = grant(asked.max_recv_wr, offered.max_recv_wr, ring.indices().capacity());
-            size.max_recv_sge = grant(asked.max_recv_sge, offered.max_recv_sge, segments::capacity::<RecvWqe>(&ring));
+            let ring = receive::map_ring(
+                &*self.host,
+                response.rq_mi,
+                asked.max_recv_wr,
+                asked.max_recv_sge,
+            )?;
+            size.max_recv_wr = grant(
+                asked.max_recv_wr,
+                offered.max_recv_wr,
+                ring.indices().capacity(),
+            );
+            size.max_recv_sge = grant(
+                asked.max_recv_sge,
+                offered.max_recv_sge,
+                segments::capacity::<RecvWqe>(&ring),
+            );
             recv = Some(ring);
         }
 
@@ -86,11 +124,21 @@ impl Domain for Rxe {
 
     fn create_srq(&self, asked: SrqSize, submit: SubmitSrq<'_>) -> Result<NewSrq> {
         let mut response = CreateSrqResponse::default();
-        let offered = submit(asked, DriverData { input: &[], output: response.as_mut_bytes() })?;
+        let offered = submit(
+            asked,
+            DriverData {
+                input: &[],
+                output: response.as_mut_bytes(),
+            },
+        )?;
         let ring = receive::map_ring(&*self.host, response.mi, asked.max_wr, asked.max_sge)?;
         let size = SrqSize {
             max_wr: grant(asked.max_wr, offered.max_wr, ring.indices().capacity()),
-            max_sge: grant(asked.max_sge, offered.max_sge, segments::capacity::<RecvWqe>(&ring)),
+            max_sge: grant(
+                asked.max_sge,
+                offered.max_sge,
+                segments::capacity::<RecvWqe>(&ring),
+            ),
         };
         Ok(NewSrq {
             ring: AnySharedRing::Rxe(SharedQueue::new(ring, self.host.clone(), size.max_sge)),

@@ -14,9 +14,14 @@ pub struct Address {
 
 impl Address {
     pub(super) fn create(path: &Path, submit: Submit<'_, ()>) -> Result<Self> {
-        let route = path.global.ok_or(Error::Invalid("a RoCE address needs the peer's GID"))?;
+        let route = path
+            .global
+            .ok_or(Error::Invalid("a RoCE address needs the peer's GID"))?;
         let mut response = CreateAhResponse::default();
-        submit(DriverData { input: &[], output: response.as_mut_bytes() })?;
+        submit(DriverData {
+            input: &[],
+            output: response.as_mut_bytes(),
+        })?;
 
         let destination = SocketAddress::of_gid(route.gid);
         let vector = AddressVector {
@@ -31,11 +36,20 @@ impl Address {
             dgid_addr: destination,
             ..AddressVector::default()
         };
-        Ok(Self { number: response.ah_num, vector })
+        Ok(Self {
+            number: response.ah_num,
+            vector,
+        })
     }
 
     /// The operands of a datagram that goes this way.
     pub(super) fn datagram(&self, remote_qpn: u32, remote_qkey: u32) -> Datagram {
-        Datagram { remote_qpn, remote_qkey, ah_num: self.number, av: self.vector, ..Datagram::default() }
+        Datagram {
+            remote_qpn,
+            remote_qkey,
+            ah_num: self.number,
+            av: self.vector,
+            ..Datagram::default()
+        }
     }
 }

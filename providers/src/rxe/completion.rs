@@ -9,8 +9,8 @@ use zerocopy::IntoBytes;
 use super::request_id::RequestId;
 use super::ring::{Indices, Ring};
 use crate::{
-    AnyCompletionRing, AnyView, Arrival, ArrivalFlags, CompletionRing, CqControl, DriverData, Entry,
-    Failure, Host, NewCq, Result, SubmitCq,
+    AnyCompletionRing, AnyView, Arrival, ArrivalFlags, CompletionRing, CqControl, DriverData,
+    Entry, Failure, Host, NewCq, Result, SubmitCq,
 };
 
 /// The poller's side of a CQ.
@@ -55,7 +55,13 @@ impl CqControl for Arc<Progress> {
 
 pub(super) fn create(host: &Arc<dyn Host>, entries: u32, submit: SubmitCq<'_>) -> Result<NewCq> {
     let mut info = MapInfo::default();
-    let created = submit(entries, DriverData { input: &[], output: info.as_mut_bytes() })?;
+    let created = submit(
+        entries,
+        DriverData {
+            input: &[],
+            output: info.as_mut_bytes(),
+        },
+    )?;
     let ring = Ring::map(&**host, info, entries, size_of::<Cqe>())?;
     let consumed = ring.indices().consumer();
     let progress = Arc::new(Progress {
@@ -89,7 +95,9 @@ impl CompletionRing for CompletionQueue {
 
     fn publish(&mut self) {
         // In this order, so that the kernel never gets a lap ahead of `published`.
-        self.progress.published.store(self.consumed, Ordering::Release);
+        self.progress
+            .published
+            .store(self.consumed, Ordering::Release);
         self.ring.consume(self.consumed);
     }
 
@@ -101,11 +109,21 @@ impl CompletionRing for CompletionQueue {
         self.host.arm_cq(self.handle, solicited_only)
     }
 
-    fn resize(&mut self, entries: u32, submit: &mut dyn FnMut(u32, DriverData<'_>) -> Result<u32>) -> Result<u32> {
+    fn resize(
+        &mut self,
+        entries: u32,
+        submit: &mut dyn FnMut(u32, DriverData<'_>) -> Result<u32>,
+    ) -> Result<u32> {
         // The kernel itself moves the waiting CQEs: those that it doesn't know to be consumed.
         self.publish();
         let mut info = MapInfo::default();
-        submit(entries, DriverData { input: &[], output: info.as_mut_bytes() })?;
+        submit(
+            entries,
+            DriverData {
+                input: &[],
+                output: info.as_mut_bytes(),
+            },
+        )?;
 
         // If the new ring can't be mapped, they wait there until another resize succeeds, and
         // must not be read from the old ring as well.
@@ -160,23 +178,39 @@ impl Entry for Completion {
     }
 
     fn failure(&self) -> Option<Failure> {
-        let status = u8::try_from(self.0.status).ok().filter(|_| self.id().is_some());
+        let status = u8::try_from(self.0.status)
+            .ok()
+            .filter(|_| self.id().is_some());
         let status = status.unwrap_or(GENERAL_ERROR);
-        (status != 0).then_some(Failure { status, vendor_error: self.0.vendor_err as u8 })
+        (status != 0).then_some(Failure {
+            status,
+            vendor_error: self.0.vendor_err as u8,
+        })
     }
 
     fn byte_len(&self) -> u32 {
         use CqeOpcode::{CompSwap, FetchAdd, RdmaRead};
         let fetched = matches!(self.opcode(), Some(RdmaRead | CompSwap | FetchAdd));
-        if fetched || !self.is_send() { self.0.byte_len } else { 0 }
+        if fetched || !self.is_send() {
+            self.0.byte_len
+        } else {
+            0
+        }
     }
 
     fn arrival(&self) -> Arrival {
         let cqe = &self.0;
         let mut flags = ArrivalFlags::from_bits_truncate(cqe.wc_flags as u8);
-        flags.set(ArrivalFlags::WRITE, self.opcode() == Some(CqeOpcode::RecvRdmaWithImm));
+        flags.set(
+            ArrivalFlags::WRITE,
+            self.opcode() == Some(CqeOpcode::RecvRdmaWithImm),
+        );
         Arrival {
-            immediate: if flags.contains(ArrivalFlags::IMMEDIATE) { u32::from_be(cqe.ex) } else { cqe.ex },
+            immediate: if flags.contains(ArrivalFlags::IMMEDIATE) {
+                u32::from_be(cqe.ex)
+            } else {
+                cqe.ex
+            },
             source_qp: cqe.src_qp,
             source_lid: cqe.slid,
             pkey_index: cqe.pkey_index,

@@ -15,7 +15,7 @@ mod send;
 mod tests;
 
 pub(crate) use adapter::open;
-pub use address::Address;
-pub use completion::CompletionQueue;
-pub use receive::{RecvQueue, SharedQueue};
-pub use send::SendQueue;
+pub(crate) use address::Address;
+pub(crate) use completion::CompletionQueue;
+pub(crate) use receive::{RecvQueue, SharedQueue};
+pub(crate) use send::SendQueue;

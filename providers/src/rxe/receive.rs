@@ -22,7 +22,15 @@ pub(super) fn map_ring(host: &dyn Host, info: MapInfo, max_wr: u32, max_sge: u32
 fn write_wqe(ring: &mut Ring, position: u32, id: RequestId, list: &[Segment]) {
     let (count, len) = segments::write::<RecvWqe>(ring, position, list);
     let dma = Dma::new(len.min(MAX_MESSAGE.into()) as u32, count);
-    ring.write(position, 0, &RecvWqe { wr_id: id.encode(), dma, ..RecvWqe::default() });
+    ring.write(
+        position,
+        0,
+        &RecvWqe {
+            wr_id: id.encode(),
+            dma,
+            ..RecvWqe::default()
+        },
+    );
 }
 
 /// A QP's receive queue.
@@ -36,14 +44,22 @@ pub struct RecvQueue {
 
 impl RecvQueue {
     pub(super) fn new(mut ring: Option<Ring>) -> Self {
-        Self { origin: ring.as_mut().map_or(0, Ring::restart), ring }
+        Self {
+            origin: ring.as_mut().map_or(0, Ring::restart),
+            ring,
+        }
     }
 }
 
 impl RecvRing for RecvQueue {
     unsafe fn stage(&mut self, number: u32, segments: &[Segment]) {
         if let Some(ring) = &mut self.ring {
-            write_wqe(ring, self.origin.wrapping_add(number), RequestId::Receive(number), segments);
+            write_wqe(
+                ring,
+                self.origin.wrapping_add(number),
+                RequestId::Receive(number),
+                segments,
+            );
         }
     }
 
@@ -75,7 +91,14 @@ pub struct SharedQueue {
 
 impl SharedQueue {
     pub(super) fn new(ring: Ring, host: Arc<dyn Host>, max_sge: u32) -> Self {
-        let mut queue = Self { ring, host, max_sge, staged: 0, slots: 0, free: Vec::new() };
+        let mut queue = Self {
+            ring,
+            host,
+            max_sge,
+            staged: 0,
+            slots: 0,
+            free: Vec::new(),
+        };
         queue.follow_ring();
         queue
     }
@@ -97,7 +120,12 @@ impl SharedRing for SharedQueue {
 
     unsafe fn stage(&mut self, segments: &[Segment]) -> u32 {
         let slot = self.free.pop().expect("the caller saw a free slot");
-        write_wqe(&mut self.ring, self.staged, RequestId::Shared(slot), segments);
+        write_wqe(
+            &mut self.ring,
+            self.staged,
+            RequestId::Shared(slot),
+            segments,
+        );
         self.staged = self.staged.wrapping_add(1);
         slot
     }
@@ -110,11 +138,20 @@ impl SharedRing for SharedQueue {
         self.free.push(slot);
     }
 
-    fn resize(&mut self, max_wr: u32, submit: &mut dyn FnMut(DriverData<'_>) -> Result<()>) -> Result<u32> {
+    fn resize(
+        &mut self,
+        max_wr: u32,
+        submit: &mut dyn FnMut(DriverData<'_>) -> Result<()>,
+    ) -> Result<u32> {
         // This one answer comes through a pointer in the command, not in the response.
         let info = Cell::new(MapInfo::default());
-        let command = ModifySrq { mmap_info_addr: info.as_ptr().expose_provenance() as u64 };
-        submit(DriverData { input: command.as_bytes(), output: &mut [] })?;
+        let command = ModifySrq {
+            mmap_info_addr: info.as_ptr().expose_provenance() as u64,
+        };
+        submit(DriverData {
+            input: command.as_bytes(),
+            output: &mut [],
+        })?;
         self.ring = map_ring(&*self.host, info.get(), max_wr, self.max_sge)?;
         self.follow_ring();
         Ok(self.ring.indices().capacity())

@@ -49,11 +49,14 @@ impl Indices {
     }
 
     pub(super) fn consumer(&self) -> u32 {
-        self.word(offset_of!(RingHeader, consumer_index)).load(Ordering::Acquire) & self.mask
+        self.word(offset_of!(RingHeader, consumer_index))
+            .load(Ordering::Acquire)
+            & self.mask
     }
 
     fn store(&self, offset: usize, position: u32) {
-        self.word(offset).store(position & self.mask, Ordering::Release);
+        self.word(offset)
+            .store(position & self.mask, Ordering::Release);
     }
 
     fn word(&self, offset: usize) -> &AtomicU32 {
@@ -74,8 +77,16 @@ pub(super) struct Ring {
 
 impl Ring {
     /// Maps the ring, which must hold `entries` of `entry_size` bytes.
-    pub(super) fn map(host: &dyn Host, info: MapInfo, entries: u32, entry_size: usize) -> Result<Self> {
-        let malformed = |what, value: u32| Error::Malformed { what, value: value.into() };
+    pub(super) fn map(
+        host: &dyn Host,
+        info: MapInfo,
+        entries: u32,
+        entry_size: usize,
+    ) -> Result<Self> {
+        let malformed = |what, value: u32| Error::Malformed {
+            what,
+            value: value.into(),
+        };
         if (info.size as usize) < HEADER {
             return Err(malformed("a ring's size", info.size));
         }
@@ -97,7 +108,10 @@ impl Ring {
             return Err(malformed("a ring's capacity", mask));
         }
         indices.mask = mask;
-        Ok(Self { indices, entry_size })
+        Ok(Self {
+            indices,
+            entry_size,
+        })
     }
 
     pub(super) fn indices(&self) -> &Indices {
@@ -111,12 +125,14 @@ impl Ring {
 
     /// Hands the entries before `position` to the kernel.
     pub(super) fn produce(&mut self, position: u32) {
-        self.indices.store(offset_of!(RingHeader, producer_index), position);
+        self.indices
+            .store(offset_of!(RingHeader, producer_index), position);
     }
 
     /// Hands the entries before `position` back to the kernel.
     pub(super) fn consume(&mut self, position: u32) {
-        self.indices.store(offset_of!(RingHeader, consumer_index), position);
+        self.indices
+            .store(offset_of!(RingHeader, consumer_index), position);
     }
 
     /// Empties a work queue that the kernel has stopped reading, and returns where it resumes.
@@ -145,9 +161,17 @@ impl Ring {
     }
 
     fn locate(&self, position: u32, offset: usize, len: usize) -> NonNull<u8> {
-        assert!(offset.saturating_add(len) <= self.entry_size, "the granted sizes fit an entry");
+        assert!(
+            offset.saturating_add(len) <= self.entry_size,
+            "the granted sizes fit an entry"
+        );
         let index = (position & self.indices.mask) as usize;
         // SAFETY: `map` saw that the pages hold the header and `mask + 1` entries.
-        unsafe { self.indices.pages.start().add(HEADER + index * self.entry_size + offset) }
+        unsafe {
+            self.indices
+                .pages
+                .start()
+                .add(HEADER + index * self.entry_size + offset)
+        }
     }
 }

@@ -20,7 +20,11 @@ pub(super) fn capacity<Header>(ring: &Ring) -> u32 {
 pub(super) fn write<Header>(ring: &mut Ring, position: u32, segments: &[Segment]) -> (u32, u64) {
     let (mut count, mut total) = (0, 0);
     for segment in segments.iter().filter(|segment| segment.len != 0) {
-        let sge = Sge { addr: segment.address, length: segment.len, lkey: segment.lkey };
+        let sge = Sge {
+            addr: segment.address,
+            length: segment.len,
+            lkey: segment.lkey,
+        };
         ring.write(position, entry_size::<Header>(count), &sge);
         count += 1;
         total += u64::from(segment.len);

@@ -5,9 +5,7 @@
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use uverbs_abi::rxe::{
-    Atomic, Dma, Flush, MAX_MESSAGE, Opcode, Rdma, SendWqe, Window, WqeFlags,
-};
+use uverbs_abi::rxe::{Atomic, Dma, Flush, MAX_MESSAGE, Opcode, Rdma, SendWqe, Window, WqeFlags};
 
 use super::request_id::RequestId;
 use super::ring::Ring;
@@ -32,7 +30,13 @@ pub struct SendQueue {
 impl SendQueue {
     pub(super) fn new(mut ring: Ring, host: Arc<dyn Host>, qp_handle: u32) -> Self {
         let start = ring.restart();
-        Self { ring, host, qp_handle, staged: start, announced: start }
+        Self {
+            ring,
+            host,
+            qp_handle,
+            staged: start,
+            announced: start,
+        }
     }
 
     /// Writes what follows the next WQE's header, and describes it in `wqe`.
@@ -40,7 +44,11 @@ impl SendQueue {
     /// # Safety
     ///
     /// Inline segments are readable.
-    unsafe fn write_data(&mut self, wqe: &mut SendWqe, data: Data<'_>) -> std::result::Result<(), Refusal> {
+    unsafe fn write_data(
+        &mut self,
+        wqe: &mut SendWqe,
+        data: Data<'_>,
+    ) -> std::result::Result<(), Refusal> {
         let (count, len) = match data {
             Data::Segments(list) => segments::write::<SendWqe>(&mut self.ring, self.staged, list),
             Data::Inline(bytes) => (0, self.write_inline([bytes])),
@@ -72,7 +80,11 @@ impl SendQueue {
 }
 
 impl SendRing for SendQueue {
-    unsafe fn stage(&mut self, number: u32, request: &SendRequest<'_>) -> std::result::Result<u32, Refusal> {
+    unsafe fn stage(
+        &mut self,
+        number: u32,
+        request: &SendRequest<'_>,
+    ) -> std::result::Result<u32, Refusal> {
         let mut wqe = SendWqe {
             wr_id: RequestId::Send(number).encode(),
             send_flags: request.flags.bits().into(),
@@ -86,7 +98,9 @@ impl SendRing for SendQueue {
             wqe.set_operands(address.datagram(to.qp_number, to.qkey));
         }
         match request.op {
-            Op::AtomicWrite(_, value) => wqe.dma = Dma::new(self.write_inline([&value[..]]) as u32, 0),
+            Op::AtomicWrite(_, value) => {
+                wqe.dma = Dma::new(self.write_inline([&value[..]]) as u32, 0)
+            }
             Op::Flush { len, .. } => wqe.dma = Dma::new(len, 0),
             Op::Bind(_) | Op::LocalInvalidate(_) => {}
             // SAFETY: the caller's promise is passed on.
@@ -129,7 +143,11 @@ fn describe(wqe: &mut SendWqe, op: Op) -> Opcode {
         Op::WriteWithImmediate(remote, _) => rdma(wqe, remote, Opcode::RdmaWriteWithImm),
         Op::Read(remote) => rdma(wqe, remote, Opcode::RdmaRead),
         Op::AtomicWrite(remote, _) => rdma(wqe, remote, Opcode::AtomicWrite),
-        Op::CompareSwap { remote, compare, swap } => {
+        Op::CompareSwap {
+            remote,
+            compare,
+            swap,
+        } => {
             atomic(wqe, remote, compare, swap);
             Opcode::AtomicCmpAndSwp
         }
@@ -148,7 +166,12 @@ fn describe(wqe: &mut SendWqe, op: Op) -> Opcode {
             });
             Opcode::BindMw
         }
-        Op::Flush { remote, len, placement, selectivity } => {
+        Op::Flush {
+            remote,
+            len,
+            placement,
+            selectivity,
+        } => {
             wqe.iova = remote.address;
             wqe.set_operands(Flush {
                 remote_addr: remote.address,
@@ -165,11 +188,21 @@ fn describe(wqe: &mut SendWqe, op: Op) -> Opcode {
 
 fn rdma(wqe: &mut SendWqe, remote: Remote, opcode: Opcode) -> Opcode {
     wqe.iova = remote.address;
-    wqe.set_operands(Rdma { remote_addr: remote.address, rkey: remote.rkey, reserved: 0 });
+    wqe.set_operands(Rdma {
+        remote_addr: remote.address,
+        rkey: remote.rkey,
+        reserved: 0,
+    });
     opcode
 }
 
 fn atomic(wqe: &mut SendWqe, remote: Remote, compare_add: u64, swap: u64) {
     wqe.iova = remote.address;
-    wqe.set_operands(Atomic { remote_addr: remote.address, compare_add, swap, rkey: remote.rkey, reserved: 0 });
+    wqe.set_operands(Atomic {
+        remote_addr: remote.address,
+        compare_add,
+        swap,
+        rkey: remote.rkey,
+        reserved: 0,
+    });
 }

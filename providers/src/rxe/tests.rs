@@ -29,12 +29,23 @@ struct Kernel {
 
 impl Kernel {
     fn allocate_ring(&self, log2_elem_size: u32, index_mask: u32) -> MapInfo {
-        let mut memory = MmapOptions::new().len(RING_BYTES as usize).map_anon().unwrap();
-        let header = RingHeader { log2_elem_size, index_mask, ..RingHeader::default() };
+        let mut memory = MmapOptions::new()
+            .len(RING_BYTES as usize)
+            .map_anon()
+            .unwrap();
+        let header = RingHeader {
+            log2_elem_size,
+            index_mask,
+            ..RingHeader::default()
+        };
         header.write_to_prefix(&mut memory).unwrap();
         let mut rings = self.rings.lock().unwrap();
         rings.push(Arc::new(memory.into()));
-        MapInfo { offset: rings.len() as u64 - 1, size: RING_BYTES, pad: 0 }
+        MapInfo {
+            offset: rings.len() as u64 - 1,
+            size: RING_BYTES,
+            pad: 0,
+        }
     }
 
     /// The kernel's own side of a ring.
@@ -43,30 +54,61 @@ impl Kernel {
     }
 
     fn open(self: &Arc<Self>) -> Box<dyn Adapter> {
-        let request = OpenRequest { driver: Driver::Rxe, abi_version: 2, single_threaded: false };
+        let request = OpenRequest {
+            driver: Driver::Rxe,
+            abi_version: 2,
+            single_threaded: false,
+        };
         open(&request, self.clone(), &mut |_| Ok(())).unwrap()
     }
 
     fn create_cq(self: &Arc<Self>, info: MapInfo) -> Result<(CompletionQueue, Box<dyn CqControl>)> {
-        let request = CqRequest { entries: 3, wide_entries: false };
+        let request = CqRequest {
+            entries: 3,
+            wide_entries: false,
+        };
         let cq = self.open().create_cq(&request, &mut |entries, data| {
             info.write_to(data.output).unwrap();
             Ok(CqCreated { handle: 1, entries })
         })?;
-        let AnyCompletionRing::Rxe(ring) = cq.ring else { unreachable!() };
+        let AnyCompletionRing::Rxe(ring) = cq.ring else {
+            unreachable!()
+        };
         Ok((ring, cq.control))
     }
 
     /// A QP with 256-byte WQEs, for which the kernel claims absurd sizes, and its send ring.
     fn create_qp(self: &Arc<Self>) -> (NewQp, Ring) {
-        let response = CreateQpResponse { rq_mi: self.allocate_ring(6, 3), sq_mi: self.allocate_ring(8, 3) };
-        let size = QpSize { max_send_wr: 3, max_recv_wr: 3, ..QpSize::default() };
-        let request = QpRequest { service: Service::Rc, size, srq: None, scatter_to_cqe: false };
+        let response = CreateQpResponse {
+            rq_mi: self.allocate_ring(6, 3),
+            sq_mi: self.allocate_ring(8, 3),
+        };
+        let size = QpSize {
+            max_send_wr: 3,
+            max_recv_wr: 3,
+            ..QpSize::default()
+        };
+        let request = QpRequest {
+            service: Service::Rc,
+            size,
+            srq: None,
+            scatter_to_cqe: false,
+        };
         let pd = self.open().alloc_pd(&mut |_| Ok(1)).unwrap();
         let qp = pd.create_qp(&request, &mut |_, data| {
             response.write_to(data.output).unwrap();
-            let size = QpSize { max_send_wr: !0, max_recv_wr: !0, max_send_sge: !0, max_recv_sge: !0, max_inline: !0 };
-            Ok(QpCreated { handle: 2, number: 17, size })
+            let size = QpSize {
+                max_send_wr: !0,
+                max_recv_wr: !0,
+                max_send_sge: !0,
+                max_recv_sge: !0,
+                max_inline: !0,
+            };
+            Ok(QpCreated {
+                handle: 2,
+                number: 17,
+                size,
+            })
         });
         (qp.unwrap(), self.view(response.sq_mi))
     }
@@ -75,7 +117,9 @@ impl Kernel {
 impl Host for Kernel {
     fn map(&self, offset: u64, len: usize, _: Protection) -> Result<Pages> {
         let memory = self.rings.lock().unwrap().get(offset as usize).cloned();
-        let memory = memory.filter(|memory| len <= memory.len()).ok_or(Error::Invalid("no such ring"))?;
+        let memory = memory
+            .filter(|memory| len <= memory.len())
+            .ok_or(Error::Invalid("no such ring"))?;
         // SAFETY: the mapping is that long, and is only ever reached by pointer.
         Ok(unsafe { Pages::new(NonNull::new(memory.as_mut_ptr()).unwrap(), len, memory) })
     }
@@ -85,19 +129,42 @@ impl Host for Kernel {
         Ok(())
     }
 
-    fn page_size(&self) -> usize { unreachable!() }
-    fn allocate(&self, _: usize) -> Result<Pages> { unreachable!() }
-    fn doorbell_tap(&self) -> Option<DoorbellTap> { unreachable!() }
-    fn call(&self, _: u16, _: u16, _: &mut [Attribute<'_>]) -> Result<()> { unreachable!() }
-    fn alloc_pd(&self, _: DriverData<'_>) -> Result<Box<dyn KernelObject>> { unreachable!() }
-    fn register(&self, _: RingRegistration<'_>) -> Result<(Box<dyn KernelObject>, u32)> { unreachable!() }
-    fn adopt(&self, _: DriverObject) -> Box<dyn KernelObject> { unreachable!() }
-    fn arm_cq(&self, _: u32, _: bool) -> Result<()> { unreachable!() }
+    fn page_size(&self) -> usize {
+        unreachable!()
+    }
+    fn allocate(&self, _: usize) -> Result<Pages> {
+        unreachable!()
+    }
+    fn doorbell_tap(&self) -> Option<DoorbellTap> {
+        unreachable!()
+    }
+    fn call(&self, _: u16, _: u16, _: &mut [Attribute<'_>]) -> Result<()> {
+        unreachable!()
+    }
+    fn alloc_pd(&self, _: DriverData<'_>) -> Result<Box<dyn KernelObject>> {
+        unreachable!()
+    }
+    fn register(&self, _: RingRegistration<'_>) -> Result<(Box<dyn KernelObject>, u32)> {
+        unreachable!()
+    }
+    fn adopt(&self, _: DriverObject) -> Box<dyn KernelObject> {
+        unreachable!()
+    }
+    fn arm_cq(&self, _: u32, _: bool) -> Result<()> {
+        unreachable!()
+    }
 }
 
 fn complete(ring: &mut Ring, tag: u32) {
     let position = ring.indices().producer();
-    ring.write(position, 0, &Cqe { wr_id: RequestId::Send(tag).encode(), ..Cqe::default() });
+    ring.write(
+        position,
+        0,
+        &Cqe {
+            wr_id: RequestId::Send(tag).encode(),
+            ..Cqe::default()
+        },
+    );
     ring.produce(position + 1);
 }
 
@@ -109,7 +176,12 @@ fn poll(cq: &mut CompletionQueue) -> Option<u32> {
 }
 
 fn stage(qp: &mut NewQp, number: u32, data: Data<'_>) -> std::result::Result<u32, Refusal> {
-    let request = SendRequest { op: Op::Send, flags: SendFlags::SIGNALED, data, destination: None };
+    let request = SendRequest {
+        op: Op::Send,
+        flags: SendFlags::SIGNALED,
+        data,
+        destination: None,
+    };
     // SAFETY: the tests keep within the granted sizes, and nothing follows the addresses.
     unsafe { qp.send.stage(number, &request) }
 }
@@ -117,21 +189,42 @@ fn stage(qp: &mut NewQp, number: u32, data: Data<'_>) -> std::result::Result<u32
 #[test]
 fn a_ring_that_does_not_fit_its_mapping_is_refused() {
     let kernel = Arc::new(Kernel::default());
-    for (shift, mask) in [(5, 3), (13, 3), (64, 3), (!0, 3), (6, 1), (6, 5), (6, 127), (6, !0)] {
+    for (shift, mask) in [
+        (5, 3),
+        (13, 3),
+        (64, 3),
+        (!0, 3),
+        (6, 1),
+        (6, 5),
+        (6, 127),
+        (6, !0),
+    ] {
         let refusal = kernel.create_cq(kernel.allocate_ring(shift, mask));
-        assert!(matches!(refusal, Err(Error::Malformed { .. })), "shift {shift}, mask {mask}");
+        assert!(
+            matches!(refusal, Err(Error::Malformed { .. })),
+            "shift {shift}, mask {mask}"
+        );
     }
     let info = kernel.allocate_ring(6, 63);
     assert!(kernel.create_cq(info).is_ok());
     for size in [0, 100, 4096, !0] {
-        assert!(kernel.create_cq(MapInfo { size, ..info }).is_err(), "size {size}");
+        assert!(
+            kernel.create_cq(MapInfo { size, ..info }).is_err(),
+            "size {size}"
+        );
     }
 }
 
 #[test]
 fn no_more_is_granted_than_the_rings_hold() {
     let (qp, _) = Arc::new(Kernel::default()).create_qp();
-    let fits = QpSize { max_send_wr: 3, max_recv_wr: 3, max_send_sge: 3, max_recv_sge: 1, max_inline: 48 };
+    let fits = QpSize {
+        max_send_wr: 3,
+        max_recv_wr: 3,
+        max_send_sge: 3,
+        max_recv_sge: 1,
+        max_inline: 48,
+    };
     assert_eq!(qp.size, fits);
 }
 
@@ -152,7 +245,10 @@ fn a_batch_is_invisible_until_its_one_doorbell() {
 
         let wqe: SendWqe = ring.read(first);
         assert_eq!((wqe.opcode, wqe.dma.length), (Opcode::Send.raw(), 5));
-        assert_eq!(wqe.send_flags, (WqeFlags::SIGNALED | WqeFlags::INLINE).bits());
+        assert_eq!(
+            wqe.send_flags,
+            (WqeFlags::SIGNALED | WqeFlags::INLINE).bits()
+        );
     }
     assert_eq!(kernel.kicks.load(Ordering::Relaxed), 10);
 }
@@ -160,8 +256,15 @@ fn a_batch_is_invisible_until_its_one_doorbell() {
 #[test]
 fn empty_segments_are_left_out_and_overlong_messages_refused() {
     let (mut qp, ring) = Arc::new(Kernel::default()).create_qp();
-    let of = |len| Segment { address: 0x1000, len, lkey: 1 };
-    assert_eq!(stage(&mut qp, 0, Data::Segments(&[of(!0), of(2)])), Err(Refusal::Malformed));
+    let of = |len| Segment {
+        address: 0x1000,
+        len,
+        lkey: 1,
+    };
+    assert_eq!(
+        stage(&mut qp, 0, Data::Segments(&[of(!0), of(2)])),
+        Err(Refusal::Malformed)
+    );
     stage(&mut qp, 0, Data::Segments(&[of(3), of(0), of(4)])).unwrap();
     let dma = ring.read::<SendWqe>(0).dma;
     assert_eq!((dma.num_sge, dma.length), (2, 7));
@@ -208,7 +311,18 @@ fn a_completion_that_names_no_request_is_a_general_error() {
     let ((cq, _), mut ring) = (kernel.create_cq(info).unwrap(), kernel.view(info));
     ring.produce(1);
     let wr_id = RequestId::Receive(0).encode();
-    for cqe in [Cqe::default(), Cqe { wr_id: !0, ..Cqe::default() }, Cqe { wr_id, status: 256, ..Cqe::default() }] {
+    for cqe in [
+        Cqe::default(),
+        Cqe {
+            wr_id: !0,
+            ..Cqe::default()
+        },
+        Cqe {
+            wr_id,
+            status: 256,
+            ..Cqe::default()
+        },
+    ] {
         ring.write(0, 0, &cqe);
         assert_eq!(cq.peek().unwrap().failure().unwrap().status, GENERAL_ERROR);
     }

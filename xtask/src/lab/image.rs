@@ -88,13 +88,14 @@ impl Image {
         let release = source.file_name().context("no kernel release")?;
         let view = root.path().join("lib/modules").join(release);
         fs::create_dir_all(&view)?;
-        for name in [
-            "kernel",
+        symlink(source.join("kernel"), view.join("kernel"))?;
+        // depmod complains without these lists, which add nothing that we need.
+        for list in [
             "modules.order",
             "modules.builtin",
             "modules.builtin.modinfo",
         ] {
-            symlink(source.join(name), view.join(name))?;
+            File::create(view.join(list))?;
         }
         kmod("depmod")
             .arg("--basedir")

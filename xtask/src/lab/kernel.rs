@@ -49,7 +49,9 @@ impl Series {
         let mut packages = suite.search(&format!(
             r"^linux-(image|binary|modules)-{versions}(\.[0-9]+)?(-[0-9]+|\+deb[0-9]+)-amd64$"
         ))?;
-        let newest = packages.iter().map(|name| numbers(name)).max();
+        // Modules reach the archive before the signed kernel that they belong to.
+        let kernels = packages.iter().filter(|name| !name.contains("modules"));
+        let newest = kernels.map(|name| numbers(name)).max();
         let newest =
             newest.with_context(|| format!("{suite_name} offers no {} kernel", self.name()))?;
         // Newer kernels come in parts, which all carry the same numbers.
