@@ -9,11 +9,13 @@
 //! [`Request`] encodes, [`Message`] decodes, and [`method`] says what each method takes.
 
 mod decode;
+mod describe;
 mod encode;
 pub mod method;
 mod spec;
 
 pub use decode::{DecodeError, Input, Message};
+pub use describe::{Description, Reader};
 pub use encode::{Request, TooLarge};
 pub use spec::{AttrKind, AttrSpec, MethodSpec};
 

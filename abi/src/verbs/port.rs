@@ -164,3 +164,32 @@ impl Mtu {
         128 << self.raw()
     }
 }
+
+impl LinkWidth {
+    /// The number of lanes.
+    pub const fn lanes(self) -> u32 {
+        match self {
+            Self::X1 => 1,
+            Self::X2 => 2,
+            Self::X4 => 4,
+            Self::X8 => 8,
+            Self::X12 => 12,
+        }
+    }
+}
+
+impl LinkSpeed {
+    /// The nominal rate of one lane.
+    pub const fn megabits_per_second(self) -> u32 {
+        match self {
+            Self::Sdr => 2_500,
+            Self::Ddr => 5_000,
+            Self::Qdr | Self::Fdr10 => 10_000,
+            Self::Fdr => 14_000,
+            Self::Edr => 25_000,
+            Self::Hdr => 50_000,
+            Self::Ndr => 100_000,
+            Self::Xdr => 200_000,
+        }
+    }
+}

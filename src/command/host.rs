@@ -1,0 +1,108 @@
+//! What a provider gets from the process: ring memory, device mappings and a few commands.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use uverbs_abi::ioctl::{MethodId, Request};
+use uverbs_abi::verbs::{AccessFlags, RegMr};
+use uverbs_providers::{Attribute, DoorbellTap, DriverData, DriverObject, Host, KernelObject};
+use uverbs_providers::{Error, Pages, Protection, Result, RingRegistration};
+
+use super::handle::Kind;
+use super::{Handle, alloc_pd, kick_send, reg_mr, req_notify_cq, run_with};
+use crate::memory::Mapping;
+use crate::sys::Channel;
+
+/// The [`Host`] of one open device.
+#[derive(Debug)]
+pub(crate) struct ProviderHost(pub Arc<Channel>);
+
+impl Host for ProviderHost {
+    fn page_size(&self) -> usize {
+        rustix::param::page_size()
+    }
+
+    fn allocate(&self, len: usize) -> Result<Pages> {
+        Ok(Mapping::unforked(len)?.into_pages())
+    }
+
+    fn map(&self, offset: u64, len: usize, protection: Protection) -> Result<Pages> {
+        Ok(self.0.map(offset, len, protection)?)
+    }
+
+    fn doorbell_tap(&self) -> Option<DoorbellTap> {
+        self.0.doorbell_tap()
+    }
+
+    fn call(&self, object: u16, method: u16, attributes: &mut [Attribute<'_>]) -> Result<()> {
+        let mut request = Request::new(MethodId { object, method });
+        Ok(run_with(
+            &self.0,
+            "run a command of the driver's",
+            &mut request,
+            attributes,
+        )?)
+    }
+
+    fn alloc_pd(&self, data: DriverData<'_>) -> Result<Box<dyn KernelObject>> {
+        Ok(Box::new(alloc_pd(&self.0, data)?))
+    }
+
+    fn register(&self, ring: RingRegistration<'_>) -> Result<(Box<dyn KernelObject>, u32)> {
+        if ring.len > ring.pages.size() {
+            return Err(Error::Invalid("a ring is longer than its pages"));
+        }
+        let mut access = AccessFlags::empty();
+        access.set(AccessFlags::LOCAL_WRITE, ring.local_write);
+        let command = RegMr {
+            response: 0,
+            start: ring.pages.address(),
+            length: ring.len as u64,
+            hca_va: ring.iova,
+            pd_handle: ring.pd_handle,
+            access_flags: access.bits(),
+        };
+        // SAFETY: the range lies in pages that no reference points into, and that the
+        // registration keeps until it has been destroyed.
+        let region = unsafe { reg_mr(&self.0, &command, ring.data) }?;
+        let registration = RegisteredRing {
+            handle: region.handle,
+            pages: Some(ring.pages),
+        };
+        Ok((Box::new(registration), region.lkey))
+    }
+
+    fn adopt(&self, object: DriverObject) -> Box<dyn KernelObject> {
+        Box::new(Handle::new(&self.0, Kind::Driver(object), object.handle))
+    }
+
+    fn kick_send(&self, qp_handle: u32) -> Result<()> {
+        Ok(kick_send(&self.0, qp_handle)?)
+    }
+
+    fn arm_cq(&self, cq_handle: u32, solicited_only: bool) -> Result<()> {
+        Ok(req_notify_cq(&self.0, cq_handle, solicited_only)?)
+    }
+}
+
+#[derive(Debug)]
+struct RegisteredRing {
+    handle: Handle,
+    pages: Option<Arc<Pages>>,
+}
+
+impl KernelObject for RegisteredRing {
+    fn handle(&self) -> u32 {
+        self.handle.id()
+    }
+}
+
+impl Drop for RegisteredRing {
+    fn drop(&mut self) {
+        if self.handle.destroy().is_err() {
+            // The adapter may still use them.
+            std::mem::forget(self.pages.take());
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! An open device.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use uverbs_providers::{Adapter, OpenRequest};
+
+use super::{Device, DeviceAttributes};
+use crate::Result;
+use crate::command::{self, ProviderHost};
+use crate::sys::Channel;
+
+/// An open device, from which everything else is made.
+///
+/// Clones are the same context. It closes once they, and all that was made from them, are dropped.
+///
+/// ```
+/// # use uverbs::emulator::{Emulator, Model};
+/// # let device = Emulator::new(Model::Mlx5)?.device();
+/// let context = device.open()?;
+/// let port = context.default_port()?;
+/// let gid = context.default_gid(port.number())?;
+/// println!("{} at {} Mb/s", gid.gid(), port.megabits_per_second());
+/// # Ok::<(), uverbs::Error>(())
+/// ```
+#[doc(alias = "ibv_context")]
+#[derive(Clone)]
+pub struct Context(Arc<Shared>);
+
+struct Shared {
+    provider: Box<dyn Adapter>,
+    channel: Arc<Channel>,
+    events: OwnedFd,
+    device: Device,
+    attributes: DeviceAttributes,
+    completion_vectors: u32,
+}
+
+impl Context {
+    pub(super) fn open(device: &Device, single_threaded: bool) -> Result<Self> {
+        let request = OpenRequest {
+            driver: device.provider_driver()?,
+            abi_version: device.abi_version(),
+            single_threaded,
+        };
+        let channel = Arc::new(device.open_channel()?);
+        let host = Arc::new(ProviderHost(Arc::clone(&channel)));
+        let mut completion_vectors = 0;
+        let provider = uverbs_providers::open(&request, host, &mut |data| {
+            completion_vectors = command::get_context(&channel, data)?;
+            Ok(())
+        })?;
+        Ok(Self(Arc::new(Shared {
+            events: command::open_async_events(&channel)?,
+            attributes: DeviceAttributes::new(command::query_device(&channel)?),
+            device: device.clone(),
+            provider,
+            channel,
+            completion_vectors,
+        })))
+    }
+
+    /// The device that was opened.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The device's limits and capabilities, as it gave them when it was opened.
+    #[doc(alias = "ibv_query_device", alias = "ibv_query_device_ex")]
+    pub fn attributes(&self) -> &DeviceAttributes {
+        &self.0.attributes
+    }
+
+    /// How many interrupts completion queues can be spread over.
+    #[doc(alias = "num_comp_vectors")]
+    pub fn completion_vectors(&self) -> u32 {
+        self.0.completion_vectors
+    }
+
+    pub(crate) fn channel(&self) -> &Arc<Channel> {
+        &self.0.channel
+    }
+
+    pub(crate) fn provider(&self) -> &dyn Adapter {
+        &*self.0.provider
+    }
+
+    /// The open character device. An emulated device has none.
+    #[doc(hidden)]
+    pub fn command_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.0.channel.fd()
+    }
+
+    /// The descriptor of asynchronous events, which blocks unless [`events`](Self::events) has
+    /// been called.
+    #[doc(hidden)]
+    pub fn event_fd(&self) -> BorrowedFd<'_> {
+        self.0.events.as_fd()
+    }
+}
+
+/// Contexts are equal if they come from the same call of [`Device::open`].
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Context {}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Context")
+            .field(&self.device().name())
+            .finish()
+    }
+}

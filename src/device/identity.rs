@@ -1,0 +1,258 @@
+//! A device that has been found: what it is, where it sits, and which provider drives it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use uverbs_abi::DriverId;
+use uverbs_abi::verbs::NodeType;
+use uverbs_providers::Driver;
+
+use super::Context;
+use crate::sys::{Channel, KernelDevice, sysfs};
+use crate::{Error, ErrorKind, Result};
+
+/// The 64-bit name that its maker gave an adapter. It prints as `0002:c903:0001:0203`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Guid(pub(super) u64);
+
+impl From<Guid> for u64 {
+    fn from(guid: Guid) -> Self {
+        guid.0
+    }
+}
+
+impl fmt::Display for Guid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let groups = [48, 32, 16, 0].map(|shift| format!("{:04x}", (self.0 >> shift) as u16));
+        f.pad(&groups.join(":"))
+    }
+}
+
+impl fmt::Debug for Guid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// An RDMA device, not yet opened. Clones are cheap.
+#[doc(alias = "ibv_device")]
+#[derive(Clone)]
+pub struct Device(Arc<Description>);
+
+struct Description {
+    name: String,
+    guid: Guid,
+    driver: DriverId,
+    abi_version: u32,
+    source: Source,
+}
+
+enum Source {
+    Kernel(KernelDevice),
+    #[cfg(feature = "emulator")]
+    Emulated(uverbs_emulator::Device),
+}
+
+impl Device {
+    pub(super) fn of_kernel(device: KernelDevice) -> Self {
+        Self(Arc::new(Description {
+            name: device.name.clone(),
+            guid: Guid(device.node_guid),
+            driver: device.driver,
+            abi_version: device.abi_version,
+            source: Source::Kernel(device),
+        }))
+    }
+
+    #[cfg(feature = "emulator")]
+    pub(crate) fn of_emulator(device: uverbs_emulator::Device) -> Self {
+        let identity = device.identity();
+        Self(Arc::new(Description {
+            name: crate::sys::printable(identity.name.as_bytes()),
+            guid: Guid(identity.node_guid),
+            driver: DriverId(identity.driver_id),
+            abi_version: identity.abi_version,
+            source: Source::Emulated(device),
+        }))
+    }
+
+    /// Opens the device.
+    ///
+    /// # Errors
+    ///
+    /// If there is no provider for its driver, or its file in `/dev/infiniband` is missing or
+    /// denied to this user.
+    #[doc(alias = "ibv_open_device")]
+    pub fn open(&self) -> Result<Context> {
+        Context::open(self, false)
+    }
+
+    /// Its name, such as `mlx5_0`.
+    #[doc(alias = "ibv_get_device_name")]
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its node GUID.
+    #[doc(alias = "ibv_get_device_guid")]
+    pub fn guid(&self) -> Guid {
+        self.0.guid
+    }
+
+    /// The name of its kernel driver, such as `mlx5`, `mthca` or `rxe`, or else `unknown`.
+    pub fn driver(&self) -> &str {
+        self.0.driver.name().unwrap_or("unknown")
+    }
+
+    /// Whether this library has a provider for it.
+    pub fn is_supported(&self) -> bool {
+        self.provider_driver().is_ok()
+    }
+
+    /// Whether it exists only in this process.
+    pub fn is_emulated(&self) -> bool {
+        self.kernel().is_none()
+    }
+
+    /// Its place on the PCI bus, such as `0000:3b:00.0`. A software device has none.
+    pub fn pci_address(&self) -> Option<String> {
+        sysfs::pci_address(self.sysfs_directory()?)
+    }
+
+    /// The NUMA node that it is attached to, if the machine tells.
+    pub fn numa_node(&self) -> Option<u32> {
+        sysfs::numa_node(self.sysfs_directory()?)
+    }
+
+    fn kernel(&self) -> Option<&KernelDevice> {
+        match &self.0.source {
+            Source::Kernel(device) => Some(device),
+            #[cfg(feature = "emulator")]
+            Source::Emulated(_) => None,
+        }
+    }
+
+    #[cfg(feature = "emulator")]
+    pub(crate) fn emulated(&self) -> Option<&uverbs_emulator::Device> {
+        match &self.0.source {
+            Source::Kernel(_) => None,
+            Source::Emulated(device) => Some(device),
+        }
+    }
+
+    pub(super) fn abi_version(&self) -> u32 {
+        self.0.abi_version
+    }
+
+    pub(super) fn open_channel(&self) -> Result<Channel> {
+        match &self.0.source {
+            Source::Kernel(device) => Channel::open(device),
+            #[cfg(feature = "emulator")]
+            Source::Emulated(device) => Channel::open_emulated(device),
+        }
+    }
+
+    pub(super) fn provider_driver(&self) -> Result<Driver> {
+        match self.0.driver {
+            DriverId::MLX5 => Ok(Driver::Mlx5),
+            DriverId::RXE => Ok(Driver::Rxe {
+                node_guid: self.guid().0,
+            }),
+            DriverId::MTHCA => match self.pci_device() {
+                Some(pci_device) => Ok(Driver::Mthca { pci_device }),
+                None => Err(self.unsupported("sysfs doesn't tell its generation; mount /sys")),
+            },
+            other => {
+                let driver = (other.name().map(str::to_owned))
+                    .or_else(|| sysfs::bus_driver(self.sysfs_directory()?))
+                    .unwrap_or_else(|| "unknown".to_owned());
+                Err(self.unsupported(&format!(
+                    "its driver ({driver}) has no provider here; mlx5, mthca and rxe have"
+                )))
+            }
+        }
+    }
+
+    fn pci_device(&self) -> Option<u16> {
+        match &self.0.source {
+            Source::Kernel(device) => sysfs::pci_id(&device.directory).map(|(_, device)| device),
+            #[cfg(feature = "emulator")]
+            Source::Emulated(device) => Some(device.identity().pci_device),
+        }
+    }
+
+    fn unsupported(&self, cause: &str) -> Error {
+        let message = format!("cannot open {}: {cause}", self.name());
+        Error::new(ErrorKind::Unsupported, message).with_errno(libc::EOPNOTSUPP)
+    }
+}
+
+/// What the C interface and the command line need besides.
+#[doc(hidden)]
+impl Device {
+    /// Opens the device, on a promise that no two threads ever post at once.
+    pub fn open_single_threaded(&self) -> Result<Context> {
+        Context::open(self, true)
+    }
+
+    /// Where sysfs is.
+    pub fn sysfs_root() -> PathBuf {
+        sysfs::root()
+    }
+
+    /// Its directory in `class/infiniband`.
+    pub fn sysfs_directory(&self) -> Option<&Path> {
+        Some(&self.kernel()?.directory)
+    }
+
+    /// Its character device, such as `/dev/infiniband/uverbs0`.
+    pub fn node(&self) -> Option<PathBuf> {
+        Some(self.kernel()?.node())
+    }
+
+    /// The kernel's index, if netlink found it.
+    pub fn index(&self) -> Option<u32> {
+        self.kernel()?.index
+    }
+
+    /// What kind of node it is.
+    pub fn node_type(&self) -> Option<NodeType> {
+        self.kernel().map_or(Some(NodeType::Ca), |device| {
+            NodeType::from_raw(device.node_type)
+        })
+    }
+
+    /// The name of its board, if the driver tells.
+    pub fn board_id(&self) -> Option<String> {
+        sysfs::text(self.sysfs_directory()?, "board_id")
+    }
+
+    /// Its firmware's version, as its driver spells it.
+    pub fn firmware_version(&self) -> Option<String> {
+        match &self.0.source {
+            Source::Kernel(device) => {
+                sysfs::text(&device.directory, "fw_ver").filter(|text| !text.is_empty())
+            }
+            #[cfg(feature = "emulator")]
+            Source::Emulated(device) => Some(
+                device
+                    .identity()
+                    .firmware
+                    .map(|part| part.to_string())
+                    .join("."),
+            ),
+        }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device")
+            .field("name", &self.name())
+            .field("guid", &self.guid())
+            .field("driver", &self.driver())
+            .field("emulated", &self.is_emulated())
+            .finish()
+    }
+}

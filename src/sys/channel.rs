@@ -1,0 +1,182 @@
+//! The one seam between the library and a device: submit these bytes, map this offset.
+//!
+//! The kernel and the emulator both sit behind it, so everything above runs the same on either.
+
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use memmap2::{MmapOptions, MmapRaw};
+use uverbs_abi::ioctl::{RDMA_VERBS_IOCTL, Request};
+use uverbs_abi::verbs::{QueryDevice, QueryDeviceResp};
+use uverbs_abi::{DriverId, Errno};
+use uverbs_providers::{DoorbellTap, Pages, Protection};
+
+use super::{KernelDevice, log};
+use crate::memory::Mapping;
+use crate::{Error, Result};
+
+/// An open device.
+#[derive(Debug)]
+pub(crate) struct Channel {
+    backend: Backend,
+    driver: DriverId,
+    /// The device's name, if commands are logged.
+    trace_as: Option<String>,
+}
+
+#[derive(Debug)]
+enum Backend {
+    Kernel(File),
+    #[cfg(feature = "emulator")]
+    Emulated(
+        std::sync::Arc<uverbs_emulator::File>,
+        uverbs_emulator::Device,
+    ),
+}
+
+impl Channel {
+    pub(crate) fn open(device: &KernelDevice) -> Result<Self> {
+        Ok(Self::new(
+            Backend::Kernel(device.open()?),
+            device.driver,
+            &device.name,
+        ))
+    }
+
+    #[cfg(feature = "emulator")]
+    pub(crate) fn open_emulated(device: &uverbs_emulator::Device) -> Result<Self> {
+        let name = &device.identity().name;
+        let file = device
+            .open()
+            .map_err(|errno| Error::os(format_args!("cannot open {name}"), errno.raw_os_error()))?;
+        let driver = DriverId(device.identity().driver_id);
+        Ok(Self::new(
+            Backend::Emulated(file.into(), device.clone()),
+            driver,
+            name,
+        ))
+    }
+
+    fn new(backend: Backend, driver: DriverId, name: &str) -> Self {
+        let trace_as = log::is_tracing().then(|| name.to_owned());
+        Self {
+            backend,
+            driver,
+            trace_as,
+        }
+    }
+
+    /// Runs a command.
+    ///
+    /// Memory that the command's payload names by address, as a ring or a region, is not borrowed
+    /// by `request`: whoever put the address there answers for it.
+    pub(crate) fn submit(&self, request: &mut Request<'_>) -> Result<(), Errno> {
+        let bytes = request.encode(self.driver).map_err(|_| Errno::E2BIG)?;
+        let outcome = match &self.backend {
+            Backend::Kernel(file) => {
+                let (fd, number) = (file.as_raw_fd(), RDMA_VERBS_IOCTL as libc::Ioctl);
+                // SAFETY: `request` borrows every buffer that its attributes point to, mutably
+                // and as plain bytes where the kernel writes.
+                match unsafe { libc::ioctl(fd, number, bytes.as_mut_ptr()) } {
+                    0 => Ok(()),
+                    _ => Err(Errno(
+                        io::Error::last_os_error()
+                            .raw_os_error()
+                            .unwrap_or(libc::EIO),
+                    )),
+                }
+            }
+            #[cfg(feature = "emulator")]
+            Backend::Emulated(file, _) => {
+                // SAFETY: as for the kernel.
+                unsafe { file.ioctl(bytes) }.map_err(|errno| Errno(errno.raw_os_error()))
+            }
+        };
+        if let Some(name) = &self.trace_as {
+            // SAFETY: `request` still borrows its buffers.
+            unsafe { log::command(name, bytes, outcome) };
+        }
+        outcome
+    }
+
+    /// Maps pages of the device, which no forked child inherits.
+    pub(crate) fn map(&self, offset: u64, len: usize, protection: Protection) -> Result<Pages> {
+        let refusal = |error: io::Error| {
+            let doing = format_args!("cannot map {len} bytes of the device at {offset:#x}");
+            Error::os(doing, error.raw_os_error().unwrap_or(libc::EINVAL))
+        };
+        let pages = match &self.backend {
+            Backend::Kernel(file) => map_file(file, offset, len, protection)
+                .map_err(refusal)
+                .and_then(Mapping::of_device)
+                .map(Mapping::into_pages),
+            #[cfg(feature = "emulator")]
+            Backend::Emulated(file, _) => map_emulated(file, offset, len).map_err(refusal),
+        };
+        if let Some(name) = &self.trace_as {
+            log::mapping(name, offset, len, &pages);
+        }
+        pages
+    }
+
+    /// Where doorbells go, if not to a mapped page.
+    pub(crate) fn doorbell_tap(&self) -> Option<DoorbellTap> {
+        match &self.backend {
+            Backend::Kernel(_) => None,
+            #[cfg(feature = "emulator")]
+            Backend::Emulated(file, _) => {
+                let file = std::sync::Arc::clone(file);
+                Some(std::sync::Arc::new(move |offset, value| {
+                    file.mmio_write(offset, value)
+                }))
+            }
+        }
+    }
+
+    /// Whether the device was removed, which destroyed every object on it.
+    ///
+    /// One `EIO` doesn't prove that: a driver gives the same when its firmware refuses a command.
+    pub(crate) fn is_gone(&self) -> bool {
+        match &self.backend {
+            Backend::Kernel(_) => {
+                let (query, mut answer) = (QueryDevice::default(), QueryDeviceResp::default());
+                self.submit(&mut Request::write(&query, &mut answer)) == Err(Errno::EIO)
+            }
+            #[cfg(feature = "emulator")]
+            Backend::Emulated(_, device) => device.is_removed(),
+        }
+    }
+
+    /// The character device, if there is one.
+    pub(crate) fn fd(&self) -> Option<BorrowedFd<'_>> {
+        match &self.backend {
+            Backend::Kernel(file) => Some(file.as_fd()),
+            #[cfg(feature = "emulator")]
+            Backend::Emulated(..) => None,
+        }
+    }
+}
+
+fn map_file(file: &File, offset: u64, len: usize, protection: Protection) -> io::Result<MmapRaw> {
+    // `MmapOptions` would round such an offset down, and read a length of 0 as 1.
+    if len == 0 || !offset.is_multiple_of(rustix::param::page_size() as u64) {
+        return Err(rustix::io::Errno::INVAL.into());
+    }
+    let mut options = MmapOptions::new();
+    options.offset(offset).len(len);
+    match protection {
+        Protection::Read => options.map_raw_read_only(file),
+        Protection::Write | Protection::ReadWrite => options.map_raw(file),
+    }
+}
+
+#[cfg(feature = "emulator")]
+fn map_emulated(file: &uverbs_emulator::File, offset: u64, len: usize) -> io::Result<Pages> {
+    let mapping = file.mmap(offset, len)?;
+    let start = std::ptr::NonNull::new(mapping.as_ptr()).ok_or(rustix::io::Errno::NOMEM)?;
+    // SAFETY: the pages last as long as `mapping`, and the emulator reaches them by pointer only.
+    Ok(unsafe { Pages::new(start, mapping.size(), mapping) })
+}
