@@ -8,6 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::unpack;
 use crate::process::Bounded;
 
 /// A kernel may have any of these built in, or (the checksum) no longer need it.
@@ -21,13 +22,6 @@ const MODULES: [&str; 9] = [
     "ib_uverbs",
     "rdma_ucm",
     "rdma_rxe",
-];
-
-/// Each compression format's first bytes, and the program that undoes it.
-const DECOMPRESSORS: [(&[u8], &str); 3] = [
-    (b"\xfd7zXZ", "xz"),
-    (b"\x28\xb5\x2f\xfd", "zstd"),
-    (b"\x1f\x8b", "gzip"),
 ];
 
 /// A folder that holds `kernel` and `modules/`.
@@ -76,8 +70,8 @@ impl Image {
     fn create(kernel: &Path, folder: &Path) -> Result<Self> {
         let image = Self(folder.to_owned());
         fs::create_dir_all(image.modules())?;
-        fs::copy(kernel, image.kernel())
-            .with_context(|| format!("can't copy {}", kernel.display()))?;
+        let bytes = fs::read(kernel).with_context(|| format!("can't read {}", kernel.display()))?;
+        unpack::kernel(&bytes, &image.kernel())?;
         Ok(image)
     }
 
@@ -115,8 +109,8 @@ impl Image {
         let files = plan.lines().filter_map(|line| line.strip_prefix("insmod "));
         let files = files.filter_map(|line| line.split(' ').next());
         for (position, file) in files.filter(|file| seen.insert(*file)).enumerate() {
-            decompress(
-                Path::new(file),
+            unpack::decompress(
+                &fs::read(file)?,
                 &self.modules().join(format!("{position:02}.ko")),
             )?;
         }
@@ -133,21 +127,6 @@ fn knows(modules: &Path, name: &str) -> bool {
 /// One of kmod's programs, which an ordinary user's PATH lacks.
 fn kmod(program: &str) -> Command {
     Command::new(Path::new("/sbin").join(program))
-}
-
-fn decompress(from: &Path, to: &Path) -> Result<()> {
-    let bytes = fs::read(from)?;
-    match DECOMPRESSORS
-        .iter()
-        .find(|(magic, _)| bytes.starts_with(magic))
-    {
-        Some((_, program)) => Command::new(program)
-            .arg("-dc")
-            .arg(from)
-            .stdout(File::create(to)?)
-            .run(),
-        None => Ok(fs::write(to, bytes)?),
-    }
 }
 
 /// The first entry of `folders` whose name starts with `prefix`.

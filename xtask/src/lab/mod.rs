@@ -7,6 +7,7 @@ mod guest;
 mod image;
 mod initramfs;
 mod kernel;
+mod unpack;
 
 use std::env;
 use std::ffi::OsString;
