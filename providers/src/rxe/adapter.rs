@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use uverbs_abi::rxe::{
-    ABI_VERSIONS, CreateQpResponse, CreateSrqResponse, MAX_INLINE_DATA, RecvWqe, SendWqe,
+    ABI_VERSIONS, CreateQpResponse, CreateSrqResponse, MAX_INLINE_DATA, ModifySrq, RecvWqe, SendWqe,
 };
 use zerocopy::IntoBytes;
 
@@ -11,14 +11,15 @@ use super::ring::Ring;
 use super::{Address, RecvQueue, SendQueue, SharedQueue, completion, receive, segments};
 use crate::{
     Adapter, AnyAddress, AnyRecvRing, AnySendRing, AnySharedRing, AnyView, CqRequest, Domain,
-    DriverData, Error, Host, INLINE_DATA, NewCq, NewQp, NewSrq, OpenRequest, Ops, Path, QpRequest,
-    QpSize, Result, Service, SrqSize, Submit, SubmitCq, SubmitQp, SubmitSrq,
+    Driver, DriverData, Error, Host, INLINE_DATA, NewCq, NewQp, NewSrq, OpenRequest, Ops, Path,
+    QpRequest, QpSize, Result, Service, SrqSize, Submit, SubmitCq, SubmitQp, SubmitSrq,
 };
 
-/// A context, and equally a protection domain: neither has any state of its own.
+/// A context, and equally a protection domain: a domain adds no state.
 #[derive(Clone, Debug)]
 struct Rxe {
     host: Arc<dyn Host>,
+    node_guid: u64,
 }
 
 pub(crate) fn open(
@@ -26,11 +27,14 @@ pub(crate) fn open(
     host: Arc<dyn Host>,
     submit: Submit<'_, ()>,
 ) -> Result<Box<dyn Adapter>> {
+    let Driver::Rxe { node_guid } = request.driver else {
+        return Err(Error::Invalid("the device's driver is not rxe"));
+    };
     if !ABI_VERSIONS.contains(&request.abi_version) {
         return Err(Error::Unsupported("this version of the rxe driver's ABI"));
     }
     submit(DriverData::default())?;
-    Ok(Box::new(Rxe { host }))
+    Ok(Box::new(Rxe { host, node_guid }))
 }
 
 impl Adapter for Rxe {
@@ -41,6 +45,10 @@ impl Adapter for Rxe {
 
     fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq> {
         completion::create(&self.host, request.entries, submit)
+    }
+
+    fn modify_srq_input(&self) -> &[u8] {
+        &[0; size_of::<ModifySrq>()]
     }
 }
 
@@ -149,7 +157,7 @@ impl Domain for Rxe {
     }
 
     fn create_ah(&self, path: &Path, submit: Submit<'_, ()>) -> Result<AnyAddress> {
-        Address::create(path, submit).map(AnyAddress::Rxe)
+        Address::create(path, self.node_guid, submit).map(AnyAddress::Rxe)
     }
 }
 

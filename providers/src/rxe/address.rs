@@ -13,7 +13,7 @@ pub struct Address {
 }
 
 impl Address {
-    pub(super) fn create(path: &Path, submit: Submit<'_, ()>) -> Result<Self> {
+    pub(super) fn create(path: &Path, node_guid: u64, submit: Submit<'_, ()>) -> Result<Self> {
         let route = path
             .global
             .ok_or(Error::Invalid("a RoCE address needs the peer's GID"))?;
@@ -27,6 +27,11 @@ impl Address {
         let vector = AddressVector {
             port_num: path.port,
             network_type: destination.network_type().raw(),
+            dmac: if route.gid == route.source_gid {
+                mac_address(node_guid)
+            } else {
+                [0; 6]
+            },
             dgid: route.gid,
             flow_label: route.flow_label,
             sgid_index: route.source_gid_index,
@@ -52,4 +57,11 @@ impl Address {
             ..Datagram::default()
         }
     }
+}
+
+/// The port's MAC address, of which the node GUID is the modified EUI-64 form.
+fn mac_address(node_guid: u64) -> [u8; 6] {
+    const UNIVERSAL_BIT: u8 = 0b10;
+    let [a, b, c, _, _, d, e, f] = node_guid.to_be_bytes();
+    [a ^ UNIVERSAL_BIT, b, c, d, e, f]
 }

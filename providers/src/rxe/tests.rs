@@ -55,7 +55,7 @@ impl Kernel {
 
     fn open(self: &Arc<Self>) -> Box<dyn Adapter> {
         let request = OpenRequest {
-            driver: Driver::Rxe,
+            driver: Driver::Rxe { node_guid: 0 },
             abi_version: 2,
             single_threaded: false,
         };
@@ -92,6 +92,7 @@ impl Kernel {
             service: Service::Rc,
             size,
             srq: None,
+            device_max_sge: 32,
             scatter_to_cqe: false,
         };
         let pd = self.open().alloc_pd(&mut |_| Ok(1)).unwrap();
