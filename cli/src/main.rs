@@ -1,3 +1,27 @@
-//! The `uverbs` command.
+//! The `uverbs` command. Each subcommand is a module with its `Args` and a `run` function.
 
-fn main() {}
+mod message;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// List, inspect, diagnose and measure RDMA devices.
+#[derive(Parser)]
+#[command(name = "uverbs", version)]
+enum Command {}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {}
+    }
+}
+
+fn main() -> ExitCode {
+    match Command::try_parse() {
+        Ok(command) => command
+            .run()
+            .unwrap_or_else(|error| message::failure(&error)),
+        Err(error) => message::usage(&error),
+    }
+}
