@@ -2,7 +2,7 @@
 //!
 //! Fields keep their C names, so that the C compiler can confirm every offset.
 
-use super::{flags, layout};
+use super::flags;
 
 /// The user index to pass under CQE version 0, where CQEs carry queue numbers instead.
 pub const NO_USER_INDEX: u32 = 0x00ff_ffff;
@@ -94,270 +94,292 @@ flags! {
     }
 }
 
-layout! {
-    /// `mlx5_ib_alloc_ucontext_req_v2`.
-    pub struct AllocContext {
+c_struct! {
+    /// Creates a context.
+    struct AllocContext = "mlx5_ib_alloc_ucontext_req_v2" {
         /// Static BlueFlame registers wanted.
-        pub total_num_bfregs: u32,
+        total_num_bfregs: u32,
         /// How many of them, the last ones, serve one QP each.
-        pub num_low_latency_bfregs: u32,
+        num_low_latency_bfregs: u32,
         /// Options.
-        pub flags: ContextFlags,
+        flags: ContextFlags,
         /// Must be zero.
-        pub comp_mask: u32,
+        comp_mask: u32,
         /// 0: CQEs name their QP and SRQ by number. 1: by the user index.
-        pub max_cqe_version: u8,
+        max_cqe_version: u8,
         /// Must be zero.
-        pub reserved0: u8,
+        reserved0: u8,
         /// Must be zero.
-        pub reserved1: u16,
+        reserved1: u16,
         /// Must be zero.
-        pub reserved2: u32,
+        reserved2: u32,
         /// What the library can cope with.
-        pub lib_caps: LibraryCaps,
+        lib_caps: LibraryCaps,
     }
 
-    /// `mlx5_ib_alloc_ucontext_resp`.
-    pub struct AllocContextResponse {
+    /// The adapter's limits, and what the context was granted.
+    struct AllocContextResponse = "mlx5_ib_alloc_ucontext_resp" {
         /// How many QPs the adapter can hold.
-        pub qp_tab_size: u32,
+        qp_tab_size: u32,
         /// Bytes in a BlueFlame register, both halves; zero without write combining.
-        pub bf_reg_size: u32,
+        bf_reg_size: u32,
         /// Static BlueFlame registers granted; zero if UARs are dynamic.
-        pub tot_bfregs: u32,
+        tot_bfregs: u32,
         /// Bytes in a CPU cache line.
-        pub cache_line_size: u32,
+        cache_line_size: u32,
         /// The largest send WQE, in bytes.
-        pub max_sq_desc_sz: u16,
+        max_sq_desc_sz: u16,
         /// The largest receive WQE, in bytes.
-        pub max_rq_desc_sz: u16,
+        max_rq_desc_sz: u16,
         /// The largest send ring, in basic blocks.
-        pub max_send_wqebb: u32,
+        max_send_wqebb: u32,
         /// The largest receive ring, in WQEs.
-        pub max_recv_wr: u32,
+        max_recv_wr: u32,
         /// The largest SRQ, in WQEs.
-        pub max_srq_recv_wr: u32,
+        max_srq_recv_wr: u32,
         /// Physical ports.
-        pub num_ports: u16,
+        num_ports: u16,
         /// IPsec offloads.
-        pub flow_action_flags: u16,
+        flow_action_flags: u16,
         /// Optional fields and features.
-        pub comp_mask: ContextFeatures,
+        comp_mask: ContextFeatures,
         /// Bytes of this response that the kernel wrote.
-        pub response_length: u32,
+        response_length: u32,
         /// The CQE version in force.
-        pub cqe_version: u8,
+        cqe_version: u8,
         /// The commands that answer with driver-private data.
-        pub cmds_supp_uhw: PrivateCommands,
+        cmds_supp_uhw: PrivateCommands,
         /// Headers that a raw packet QP must inline.
-        pub eth_min_inline: u8,
+        eth_min_inline: u8,
         /// A bit for each version of the clock information page.
-        pub clock_info_versions: u8,
+        clock_info_versions: u8,
         /// Where the cycle counter lies in the core clock page.
-        pub hca_core_clock_offset: u64,
+        hca_core_clock_offset: u64,
         /// Log2 of a UAR's size.
-        pub log_uar_size: u32,
+        log_uar_size: u32,
         /// UARs in a system page.
-        pub num_uars_per_page: u32,
+        num_uars_per_page: u32,
         /// BlueFlame registers that `mmap` can still allocate.
-        pub num_dyn_bfregs: u32,
+        num_dyn_bfregs: u32,
         /// The key whose writes are discarded.
-        pub dump_fill_mkey: u32,
+        dump_fill_mkey: u32,
     }
 
-    /// `mlx5_ib_query_device_resp`. Its capabilities concern raw packet and DC QPs.
-    pub struct QueryDeviceResponse {
+    /// Capabilities that concern raw packet and DC QPs.
+    struct QueryDeviceResponse = "mlx5_ib_query_device_resp" {
         /// Zero.
-        pub comp_mask: u32,
+        comp_mask: u32,
         /// Bytes of this response that the kernel wrote.
-        pub response_length: u32,
+        response_length: u32,
         /// Segmentation offload.
-        pub tso_caps: [u32; 2],
+        tso_caps: [u32; 2],
         /// Receive-side scaling.
-        pub rss_caps: [u64; 2],
+        rss_caps: [u64; 2],
         /// CQE compression.
-        pub cqe_comp_caps: [u32; 2],
+        cqe_comp_caps: [u32; 2],
         /// Rate limits.
-        pub packet_pacing_caps: [u32; 4],
+        packet_pacing_caps: [u32; 4],
         /// Several packets in one WQE.
-        pub mlx5_ib_support_multi_pkt_send_wqes: u32,
+        mlx5_ib_support_multi_pkt_send_wqes: u32,
         /// CQE padding and other features.
-        pub flags: u32,
+        flags: u32,
         /// Header parsing by software.
-        pub sw_parsing_caps: [u32; 2],
+        sw_parsing_caps: [u32; 2],
         /// Striding receive queues.
-        pub striding_rq_caps: [u32; 6],
+        striding_rq_caps: [u32; 6],
         /// Tunnel offloads.
-        pub tunnel_offloads_caps: u32,
+        tunnel_offloads_caps: u32,
         /// Streams of a DC initiator.
-        pub dci_streams_caps: [u8; 2],
+        dci_streams_caps: [u8; 2],
         /// Zero.
-        pub reserved: u16,
+        reserved: u16,
     }
 
-    /// `mlx5_ib_alloc_pd_resp`.
-    pub struct AllocPdResponse {
+    /// A new PD.
+    struct AllocPdResponse = "mlx5_ib_alloc_pd_resp" {
         /// The adapter's number for the PD.
-        pub pdn: u32,
+        pdn: u32,
     }
 
-    /// `mlx5_ib_create_cq`.
-    pub struct CreateCq {
+    /// Creates a CQ.
+    struct CreateCq = "mlx5_ib_create_cq" {
         /// The ring.
-        pub buf_addr: u64,
+        buf_addr: u64,
         /// The [`CqRecord`](super::doorbell::CqRecord).
-        pub db_addr: u64,
+        db_addr: u64,
         /// 64 or 128.
-        pub cqe_size: u32,
+        cqe_size: u32,
         /// Whether CQEs may be compressed.
-        pub cqe_comp_en: u8,
+        cqe_comp_en: u8,
         /// The format of compressed CQEs.
-        pub cqe_comp_res_format: u8,
+        cqe_comp_res_format: u8,
         /// Options.
-        pub flags: CqFlags,
+        flags: CqFlags,
         /// The page id of the UAR that arms the CQ.
-        pub uar_page_index: u16,
+        uar_page_index: u16,
         /// Must be zero.
-        pub reserved0: u16,
+        reserved0: u16,
         /// Must be zero.
-        pub reserved1: u32,
+        reserved1: u32,
     }
 
-    /// `mlx5_ib_create_cq_resp`.
-    pub struct CreateCqResponse {
+    /// A new CQ.
+    struct CreateCqResponse = "mlx5_ib_create_cq_resp" {
         /// The adapter's number for the CQ.
-        pub cqn: u32,
+        cqn: u32,
         /// Zero.
-        pub reserved: u32,
+        reserved: u32,
     }
 
-    /// `mlx5_ib_resize_cq`.
-    pub struct ResizeCq {
+    /// Moves a CQ to another ring.
+    struct ResizeCq = "mlx5_ib_resize_cq" {
         /// The new ring.
-        pub buf_addr: u64,
+        buf_addr: u64,
         /// 64 or 128.
-        pub cqe_size: u16,
+        cqe_size: u16,
         /// Must be zero.
-        pub reserved0: u16,
+        reserved0: u16,
         /// Must be zero.
-        pub reserved1: u32,
+        reserved1: u32,
     }
 
-    /// `mlx5_ib_create_srq`.
-    pub struct CreateSrq {
+    /// Creates an SRQ.
+    struct CreateSrq = "mlx5_ib_create_srq" {
         /// The ring.
-        pub buf_addr: u64,
+        buf_addr: u64,
         /// The [`SrqRecord`](super::doorbell::SrqRecord).
-        pub db_addr: u64,
+        db_addr: u64,
         /// Options.
-        pub flags: SrqFlags,
+        flags: SrqFlags,
         /// Must be zero.
-        pub reserved0: u32,
+        reserved0: u32,
         /// The user index; read for XRC and tag-matching SRQs only.
-        pub uidx: u32,
+        uidx: u32,
         /// Must be zero.
-        pub reserved1: u32,
+        reserved1: u32,
     }
 
-    /// `mlx5_ib_create_srq_resp`.
-    pub struct CreateSrqResponse {
+    /// A new SRQ.
+    struct CreateSrqResponse = "mlx5_ib_create_srq_resp" {
         /// The adapter's number for the SRQ.
-        pub srqn: u32,
+        srqn: u32,
         /// Zero.
-        pub reserved: u32,
+        reserved: u32,
     }
 
-    /// `mlx5_ib_create_qp`.
-    pub struct CreateQp {
+    /// Creates a QP.
+    struct CreateQp = "mlx5_ib_create_qp" {
         /// The receive ring, with the send ring right behind it.
-        pub buf_addr: u64,
+        buf_addr: u64,
         /// The [`QpRecord`](super::doorbell::QpRecord).
-        pub db_addr: u64,
+        db_addr: u64,
         /// Basic blocks in the send ring.
-        pub sq_wqe_count: u32,
+        sq_wqe_count: u32,
         /// WQEs in the receive ring.
-        pub rq_wqe_count: u32,
+        rq_wqe_count: u32,
         /// Log2 of a receive WQE's size.
-        pub rq_wqe_shift: u32,
+        rq_wqe_shift: u32,
         /// Options.
-        pub flags: QpFlags,
+        flags: QpFlags,
         /// The user index, or [`NO_USER_INDEX`].
-        pub uidx: u32,
+        uidx: u32,
         /// The QP's UAR or register, as `flags` say.
-        pub bfreg_index: u32,
+        bfreg_index: u32,
         /// The separate send ring of a raw packet QP.
-        pub sq_buf_addr: u64,
+        sq_buf_addr: u64,
         /// Enhanced connection establishment.
-        pub ece_options: u32,
+        ece_options: u32,
         /// Streams of a DC initiator.
-        pub dci_streams: [u8; 2],
+        dci_streams: [u8; 2],
         /// Must be zero.
-        pub reserved: u16,
+        reserved: u16,
     }
 
-    /// `mlx5_ib_create_qp_resp`.
-    pub struct CreateQpResponse {
+    /// A new QP.
+    struct CreateQpResponse = "mlx5_ib_create_qp_resp" {
         /// The static register that the kernel chose, counting four to a UAR.
-        pub bfreg_index: u32,
+        bfreg_index: u32,
         /// Enhanced connection establishment.
-        pub ece_options: u32,
+        ece_options: u32,
         /// Which of the following fields, all about raw packet QPs, are valid.
-        pub comp_mask: u32,
+        comp_mask: u32,
         /// Transport interface, receive.
-        pub tirn: u32,
+        tirn: u32,
         /// Transport interface, send.
-        pub tisn: u32,
+        tisn: u32,
         /// Receive queue number.
-        pub rqn: u32,
+        rqn: u32,
         /// Send queue number.
-        pub sqn: u32,
+        sqn: u32,
         /// Zero.
-        pub reserved1: u32,
+        reserved1: u32,
         /// Where the adapter keeps the receive interface.
-        pub tir_icm_addr: u64,
+        tir_icm_addr: u64,
     }
 
-    /// `mlx5_ib_modify_qp`, which may be left out.
-    pub struct ModifyQp {
+    /// Modifies a QP; may be left out.
+    struct ModifyQp = "mlx5_ib_modify_qp" {
         /// Must be zero.
-        pub comp_mask: u32,
+        comp_mask: u32,
         /// Burst sizes of a rate limit.
-        pub burst_info: [u32; 2],
+        burst_info: [u32; 2],
         /// Enhanced connection establishment.
-        pub ece_options: u32,
+        ece_options: u32,
     }
 
-    /// `mlx5_ib_modify_qp_resp`.
-    pub struct ModifyQpResponse {
+    /// A modified QP.
+    struct ModifyQpResponse = "mlx5_ib_modify_qp_resp" {
         /// Bytes of this response that the kernel wrote.
-        pub response_length: u32,
+        response_length: u32,
         /// The number of a DC target.
-        pub dctn: u32,
+        dctn: u32,
         /// Enhanced connection establishment.
-        pub ece_options: u32,
+        ece_options: u32,
         /// Zero.
-        pub reserved: u32,
+        reserved: u32,
     }
 
-    /// `mlx5_ib_alloc_mw`, which may be left out.
-    pub struct AllocMw {
+    /// Allocates a memory window; may be left out.
+    struct AllocMw = "mlx5_ib_alloc_mw" {
         /// Must be zero.
-        pub comp_mask: u32,
+        comp_mask: u32,
         /// Translation entries to reserve.
-        pub num_klms: u8,
+        num_klms: u8,
         /// Must be zero.
-        pub reserved1: u8,
+        reserved1: u8,
         /// Must be zero.
-        pub reserved2: u16,
+        reserved2: u16,
     }
 
-    /// `mlx5_ib_create_ah_resp`.
-    pub struct CreateAhResponse {
+    /// A new address.
+    struct CreateAhResponse = "mlx5_ib_create_ah_resp" {
         /// Bytes of this response that the kernel wrote.
-        pub response_length: u32,
+        response_length: u32,
         /// The next hop's MAC address.
-        pub dmac: [u8; 6],
+        dmac: [u8; 6],
         /// Zero.
-        pub reserved: [u8; 6],
+        reserved: [u8; 6],
+    }
+
+    /// The page that turns cycles into time.
+    struct ClockInfo = "mlx5_ib_clock_info" {
+        /// A sequence number, odd while the kernel updates the page.
+        sign: u32,
+        /// Zero.
+        resv: u32,
+        /// The time at `cycles`, in nanoseconds.
+        nsec: u64,
+        /// The cycle counter at the last update.
+        cycles: u64,
+        /// The fraction of a nanosecond beyond `nsec`.
+        frac: u64,
+        /// Nanoseconds are cycles times this, shifted right by `shift`.
+        mult: u32,
+        /// See `mult`.
+        shift: u32,
+        /// The counter's valid bits.
+        mask: u64,
+        /// How often the kernel updates the page.
+        overflow_period: u64,
     }
 }

@@ -87,73 +87,75 @@ layout! {
         /// The byte.
         pub bits: u8,
     }
+}
 
-    /// `mlx5_cqe64`.
-    pub struct Cqe {
+c_struct! {
+    /// A completion.
+    struct Cqe = "mlx5_cqe64" {
         /// Unused by RC, UC and UD.
-        pub rsvd0: [u8; 2],
+        rsvd0: [u8; 2],
         /// The WQE of a striding receive queue.
-        pub wqe_id: U16,
+        wqe_id: U16,
         /// Unused by RC, UC and UD.
-        pub rsvd4: [u8; 13],
+        rsvd4: [u8; 13],
         /// The destination LID's path bits, in the low seven.
-        pub ml_path: u8,
+        ml_path: u8,
         /// Unused by RC, UC and UD.
-        pub rsvd20: [u8; 4],
+        rsvd20: [u8; 4],
         /// The source LID.
-        pub slid: U16,
+        slid: U16,
         /// See [`Self::source`].
-        pub flags_rqpn: U32,
+        flags_rqpn: U32,
         /// Checksum results.
-        pub hds_ip_ext: u8,
+        hds_ip_ext: u8,
         /// Header types.
-        pub l4_hdr_type_etc: u8,
+        l4_hdr_type_etc: u8,
         /// The VLAN tag.
-        pub vlan_info: U16,
+        vlan_info: U16,
         /// CQE version 0: the SRQ's number, or zero. Version 1: the user index.
-        pub srqn_uidx: U32,
+        srqn_uidx: U32,
         /// Immediate data, the invalidated key, or the P_Key index.
-        pub imm_inval_pkey: U32,
+        imm_inval_pkey: U32,
         /// Tag matching.
-        pub app: u8,
+        app: u8,
         /// Tag matching.
-        pub app_op: u8,
+        app_op: u8,
         /// Tag matching.
-        pub app_info: U16,
+        app_info: U16,
         /// Bytes received or read.
-        pub byte_cnt: U32,
+        byte_cnt: U32,
         /// The adapter's clock.
-        pub timestamp: U64,
+        timestamp: U64,
         /// The send WQE's opcode (8 bits), the QP number (24).
-        pub sop_drop_qpn: U32,
+        sop_drop_qpn: U32,
         /// The counter of a send WQE's first block or of a receive WQE; an SRQ WQE's index.
-        pub wqe_counter: U16,
+        wqe_counter: U16,
         /// A checksum.
-        pub signature: u8,
+        signature: u8,
         /// Kind and owner.
-        pub op_own: OpOwn,
+        op_own: OpOwn,
     }
 
-    /// `mlx5_err_cqe`: the same 64 bytes after a failure.
-    pub struct ErrorCqe {
+    /// The same 64 bytes after a failure.
+    struct ErrorCqe = "mlx5_err_cqe" {
         /// Unused.
-        pub rsvd0: [u8; 32],
+        rsvd0: [u8; 32],
         /// As [`Cqe::srqn_uidx`].
-        pub srqn: U32,
+        srqn: U32,
         /// Unused.
-        pub rsvd1: [u8; 18],
+        rsvd1: [u8; 18],
         /// The firmware's own reason.
-        pub vendor_err_synd: u8,
+        vendor_err_synd: u8,
         /// A [`Syndrome`].
-        pub syndrome: u8,
+        syndrome: u8,
         /// As [`Cqe::sop_drop_qpn`].
-        pub s_wqe_opcode_qpn: U32,
+        s_wqe_opcode_qpn: U32,
         /// As [`Cqe::wqe_counter`].
-        pub wqe_counter: U16,
+        wqe_counter: U16,
         /// A checksum.
-        pub signature: u8,
+        signature: u8,
         /// Kind and owner.
-        pub op_own: OpOwn,
+        op_own: OpOwn,
     }
 }
 
@@ -183,6 +185,12 @@ impl OpOwn {
     #[inline]
     pub const fn kind(self) -> Option<Kind> {
         Kind::from_code(self.bits >> 4)
+    }
+
+    /// Whether the CQE reports a WQE that succeeded.
+    #[inline]
+    pub const fn is_success(self) -> bool {
+        self.bits >> 4 <= Kind::SendInvalidate as u8
     }
 
     /// Where the payload is; `None` for a compressed CQE.

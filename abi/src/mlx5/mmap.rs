@@ -24,11 +24,10 @@ codes! {
         ClockInfo = 7,
         /// Device memory.
         DeviceMemory = 8,
+        /// The page of a UAR object, whose offset the kernel gave out.
+        UarObject = 9,
     }
 }
-
-/// The first page of the range from which UAR objects get their offsets.
-pub const FIRST_DYNAMIC_PAGE: u64 = 9 << 16;
 
 impl Command {
     /// The offset in bytes of this command's page number `index`.

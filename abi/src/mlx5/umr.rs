@@ -9,7 +9,7 @@
 
 use zerocopy::big_endian::{U16, U32, U64};
 
-use super::{NUMBER_MASK, flags, layout};
+use super::{NUMBER_MASK, flags};
 
 /// The QP number of a key that belongs to no QP.
 pub const NO_QP: u32 = NUMBER_MASK;
@@ -70,65 +70,65 @@ flags! {
     }
 }
 
-layout! {
-    /// `mlx5_wqe_umr_ctrl_seg`.
-    pub struct UmrControl {
+c_struct! {
+    /// How a key is changed.
+    struct UmrControl = "mlx5_wqe_umr_ctrl_seg" {
         /// How the UMR works.
-        pub flags: UmrFlags,
+        flags: UmrFlags,
         /// Zero.
-        pub rsvd0: [u8; 3],
+        rsvd0: [u8; 3],
         /// Units of translations that follow, padding included.
-        pub klm_octowords: U16,
+        klm_octowords: U16,
         /// The first translation to replace.
-        pub translation_offset: U16,
+        translation_offset: U16,
         /// The bits of a [`KeyMask`].
-        pub mkey_mask: U64,
+        mkey_mask: U64,
         /// Zero.
-        pub rsvd1: [u8; 32],
+        rsvd1: [u8; 32],
     }
 
-    /// `mlx5_wqe_mkey_context_seg`: the key's new attributes.
-    pub struct KeyContext {
+    /// The key's new attributes.
+    struct KeyContext = "mlx5_wqe_mkey_context_seg" {
         /// The state.
-        pub free: KeyState,
+        free: KeyState,
         /// Zero.
-        pub reserved1: u8,
+        reserved1: u8,
         /// The rights.
-        pub access_flags: KeyAccess,
+        access_flags: KeyAccess,
         /// Zero.
-        pub sf: u8,
+        sf: u8,
         /// The owning QP or [`NO_QP`] (24 bits), the key's new tag (8).
-        pub qpn_mkey: U32,
+        qpn_mkey: U32,
         /// Zero.
-        pub reserved2: U32,
+        reserved2: U32,
         /// The PD, which a window can't change.
-        pub flags_pd: U32,
+        flags_pd: U32,
         /// The address by which peers name the first byte.
-        pub start_addr: U64,
+        start_addr: U64,
         /// The length.
-        pub len: U64,
+        len: U64,
         /// Signature offload.
-        pub bsf_octword_size: U32,
+        bsf_octword_size: U32,
         /// Zero.
-        pub reserved3: [U32; 4],
+        reserved3: [U32; 4],
         /// Room for translations, which a window can't change.
-        pub translations_octword_size: U32,
+        translations_octword_size: U32,
         /// Zero.
-        pub reserved4: [u8; 3],
+        reserved4: [u8; 3],
         /// The page size of a key that maps pages.
-        pub log_page_size: u8,
+        log_page_size: u8,
         /// Zero.
-        pub reserved: U32,
+        reserved: U32,
     }
 
-    /// `mlx5_wqe_umr_klm_seg`: the piece of a region that a window shows.
-    pub struct Translation {
+    /// The piece of a region that a window shows.
+    struct Translation = "mlx5_wqe_umr_klm_seg" {
         /// The length, at most 2 GiB.
-        pub byte_count: U32,
+        byte_count: U32,
         /// The region's local key.
-        pub mkey: U32,
+        mkey: U32,
         /// The address within the region.
-        pub address: U64,
+        address: U64,
     }
 }
 

@@ -15,7 +15,7 @@
 
 use zerocopy::big_endian::{U16, U32, U64};
 
-use super::{NUMBER_MASK, codes, flags, layout};
+use super::{NUMBER_MASK, codes, flags};
 
 /// Bytes in the unit that a WQE's size is counted in.
 pub const UNIT: usize = 16;
@@ -68,95 +68,95 @@ flags! {
     }
 }
 
-layout! {
-    /// `mlx5_wqe_ctrl_seg`: the head of every send WQE.
-    pub struct Control {
+c_struct! {
+    /// The head of every send WQE.
+    struct Control = "mlx5_wqe_ctrl_seg" {
         /// Opcode modifier (8 bits), the counter of the WQE's first block (16), opcode (8).
-        pub opmod_idx_opcode: U32,
+        opmod_idx_opcode: U32,
         /// QP number (24 bits), size in units (8).
-        pub qpn_ds: U32,
+        qpn_ds: U32,
         /// A checksum, if the QP asked for them.
-        pub signature: u8,
+        signature: u8,
         /// The stream of a DC initiator.
-        pub dci_stream_channel_id: U16,
+        dci_stream_channel_id: U16,
         /// Fence, completion and event modes.
-        pub fm_ce_se: ControlFlags,
+        fm_ce_se: ControlFlags,
         /// Immediate data, or the key to invalidate or change.
-        pub imm: U32,
+        imm: U32,
     }
 
-    /// `mlx5_wqe_raddr_seg`: the peer's memory.
-    pub struct RemoteAddress {
+    /// The peer's memory.
+    struct RemoteAddress = "mlx5_wqe_raddr_seg" {
         /// The address.
-        pub raddr: U64,
+        raddr: U64,
         /// Its key.
-        pub rkey: U32,
+        rkey: U32,
         /// Zero.
-        pub reserved: U32,
+        reserved: U32,
     }
 
-    /// `mlx5_wqe_atomic_seg`: the operands of an atomic.
-    pub struct Atomic {
+    /// The operands of an atomic.
+    struct Atomic = "mlx5_wqe_atomic_seg" {
         /// The value to swap in or to add.
-        pub swap_add: U64,
+        swap_add: U64,
         /// The value to compare with; ignored by an addition.
-        pub compare: U64,
+        compare: U64,
     }
 
-    /// `mlx5_wqe_data_seg`: one scatter or gather entry.
-    pub struct Data {
+    /// One scatter or gather entry.
+    struct Data = "mlx5_wqe_data_seg" {
         /// The length, where zero means 2 GiB. In a send WQE the top bit marks an [`InlineHeader`].
-        pub byte_count: U32,
+        byte_count: U32,
         /// The key.
-        pub lkey: U32,
+        lkey: U32,
         /// The address.
-        pub addr: U64,
+        addr: U64,
     }
 
-    /// `mlx5_wqe_inl_data_seg`: announces bytes that follow in the WQE itself.
-    pub struct InlineHeader {
+    /// Announces bytes that follow in the WQE itself.
+    struct InlineHeader = "mlx5_wqe_inl_data_seg" {
         /// The length, with the top bit set.
-        pub byte_count: U32,
+        byte_count: U32,
     }
 
-    /// `mlx5_wqe_av`: where a datagram goes.
-    pub struct AddressVector {
+    /// Where a datagram goes.
+    struct AddressVector = "mlx5_wqe_av" {
         /// The Q_Key.
-        pub qkey: U32,
+        qkey: U32 = "key.qkey.qkey",
         /// Zero, or the rest of a DC key.
-        pub reserved: U32,
+        reserved: U32 = "key.qkey.reserved",
         /// The destination QP, with [`Self::EXTENDED`].
-        pub dqp_dct: U32,
+        dqp_dct: U32,
         /// Static rate (4 bits), then service level (4) or Ethernet priority (3) and a zero.
-        pub stat_rate_sl: u8,
+        stat_rate_sl: u8,
         /// Force loopback (1 bit), source path bits (7).
-        pub fl_mlid: u8,
+        fl_mlid: u8,
         /// The destination LID, or the UDP source port of RoCE v2.
-        pub rlid: U16,
+        rlid: U16,
         /// Zero.
-        pub reserved0: [u8; 4],
+        reserved0: [u8; 4],
         /// The next hop's MAC address.
-        pub rmac: [u8; 6],
+        rmac: [u8; 6],
         /// The traffic class.
-        pub tclass: u8,
+        tclass: u8,
         /// The hop limit.
-        pub hop_limit: u8,
+        hop_limit: u8,
         /// See [`Self::route`].
-        pub grh_gid_fl: U32,
+        grh_gid_fl: U32,
         /// The destination GID.
-        pub rgid: [u8; 16],
+        rgid: [u8; 16],
     }
 
-    /// `mlx5_wqe_srq_next_seg`: the link to the WQE that the adapter takes next.
-    pub struct SrqNext {
+    /// The link to the WQE that the adapter takes next.
+    struct SrqNext = "mlx5_wqe_srq_next_seg" {
         /// Zero.
-        pub rsvd0: [u8; 2],
+        rsvd0: [u8; 2],
         /// The next WQE's index.
-        pub next_wqe_index: U16,
+        next_wqe_index: U16,
         /// A checksum, if the SRQ asked for them.
-        pub signature: u8,
+        signature: u8,
         /// Zero.
-        pub rsvd1: [u8; 11],
+        rsvd1: [u8; 11],
     }
 }
 
@@ -267,8 +267,20 @@ impl AddressVector {
     pub const EXTENDED: u32 = 1 << 31;
     /// The bits of a flow label.
     pub const FLOW_LABEL_MASK: u32 = 0x000f_ffff;
+    /// The source path bits within `fl_mlid`.
+    pub const PATH_BITS_MASK: u8 = 0x7f;
     const GLOBAL: u32 = 1 << 30;
     const GID_INDEX_SHIFT: u32 = 20;
+
+    /// The `stat_rate_sl` field on InfiniBand.
+    pub const fn rate_and_level(rate: u8, service_level: u8) -> u8 {
+        rate << 4 | service_level & 0xf
+    }
+
+    /// The `stat_rate_sl` field on Ethernet.
+    pub const fn rate_and_priority(rate: u8, priority: u8) -> u8 {
+        Self::rate_and_level(rate, priority << 1)
+    }
 
     /// The `grh_gid_fl` field. RoCE always has a GRH, and there `global` must be false.
     pub const fn route(global: bool, gid_index: u8, flow_label: u32) -> U32 {
