@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::link::Attachment;
-use crate::model::Profile;
+use crate::model::{Features, Profile};
 
 /// An adapter that can be emulated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -126,5 +126,13 @@ impl Config {
             memlock: None,
             confinement: None,
         }
+    }
+
+    pub(crate) fn features(&self) -> Features {
+        let mut features = self.model.profile().features;
+        if !self.on_demand_paging {
+            features -= Features::ON_DEMAND_PAGING;
+        }
+        features
     }
 }

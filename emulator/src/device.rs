@@ -2,9 +2,17 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::link::{self, Faults, PortAddress};
-use crate::{Config, Errno, File, Result};
+use once_cell::race::OnceBox;
+use uverbs_abi::verbs::Mtu;
+
+use crate::hca::Hca;
+use crate::link::{self, Attachment, Faults, Node, PortAddress};
+use crate::memory::{Memory, errno};
+use crate::model::PCI_VENDOR;
+use crate::transport::Transport;
+use crate::{Config, Errno, File, Model, Result};
 
 /// What discovery would tell of a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +61,7 @@ pub struct Counters {
 }
 
 /// A kind of call that can be made to fail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
     /// [`File::ioctl`].
     Command,
@@ -61,65 +69,162 @@ pub enum Call {
     Mmap,
 }
 
+/// The adapter of one process, and the place where a child of that process puts its own.
+#[derive(Debug)]
+struct Instance {
+    process: u32,
+    node: Arc<Node<Hca>>,
+    /// Set without a lock, since a child can't take one that it inherited.
+    forked: OnceBox<Instance>,
+}
+
+impl Instance {
+    fn new(config: &Config) -> io::Result<Self> {
+        let memory = Memory::new(config)?;
+        let hca = |address| Hca::new(config.clone(), memory, address);
+        let node = Node::new(config.attachment, config.mtu, hca)?;
+        let down = !config.port_up;
+        let started = node.with(|_, transport| transport.set_port_down(down));
+        started.map_err(Errno::from)?;
+        Ok(Self {
+            process: std::process::id(),
+            node: Arc::new(node),
+            forked: OnceBox::new(),
+        })
+    }
+}
+
+#[derive(Debug)]
+struct Shared {
+    config: Config,
+    identity: Identity,
+    first: Instance,
+}
+
 /// An emulated adapter with its driver. Clones are the same device.
 ///
 /// A forked child that uses an inherited `Device` gets a new adapter of the same make.
 #[derive(Clone, Debug)]
-pub struct Device(Arc<(Config, Identity)>);
+pub struct Device(Arc<Shared>);
 
 impl Device {
     /// Plugs in a device.
-    pub fn new(_config: Config) -> io::Result<Self> {
-        Err(io::ErrorKind::Unsupported.into())
+    pub fn new(config: Config) -> io::Result<Self> {
+        static SERIAL: AtomicU32 = AtomicU32::new(0);
+        let profile = config.model.profile();
+        let invalid = |why: String| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        let (mtu, max_mtu) = (config.mtu, profile.max_mtu);
+        if mtu > max_mtu || !Mtu::ALL.iter().any(|known| known.bytes() == mtu) {
+            return invalid(format!("an MTU of {mtu} is not a power of two from 256 to {max_mtu}"));
+        }
+        if config.model != Model::Mlx5 && config.attachment != Attachment::InfiniBand {
+            return invalid(format!("{} adapters have InfiniBand only", profile.driver));
+        }
+        let first = Instance::new(&config)?;
+        let ports = first.node.with(|hca, _| (hca.node_guid, hca.ports.cabled));
+        let (node_guid, ports) = ports.map_err(Errno::from)?;
+        let name = || format!("{}_emu{}", profile.driver, SERIAL.fetch_add(1, Relaxed));
+        let identity = Identity {
+            name: config.name.clone().unwrap_or_else(name),
+            node_guid,
+            driver: profile.driver,
+            driver_id: profile.driver_id,
+            abi_version: profile.abi_version,
+            pci_vendor: PCI_VENDOR,
+            pci_device: profile.pci_device,
+            firmware: profile.firmware,
+            ports,
+        };
+        Ok(Self(Arc::new(Shared {
+            config,
+            identity,
+            first,
+        })))
+    }
+
+    /// This process's adapter. Only a forked child, which must make its own, can fail to have one.
+    fn node(&self) -> Result<&Arc<Node<Hca>>> {
+        let mut instance = &self.0.first;
+        while instance.process != std::process::id() {
+            let new = || Instance::new(&self.0.config).map(Box::new).map_err(errno);
+            instance = instance.forked.get_or_try_init(new)?;
+        }
+        Ok(&instance.node)
+    }
+
+    /// Runs `action`, unless there is no adapter for it to act on.
+    fn with<R: Default>(&self, action: impl FnOnce(&mut Hca, &mut Transport) -> R) -> R {
+        let outcome = self.node().ok().and_then(|node| node.with(action).ok());
+        outcome.unwrap_or_default()
     }
 
     /// What it was made from.
     pub fn config(&self) -> &Config {
-        &self.0.0
+        &self.0.config
     }
 
     /// What discovery would tell of it.
     pub fn identity(&self) -> &Identity {
-        &self.0.1
+        &self.0.identity
     }
 
     /// The LID and GID of its working port.
     pub fn address(&self) -> Result<PortAddress, Errno> {
-        Err(Errno::NOSYS)
+        Ok(self.node()?.address())
     }
 
     /// Opens it.
     pub fn open(&self) -> Result<File, Errno> {
-        Ok(File)
+        let node = self.node()?;
+        let id = node.with(|hca, _| hca.open())??;
+        Ok(File::new(Arc::clone(node), id))
     }
 
     /// Its counters.
     pub fn counters(&self) -> Counters {
-        Counters::default()
+        let packets = self.node().ok().and_then(|node| node.counters().ok());
+        self.with(|hca, _| Counters {
+            page_faults: hca.memory.page_faults,
+            regions: hca.memory.keys.regions() as u64,
+            pinned_bytes: hca.memory.pinned_bytes(),
+            packets: packets.unwrap_or_default(),
+            ..hca.counters
+        })
     }
 
     /// Replaces the faults of the packets that it sends.
-    pub fn set_faults(&self, _faults: Faults) {}
+    pub fn set_faults(&self, faults: Faults) {
+        // The node is this process's own, so it doesn't refuse.
+        let _ = self.node().map(|node| node.set_faults(faults));
+    }
 
     /// Pulls or plugs the cable, with the event that this brings.
-    pub fn set_port_up(&self, _up: bool) {}
+    pub fn set_port_up(&self, up: bool) {
+        self.with(|hca, transport| hca.set_port_up(transport, up));
+    }
 
-    /// Holds back all send requests not yet begun, or lets them go.
-    pub fn set_paused(&self, _paused: bool) {}
+    /// Holds back all send requests not yet begun, or lets them go. Flushing goes on.
+    pub fn set_paused(&self, paused: bool) {
+        self.with(|hca, transport| hca.set_paused(transport, paused));
+    }
 
     /// Lets `after` calls succeed, then fails one with `errno`, before it has any effect.
-    pub fn fail(&self, _call: Call, _after: u64, _errno: Errno) {}
+    pub fn fail(&self, call: Call, after: u64, errno: Errno) {
+        self.with(|hca, _| hca.failures.insert(call, (after, errno)));
+    }
 
     /// Withdraws the failures that have not yet happened. Returns whether there were any.
     pub fn cancel_failures(&self) -> bool {
-        false
+        self.with(|hca, _| hca.failures.drain().count() != 0)
     }
 
     /// Unplugs it: a fatal event, no more completions, and `EIO` from every command.
-    pub fn remove(&self) {}
+    pub fn remove(&self) {
+        self.with(Hca::remove);
+    }
 
     /// Whether it has been unplugged.
     pub fn is_removed(&self) -> bool {
-        false
+        self.with(|hca, _| hca.removed)
     }
 }

@@ -16,7 +16,10 @@
 
 mod config;
 mod device;
+mod events;
 mod file;
+mod frontend;
+mod hca;
 pub mod link;
 mod memory;
 mod mlx5;

@@ -4,6 +4,8 @@
 //! counts, events and QP state. A model's objects clean up by being dropped.
 
 use bitflags::bitflags;
+pub(crate) use uverbs_abi::verbs::QpCap as Capacity;
+use uverbs_abi::verbs::read_extensible;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::memory::{Mapping, Memory};
@@ -11,6 +13,9 @@ use crate::transport::{
     Overrun, RecvCompletion, RecvWork, SendCompletion, SendWork, Service, Status,
 };
 use crate::{Config, Errno, Limits, Result};
+
+/// Mellanox, the maker of every model.
+pub(crate) const PCI_VENDOR: u16 = 0x15b3;
 
 /// Makes the driver's state for a new context, from the private data of the command.
 pub(crate) type Open = fn(&Config, &Memory, &mut DriverData) -> Result<Box<dyn Driver>>;
@@ -47,6 +52,8 @@ bitflags! {
         const ADDRESS_HANDLES = 1 << 5;
         /// Queue pairs and completion queues take creation flags.
         const CREATION_FLAGS = 1 << 6;
+        /// The driver refuses a static rate that it doesn't know.
+        const RATE_CHECK = 1 << 7;
     }
 }
 
@@ -68,7 +75,7 @@ impl DriverData {
 
     /// The input, of which an older provider sends only the beginning.
     pub(crate) fn read_padded<T: FromBytes + IntoBytes>(&self) -> T {
-        padded(&self.input)
+        read_extensible(&self.input)
     }
 
     /// Whether the input is all zero from byte `offset` on.
@@ -91,14 +98,6 @@ impl DriverData {
     }
 }
 
-/// The `T` that begins with `bytes`, and is zero where they end early.
-pub(crate) fn padded<T: FromBytes + IntoBytes>(bytes: &[u8]) -> T {
-    let mut value = T::new_zeroed();
-    let length = bytes.len().min(size_of::<T>());
-    value.as_mut_bytes()[..length].copy_from_slice(&bytes[..length]);
-    value
-}
-
 /// A completion queue to be made.
 #[derive(Debug)]
 pub(crate) struct CqRequest {
@@ -106,8 +105,6 @@ pub(crate) struct CqRequest {
     /// As the caller asked: the ring has the next power of two above it.
     pub entries: u32,
     pub ignore_overrun: bool,
-    /// mlx5: the UAR named by an attribute of its own.
-    pub uar: Option<u32>,
 }
 
 /// A shared receive queue to be made. The driver changes the sizes to those that it grants.
@@ -117,16 +114,6 @@ pub(crate) struct SrqRequest {
     pub pd: u32,
     pub max_wr: u32,
     pub max_sge: u32,
-}
-
-/// The sizes of a queue pair.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Capacity {
-    pub max_send_wr: u32,
-    pub max_recv_wr: u32,
-    pub max_send_sge: u32,
-    pub max_recv_sge: u32,
-    pub max_inline_data: u32,
 }
 
 /// A queue pair to be made. The driver changes the capacity to what it grants.

@@ -1,8 +1,13 @@
 //! Memory as a device sees it: pinned rings, and regions and windows behind keys.
 
+mod access;
 mod bus;
+mod keys;
 mod memlock;
+mod paging;
+mod region;
 mod shared;
+mod window;
 
 use std::ops::Range;
 
@@ -13,14 +18,20 @@ use memlock::{Charge, Memlock};
 use shared::Keeper;
 pub use shared::Mapping;
 pub(crate) use shared::Pinned;
+pub(crate) use access::Claim;
+pub(crate) use keys::Entry as KeyEntry;
+use keys::Keys;
+pub(crate) use region::{Extent, Region};
+pub(crate) use window::{Binding, Rebind, Window};
 
-use crate::transport::{Denied, Span};
 use crate::{Config, Errno, Result};
 
 /// All the memory that one device can reach.
 #[derive(Debug)]
 pub(crate) struct Memory {
     pub bus: Bus,
+    pub keys: Keys,
+    pub page_faults: u64,
     memlock: Memlock,
 }
 
@@ -28,8 +39,14 @@ impl Memory {
     pub(crate) fn new(config: &Config) -> Result<Self> {
         Ok(Self {
             bus: Bus::new(config.confinement.clone())?,
+            keys: Keys::new(config.limits.max_mr),
+            page_faults: 0,
             memlock: Memlock::new(config.memlock),
         })
+    }
+
+    pub(crate) fn pinned_bytes(&self) -> u64 {
+        self.memlock.pinned()
     }
 
     /// Pins a ring or a page of records, which the program keeps mapped while its queue lives.
@@ -51,16 +68,6 @@ impl Memory {
         self.bus.admit(address, length)?;
         self.bus.probe(pages, writable)?;
         Ok(charge)
-    }
-
-    /// Reads by lkey, as the adapter reads a ring that was registered in the domain `pd`.
-    pub(crate) fn fetch(&mut self, _pd: u32, _span: Span, _into: &mut [u8]) -> Result<(), Denied> {
-        Err(Denied)
-    }
-
-    /// Writes by lkey. Bytes written by an earlier call are visible before these.
-    pub(crate) fn store(&mut self, _pd: u32, _span: Span, _from: &[u8]) -> Result<(), Denied> {
-        Err(Denied)
     }
 }
 

@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::bus::errno;
 use super::memlock::Charge;
-use crate::Result;
+use crate::{Errno, Result};
 
 /// Pages of the device, as `mmap` on its file would give them. They live as long as any clone.
 #[derive(Clone, Debug)]
@@ -26,10 +26,12 @@ impl Mapping {
         Ok(Self(Arc::new(pages.into())))
     }
 
-    /// Maps the first `length` bytes of a file that a command named.
-    pub(crate) fn of_file(fd: RawFd, length: usize, writable: bool) -> Result<Self> {
-        let mut options = MmapOptions::new();
-        options.len(length);
+    /// Maps the whole of a file that a command named.
+    pub(crate) fn of_file(fd: RawFd, writable: bool) -> Result<Self> {
+        if fd < 0 {
+            return Err(Errno::BADF);
+        }
+        let options = MmapOptions::new();
         let pages = match writable {
             true => options.map_raw(fd),
             false => options.map_raw_read_only(fd),

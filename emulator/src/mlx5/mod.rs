@@ -1,16 +1,34 @@
-//! A ConnectX-5, and the checks that Linux's `mlx5_ib` makes before it.
+//! A ConnectX-5, and the checks that Linux's `mlx5_ib` and the firmware make before it.
 
+mod clock;
+mod context;
+mod cq;
+mod qp;
+mod receive;
+mod records;
+mod uar;
+mod wqe;
+
+pub(crate) use clock::{CLOCK_KHZ, CLOCK_MASK};
+use uverbs_abi::DriverId;
+use uverbs_abi::mlx5::ABI_VERSION;
+use uverbs_abi::verbs::LinkSpeed;
+
+use crate::Limits;
 use crate::model::{Features, Profile};
-use crate::{Errno, Limits};
+
+/// The largest send and receive WQEs, in bytes.
+const MAX_SEND_WQE: usize = 1024;
+const MAX_RECEIVE_WQE: usize = 512;
 
 pub(crate) static PROFILE: Profile = Profile {
     driver: "mlx5",
-    driver_id: 1,
-    abi_version: 1,
+    driver_id: DriverId::MLX5.0,
+    abi_version: ABI_VERSION,
     pci_device: 0x1017,
     firmware: [16, 35, 4030],
     max_mtu: 4096,
-    lane_speed: 32,
+    lane_speed: LinkSpeed::Edr as u8,
     limits: Limits {
         max_pd: 1 << 23,
         max_mr: 1 << 23,
@@ -31,5 +49,5 @@ pub(crate) static PROFILE: Profile = Profile {
         max_uar_pages: 512,
     },
     features: Features::all(),
-    open: |_, _, _| Err(Errno::NOSYS),
+    open: context::open,
 };

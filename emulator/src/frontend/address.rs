@@ -1,0 +1,99 @@
+//! Address handles and multicast groups.
+
+use std::collections::hash_map::Entry;
+use std::net::Ipv6Addr;
+use std::ops::{Range, RangeInclusive};
+
+use uverbs_abi::verbs::{AttachMcast, CreateAh, CreateAhResp, DetachMcast, QpDest, QpType};
+
+use super::arguments::Command;
+use super::handles::Object;
+use crate::hca::{Hca, mac_address};
+use crate::link::Path;
+use crate::model::Features;
+use crate::transport::Transport;
+use crate::{Errno, Result};
+
+const MULTICAST_LIDS: Range<u16> = 0xc000..0xffff;
+/// The codes from 2.5 to 800 Gb/s. Zero, the port's own rate, is valid too.
+const STATIC_RATES: RangeInclusive<u8> = 2..=23;
+
+pub(super) fn leave_group(hca: &mut Hca, transport: &mut Transport, qp: u32, group: Ipv6Addr) {
+    transport.detach(qp, group);
+    if let Entry::Occupied(mut members) = hca.groups.entry(group) {
+        *members.get_mut() -= 1;
+        if *members.get() == 0 {
+            members.remove();
+        }
+    }
+}
+
+impl Command<'_> {
+    pub(super) fn resolve(&self, dest: &QpDest) -> Result<Path> {
+        let path = self.hca.ports.resolve(dest)?;
+        let known_rate = dest.static_rate == 0 || STATIC_RATES.contains(&dest.static_rate);
+        match known_rate || self.require(Features::RATE_CHECK).is_err() {
+            true => Ok(path),
+            false => Err(Errno::INVAL),
+        }
+    }
+
+    pub(super) fn create_ah(&mut self, request: CreateAh) -> Result<CreateAhResp> {
+        self.require(Features::ADDRESS_HANDLES)?;
+        let pd = self.session.handles.pd(request.pd_handle)?;
+        let attr = request.attr;
+        self.resolve(&QpDest {
+            dgid: attr.grh.dgid,
+            sgid_index: attr.grh.sgid_index,
+            static_rate: attr.static_rate,
+            is_global: attr.is_global,
+            port_num: attr.port_num,
+            ..QpDest::default()
+        })?;
+        if self.hca.address_handles >= self.hca.config.limits.max_ah {
+            return Err(Errno::NOMEM);
+        }
+        let mac = self.hca.ports.is_roce.then(|| mac_address(attr.grh.dgid.into()));
+        self.session.driver()?.create_ah(mac, &mut self.data)?;
+        self.hca.address_handles += 1;
+        let ah_handle = self.create(Object::AddressHandle, vec![pd.handle]);
+        Ok(CreateAhResp { ah_handle })
+    }
+
+    pub(super) fn attach_mcast(&mut self, request: AttachMcast) -> Result<()> {
+        let (group, limits) = (Ipv6Addr::from(request.gid), self.hca.config.limits);
+        let valid_lid = self.hca.ports.is_roce || MULTICAST_LIDS.contains(&request.mlid);
+        let full = match self.hca.groups.get(&group) {
+            Some(&members) => members >= limits.max_mcast_members,
+            None => self.hca.groups.len() >= limits.max_mcast_groups as usize,
+        };
+        let (number, qp) = self.qp(request.qp_handle)?;
+        if qp.groups.contains(&(group, request.mlid)) {
+            return Ok(());
+        }
+        if !is_multicast(group) || qp.kind != QpType::Ud || !valid_lid {
+            return Err(Errno::INVAL);
+        }
+        if full {
+            return Err(Errno::NOMEM);
+        }
+        qp.groups.push((group, request.mlid));
+        *self.hca.groups.entry(group).or_default() += 1;
+        self.transport.attach(number, group);
+        Ok(())
+    }
+
+    pub(super) fn detach_mcast(&mut self, request: DetachMcast) -> Result<()> {
+        let (number, qp) = self.qp(request.qp_handle)?;
+        let membership = (Ipv6Addr::from(request.gid), request.mlid);
+        let position = qp.groups.iter().position(|&joined| joined == membership);
+        qp.groups.swap_remove(position.ok_or(Errno::INVAL)?);
+        leave_group(self.hca, self.transport, number, membership.0);
+        Ok(())
+    }
+}
+
+/// A RoCE v2 group may be named by its IPv4 address.
+fn is_multicast(gid: Ipv6Addr) -> bool {
+    gid.to_canonical().is_multicast()
+}

@@ -1,0 +1,65 @@
+//! Completion channels and completion queues.
+
+use uverbs_abi::ioctl::method::create_cq;
+use uverbs_abi::verbs::{CqFlags, CreateCompChannel, CreateCompChannelResp, ResizeCq, ResizeCqResp};
+
+use super::COMPLETION_VECTORS;
+use super::arguments::Command;
+use super::handles::Object;
+use crate::events::{EventFile, Subscriber};
+use crate::hca::Cq;
+use crate::model::{CqRequest, Features};
+use crate::{Errno, Result};
+
+impl Command<'_> {
+    pub(super) fn create_comp_channel(&mut self, _: CreateCompChannel) -> Result<CreateCompChannelResp> {
+        // A channel ends when its descriptor is closed, which the emulator has to look for.
+        self.session.channels.retain(|file| !file.is_abandoned());
+        let (file, reader) = EventFile::new()?;
+        self.session.channels.push(file);
+        let fd = self.hand_over(reader);
+        Ok(CreateCompChannelResp { fd })
+    }
+
+    pub(super) fn create_cq(&mut self) -> Result<()> {
+        use create_cq::*;
+        let channel = self.fd(COMP_CHANNEL)?;
+        let channel = channel.map(|fd| EventFile::find(&mut self.session.channels, fd));
+        let channel = Subscriber::new(channel.transpose()?, self.number(USER_HANDLE)?);
+        let events = self.subscriber(EVENT_FD, USER_HANDLE)?;
+        let (entries, flags) = (self.number(CQE)?, self.flags::<CqFlags>(FLAGS)?);
+        let too_large = entries > self.hca.config.limits.max_cqe;
+        if too_large || self.number::<u32>(COMP_VECTOR)? >= COMPLETION_VECTORS {
+            return Err(Errno::INVAL);
+        }
+        if !flags.is_empty() {
+            self.require(Features::CREATION_FLAGS)?;
+        }
+        let number = self.hca.cq_numbers.peek()?;
+        let request = CqRequest {
+            number,
+            entries,
+            ignore_overrun: flags.contains(CqFlags::IGNORE_OVERRUN),
+        };
+        let driver = self.session.driver()?;
+        let ring = driver.create_cq(&mut self.hca.memory, &request, &mut self.data)?;
+        let granted = ring.capacity();
+        self.hca.cq_numbers.take(number);
+        self.hca.cqs.insert(number, Cq::new(self.session.id, ring, channel, events));
+        self.create_as(HANDLE, Object::Cq(number), Vec::new());
+        self.output(RESP_CQE, &granted)
+    }
+
+    pub(super) fn resize_cq(&mut self, request: ResizeCq) -> Result<ResizeCqResp> {
+        let number = self.session.handles.cq(request.cq_handle)?.number;
+        if !(1..=self.hca.config.limits.max_cqe).contains(&request.cqe) {
+            return Err(Errno::INVAL);
+        }
+        let ring = &mut self.hca.cqs.get_mut(&number).ok_or(Errno::NOENT)?.ring;
+        ring.resize(&mut self.hca.memory, request.cqe, &mut self.data)?;
+        Ok(ResizeCqResp {
+            cqe: ring.capacity(),
+            reserved: 0,
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! Creating queue pairs.
+
+use uverbs_abi::ioctl::AttrId;
+use uverbs_abi::ioctl::method::create_qp::*;
+use uverbs_abi::verbs::{ModifyQp, QpCap, QpCreateFlags, QpType};
+
+use super::arguments::Command;
+use super::handles::{Found, Object};
+use crate::hca::Qp;
+use crate::model::QpRequest;
+use crate::transport::Service;
+use crate::{Errno, Result};
+
+impl Command<'_> {
+    /// A queue pair, and its number.
+    pub(super) fn qp(&mut self, handle: u32) -> Result<(u32, &mut Qp)> {
+        let number = self.session.handles.qp(handle)?.number;
+        Ok((number, self.hca.qps.get_mut(&number).ok_or(Errno::NOENT)?))
+    }
+
+    /// A completion queue, and the size of its entries.
+    fn cq(&self, id: AttrId) -> Result<(Found, usize)> {
+        let found = self.session.handles.cq(self.handle(id)?)?;
+        let cq = self.hca.cqs.get(&found.number).ok_or(Errno::NOENT)?;
+        Ok((found, cq.ring.entry_size()))
+    }
+
+    fn service(&self) -> Result<(QpType, Service)> {
+        // No such objects can exist here, so no handle is one of them.
+        if self.has(XRCD_HANDLE) || self.has(IND_TABLE_HANDLE) {
+            return Err(Errno::INVAL);
+        }
+        let kind = QpType::from_raw(self.number(TYPE)?).ok_or(Errno::INVAL)?;
+        match kind {
+            QpType::Rc => Ok((kind, Service::Rc)),
+            QpType::Uc => Ok((kind, Service::Uc)),
+            QpType::Ud => Ok((kind, Service::Ud)),
+            _ => Err(Errno::OPNOTSUPP),
+        }
+    }
+
+    /// Whether every request is signalled: the one creation flag that these devices have.
+    fn signals_all(&self, service: Service) -> Result<bool> {
+        use QpCreateFlags as Flags;
+        let flags: Flags = self.flags(FLAGS)?;
+        let others = flags - Flags::SQ_SIG_ALL;
+        let raw_only = others.intersects(Flags::SCATTER_FCS | Flags::CVLAN_STRIPPING);
+        if raw_only || (!others.is_empty() && service != Service::Ud) {
+            return Err(Errno::INVAL);
+        }
+        if !others.is_empty() || self.has(SOURCE_QPN) {
+            return Err(Errno::OPNOTSUPP);
+        }
+        Ok(flags.contains(Flags::SQ_SIG_ALL))
+    }
+
+    fn check_room(&self, capacity: QpCap) -> Result<()> {
+        let limits = self.hca.config.limits;
+        if capacity.max_send_wr.max(capacity.max_recv_wr) > limits.max_qp_wr {
+            return Err(Errno::INVAL);
+        }
+        if self.hca.qps.len() >= limits.max_qp as usize {
+            return Err(Errno::NOMEM);
+        }
+        Ok(())
+    }
+
+    pub(super) fn create_qp(&mut self) -> Result<()> {
+        let capacity = self.input(CAP)?;
+        let (kind, service) = self.service()?;
+        let pd = self.pd(PD_HANDLE)?;
+        let (send_cq, send_cqe_size) = self.cq(SEND_CQ_HANDLE)?;
+        let (recv_cq, recv_cqe_size) = self.cq(RECV_CQ_HANDLE)?;
+        let srq = self.has(SRQ_HANDLE).then(|| self.session.handles.srq(self.handle(SRQ_HANDLE)?));
+        let srq = srq.transpose()?;
+        let signal_all = self.signals_all(service)?;
+        let events = self.subscriber(EVENT_FD, USER_HANDLE)?;
+        self.check_room(capacity)?;
+
+        let number = self.hca.queue_numbers.peek()?;
+        let mut request = QpRequest {
+            number,
+            pd: pd.number,
+            service,
+            capacity,
+            signal_all,
+            srq: srq.map(|srq| srq.number),
+            send_cqe_size,
+            recv_cqe_size,
+        };
+        let driver = self.session.driver()?;
+        let rings = driver.create_qp(&mut self.hca.memory, &mut request, &mut self.data)?;
+        if !self.hca.config.inline {
+            request.capacity.max_inline_data = 0;
+        }
+        let qp = Qp {
+            file: self.session.id,
+            pd: pd.number,
+            kind,
+            rings,
+            events,
+            send_cq: send_cq.number,
+            recv_cq: recv_cq.number,
+            srq: request.srq,
+            capacity: request.capacity,
+            signal_all,
+            settings: ModifyQp::default(),
+            groups: Vec::new(),
+            flushing: false,
+            fatal: false,
+        };
+        self.hca.queue_numbers.take(number);
+        self.hca.qps.insert(number, qp);
+        self.transport.create(number, service, srq.is_some());
+        let parents = [pd, send_cq, recv_cq].into_iter().chain(srq);
+        let parents = parents.map(|parent| parent.handle).collect();
+        self.create_as(HANDLE, Object::Qp(number), parents);
+        self.output_struct(RESP_CAP, &request.capacity)?;
+        self.output(RESP_QP_NUM, &number)
+    }
+}

@@ -1,0 +1,81 @@
+//! Shared receive queues.
+
+use uverbs_abi::ioctl::method::create_srq;
+use uverbs_abi::verbs::{ModifySrq, QuerySrq, QuerySrqResp, SrqAttrMask, SrqType};
+
+use super::arguments::Command;
+use super::handles::Object;
+use crate::hca::Srq;
+use crate::model::SrqRequest;
+use crate::{Errno, Result};
+
+impl Command<'_> {
+    /// The limit given here is ignored, as by both drivers: only a modify arms it.
+    pub(super) fn create_srq(&mut self) -> Result<()> {
+        use create_srq::*;
+        let pd = self.pd(PD_HANDLE)?;
+        let events = self.subscriber(EVENT_FD, USER_HANDLE)?;
+        if SrqType::from_raw(self.number(TYPE)?).ok_or(Errno::INVAL)? != SrqType::Basic {
+            return Err(Errno::OPNOTSUPP);
+        }
+        let (max_wr, max_sge) = (self.number(MAX_WR)?, self.number(MAX_SGE)?);
+        let limits = self.hca.config.limits;
+        if max_wr > limits.max_srq_wr || max_sge > limits.max_srq_sge {
+            return Err(Errno::INVAL);
+        }
+        if self.hca.srqs.len() >= limits.max_srq as usize {
+            return Err(Errno::NOMEM);
+        }
+        let number = self.hca.queue_numbers.peek()?;
+        let mut request = SrqRequest {
+            number,
+            pd: pd.number,
+            max_wr,
+            max_sge,
+        };
+        let driver = self.session.driver()?;
+        let srq = Srq {
+            ring: driver.create_srq(&mut self.hca.memory, &mut request, &mut self.data)?,
+            file: self.session.id,
+            pd: pd.number,
+            events,
+            max_wr: request.max_wr,
+            max_sge: request.max_sge,
+            limit: 0,
+        };
+        self.hca.queue_numbers.take(number);
+        self.hca.srqs.insert(number, srq);
+        self.create_as(HANDLE, Object::Srq(number), vec![pd.handle]);
+        self.output(RESP_MAX_WR, &request.max_wr)?;
+        self.output(RESP_MAX_SGE, &request.max_sge)
+    }
+
+    fn srq(&mut self, handle: u32) -> Result<&mut Srq> {
+        let number = self.session.handles.srq(handle)?.number;
+        self.hca.srqs.get_mut(&number).ok_or(Errno::NOENT)
+    }
+
+    pub(super) fn modify_srq(&mut self, request: ModifySrq) -> Result<()> {
+        let srq = self.srq(request.srq_handle)?;
+        let mask = SrqAttrMask::from_bits_truncate(request.attr_mask);
+        let arms = mask.contains(SrqAttrMask::LIMIT);
+        // Neither adapter can resize one.
+        if mask.contains(SrqAttrMask::MAX_WR) || (arms && request.srq_limit > srq.max_wr) {
+            return Err(Errno::INVAL);
+        }
+        if arms {
+            srq.limit = request.srq_limit;
+        }
+        Ok(())
+    }
+
+    pub(super) fn query_srq(&mut self, request: QuerySrq) -> Result<QuerySrqResp> {
+        let srq = self.srq(request.srq_handle)?;
+        Ok(QuerySrqResp {
+            max_wr: srq.max_wr,
+            max_sge: srq.max_sge,
+            srq_limit: srq.limit,
+            reserved: 0,
+        })
+    }
+}

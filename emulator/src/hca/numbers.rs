@@ -1,0 +1,59 @@
+//! Hands out the numbers by which an adapter knows its queues and domains.
+
+use std::collections::HashSet;
+
+use crate::{Errno, Result};
+
+/// Lower numbers are those of special queues.
+const FIRST: u32 = 0x40;
+/// Numbers are 24 bits wide on the wire.
+const END: u32 = 1 << 24;
+
+/// The size of a table that has a slot for every number, when `limit` can be in use at once.
+pub(crate) fn table_size(limit: u32) -> u32 {
+    limit.saturating_add(FIRST).min(END).next_power_of_two()
+}
+
+#[derive(Debug)]
+pub(crate) struct Numbers {
+    taken: HashSet<u32>,
+    limit: usize,
+    end: u32,
+    next: u32,
+    reuse: bool,
+}
+
+impl Numbers {
+    /// Goes round from a random start, so that a stray packet is unlikely to fit; or with
+    /// `reuse`, always gives the lowest free number.
+    pub(super) fn new(limit: u32, reuse: bool) -> Self {
+        let end = table_size(limit);
+        let random = || fastrand::u32(FIRST..end.max(FIRST + 1));
+        Self {
+            taken: HashSet::new(),
+            limit: limit.min(END - FIRST) as usize,
+            end,
+            next: if reuse { FIRST } else { random() },
+            reuse,
+        }
+    }
+
+    /// The number that [`take`](Self::take) should get next. It is free until then.
+    pub(crate) fn peek(&self) -> Result<u32> {
+        let mut round = (self.next..self.end).chain(FIRST..self.next);
+        let free = round.find(|number| !self.taken.contains(number));
+        free.filter(|_| self.taken.len() < self.limit).ok_or(Errno::NOMEM)
+    }
+
+    pub(crate) fn take(&mut self, number: u32) {
+        self.taken.insert(number);
+        self.next = number + 1;
+    }
+
+    pub(crate) fn release(&mut self, number: u32) {
+        self.taken.remove(&number);
+        if self.reuse {
+            self.next = self.next.min(number);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The device as the transport sees it: work comes from the rings, and results go back to them.
+
+use uverbs_abi::verbs::{AccessFlags, EventType};
+
+use super::Hca;
+use crate::link::Path;
+use crate::memory::Claim;
+use crate::model::Entry;
+use crate::transport::{
+    Access, Adapter, Atomic, Data, Denied, Event, Operation, Overrun, RecvCompletion, RecvWork,
+    SendCompletion, SendWork, Span, Status,
+};
+
+impl Hca {
+    fn claim(&mut self, number: u32, access: Access, key: u32) -> Result<Claim, Denied> {
+        let qp = self.qps.get(&number).ok_or(Denied)?;
+        let (responder, right) = match access {
+            Access::LocalRead => (None, AccessFlags::empty()),
+            Access::LocalWrite => (None, AccessFlags::LOCAL_WRITE),
+            Access::RemoteRead => (Some(number), AccessFlags::REMOTE_READ),
+            Access::RemoteWrite => (Some(number), AccessFlags::REMOTE_WRITE),
+        };
+        // The buffers of a shared receive queue belong to its own domain.
+        let shared = qp.srq.and_then(|srq| self.srqs.get(&srq)).map(|srq| srq.pd);
+        let mut holds_key = |&pd: &u32| self.memory.keys.region(key).is_some_and(|mr| mr.pd() == pd);
+        let shared = shared.filter(|pd| access == Access::LocalWrite && holds_key(pd));
+        Ok(Claim {
+            pd: shared.unwrap_or(qp.pd),
+            responder,
+            right,
+        })
+    }
+
+    fn complete(
+        &mut self,
+        number: u32,
+        cq: u32,
+        entry: Option<Entry>,
+        solicited: bool,
+    ) -> Result<(), Overrun> {
+        let (Some(entry), Some(cq)) = (entry, self.cqs.get_mut(&cq)) else {
+            return Ok(());
+        };
+        let pushed = cq.push(&mut self.memory, &entry, solicited);
+        if pushed.is_err()
+            && let Some(qp) = self.qps.get_mut(&number).filter(|qp| !qp.fatal)
+        {
+            (qp.fatal, qp.flushing) = (true, true);
+            qp.events.raise(EventType::QpFatal);
+        }
+        pushed
+    }
+}
+
+impl Adapter for Hca {
+    fn fetch_send(&mut self, qp: u32) -> Option<SendWork> {
+        let qp = self.qps.get_mut(&qp)?;
+        if self.paused && !qp.flushing {
+            return None;
+        }
+        let mut work = qp.rings.fetch_send(&mut self.memory)?;
+        if !self.config.inline && matches!(&work.data, Data::Inline(bytes) if !bytes.is_empty()) {
+            work.operation = Operation::Invalid(Status::LocalQpOperation);
+        }
+        if qp.settings.port_num != self.ports.cabled
+            && let Some(datagram) = &mut work.datagram
+        {
+            datagram.path = Path::default();
+        }
+        Some(work)
+    }
+
+    fn fetch_recv(&mut self, qp: u32) -> Option<RecvWork> {
+        let qp = self.qps.get_mut(&qp)?;
+        let mut work = match qp.srq {
+            Some(srq) => self.srqs.get_mut(&srq)?.fetch(&mut self.memory),
+            None => qp.rings.fetch_recv(&mut self.memory),
+        }?;
+        work.inline_response = qp.rings.inline_receive();
+        Some(work)
+    }
+
+    fn check(&mut self, qp: u32, access: Access, span: Span) -> Result<(), Denied> {
+        let claim = self.claim(qp, access, span.key)?;
+        self.memory.check(claim, span)
+    }
+
+    fn read(&mut self, qp: u32, access: Access, span: Span, into: &mut [u8]) -> Result<(), Denied> {
+        let claim = self.claim(qp, access, span.key)?;
+        self.memory.read(claim, span, into)
+    }
+
+    fn write(&mut self, qp: u32, access: Access, span: Span, from: &[u8]) -> Result<(), Denied> {
+        let claim = self.claim(qp, access, span.key)?;
+        self.memory.write(claim, span, from)
+    }
+
+    fn atomic(&mut self, qp: u32, span: Span, atomic: Atomic) -> Result<u64, Denied> {
+        let claim = Claim {
+            right: AccessFlags::REMOTE_ATOMIC,
+            ..self.claim(qp, Access::RemoteWrite, span.key)?
+        };
+        self.memory.atomic(claim, span, atomic)
+    }
+
+    fn invalidate(&mut self, qp: u32, rkey: u32) -> Result<(), Denied> {
+        self.memory.invalidate(qp, rkey)
+    }
+
+    fn execute_local(&mut self, qp: u32, ticket: u64) -> Result<(), Status> {
+        let qp = self.qps.get_mut(&qp).ok_or(Status::Flushed)?;
+        qp.rings.execute_local(&mut self.memory, ticket)
+    }
+
+    fn complete_send(&mut self, number: u32, done: SendCompletion<'_>) -> Result<(), Overrun> {
+        let Some(qp) = self.qps.get_mut(&number) else {
+            return Ok(());
+        };
+        qp.flushing |= done.result.is_err();
+        let (cq, entry) = (qp.send_cq, qp.rings.complete_send(&mut self.memory, &done));
+        self.complete(number, cq, entry, done.result.is_err())
+    }
+
+    fn complete_recv(&mut self, number: u32, done: RecvCompletion<'_>) -> Result<(), Overrun> {
+        let Some(qp) = self.qps.get_mut(&number) else {
+            return Ok(());
+        };
+        qp.flushing |= done.result.is_err();
+        let (cq, entry) = (qp.recv_cq, qp.rings.complete_recv(&mut self.memory, &done));
+        let solicited = done.result.map_or(true, |received| received.solicited);
+        self.complete(number, cq, entry, solicited)
+    }
+
+    fn report(&mut self, qp: u32, event: Event) {
+        let Some(qp) = self.qps.get_mut(&qp) else {
+            return;
+        };
+        qp.flushing |= !matches!(event, Event::Established | Event::Drained);
+        qp.events.raise(match event {
+            Event::Established => EventType::CommEst,
+            Event::Drained if qp.settings.en_sqd_async_notify == 0 => return,
+            Event::Drained => EventType::SqDrained,
+            Event::InvalidRequest => EventType::QpReqErr,
+            Event::AccessViolation => EventType::QpAccessErr,
+            Event::LastWqeReached => EventType::QpLastWqeReached,
+        });
+    }
+}

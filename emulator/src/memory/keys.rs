@@ -1,0 +1,86 @@
+//! The table of memory keys.
+//!
+//! A key is a 24-bit index and a tag in its low byte. Both are drawn from the kernel's random
+//! source, so that a peer can't guess one key from another.
+
+use std::collections::HashMap;
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::{Region, Window};
+use crate::{Errno, Result};
+
+/// Lower indices are reserved: adapters take the key 0x100 as the end of a scatter list.
+const FIRST_INDEX: u32 = 2;
+/// Half of the indices stay free, so that a random one soon fits.
+const MAX_KEYS: u32 = 1 << 23;
+
+#[derive(Debug)]
+pub(crate) enum Entry {
+    Region(Region),
+    Window(Window),
+}
+
+#[derive(Debug)]
+pub(crate) struct Keys {
+    entries: HashMap<u32, (u8, Entry)>,
+    limit: usize,
+}
+
+fn index(key: u32) -> u32 {
+    key >> u8::BITS
+}
+
+impl Keys {
+    pub(super) fn new(limit: u32) -> Self {
+        Self {
+            entries: HashMap::new(),
+            limit: limit.min(MAX_KEYS) as usize,
+        }
+    }
+
+    pub(crate) fn insert(&mut self, entry: Entry) -> Result<u32> {
+        if self.entries.len() >= self.limit {
+            return Err(Errno::NOMEM);
+        }
+        loop {
+            let mut random = [0; size_of::<u32>()];
+            getrandom(&mut random, GetRandomFlags::empty())?;
+            let key = u32::from_ne_bytes(random);
+            if index(key) >= FIRST_INDEX && !self.entries.contains_key(&index(key)) {
+                self.entries.insert(index(key), (key as u8, entry));
+                return Ok(key);
+            }
+        }
+    }
+
+    /// Removes a key, even if its tag has changed since it was made.
+    pub(crate) fn remove(&mut self, key: u32) {
+        self.entries.remove(&index(key));
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.entries.clear();
+    }
+
+    pub(crate) fn regions(&self) -> usize {
+        let is_region = |(_, entry): &&(u8, Entry)| matches!(entry, Entry::Region(_));
+        self.entries.values().filter(is_region).count()
+    }
+
+    pub(super) fn get_by_index(&mut self, key: u32) -> Option<&mut (u8, Entry)> {
+        self.entries.get_mut(&index(key))
+    }
+
+    pub(super) fn get(&mut self, key: u32) -> Option<&mut Entry> {
+        let (tag, entry) = self.get_by_index(key)?;
+        (*tag == key as u8).then_some(entry)
+    }
+
+    pub(crate) fn region(&mut self, key: u32) -> Option<&mut Region> {
+        match self.get(key)? {
+            Entry::Region(region) => Some(region),
+            Entry::Window(_) => None,
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The driver's state for one context, and its checks of the commands that make no ring.
+
+use std::collections::HashMap;
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use rustix::param::page_size;
+use uverbs_abi::mlx5::NUMBER_MASK;
+use uverbs_abi::mlx5::command::{
+    AllocContext, AllocContextResponse, AllocMw, AllocPdResponse, ContextFeatures,
+    CreateAhResponse, ModifyQp, PrivateCommands, QueryDeviceResponse,
+};
+use uverbs_abi::mlx5::doorbell::{BLUEFLAME_OFFSET, CQ_DOORBELL_OFFSET, UAR_SIZE};
+use uverbs_abi::mlx5::mmap::Command;
+
+use super::clock::{COUNTER_OFFSET, Clock};
+use super::records::RecordPages;
+use super::uar::{self, Uars};
+use super::{MAX_RECEIVE_WQE, MAX_SEND_WQE, cq, qp, receive};
+use crate::hca::table_size;
+use crate::link::Attachment;
+use crate::memory::Memory;
+use crate::model::{
+    CompletionRing, CqRequest, Doorbell, Driver, DriverData, QpRequest, SharedRing, SrqRequest,
+    Target, Uar, WorkRings,
+};
+use crate::{Config, Errno, Limits, Mapping, Result};
+
+/// Bytes in a BlueFlame register, of which a doorbell takes either half.
+const REGISTER_SIZE: u32 = 512;
+const CACHE_LINE: u32 = 64;
+/// The only layout of the clock information page.
+const CLOCK_INFO_VERSION: u16 = 0;
+
+pub(super) struct Context {
+    pub limits: Limits,
+    pub is_roce: bool,
+    pub cqe_version: u8,
+    pub uars: Uars,
+    pub records: RecordPages,
+    pub clock: Arc<Clock>,
+    device_memory: HashMap<u16, Mapping>,
+}
+
+pub(super) fn open(config: &Config, _: &Memory, data: &mut DriverData) -> Result<Box<dyn Driver>> {
+    let length = data.input.len();
+    let is_first_version = length == offset_of!(AllocContext, flags);
+    if !is_first_version && length < offset_of!(AllocContext, max_cqe_version) {
+        return Err(Errno::INVAL);
+    }
+    let request: AllocContext = data.read_padded();
+    let reserved = [request.comp_mask, request.reserved0.into(), request.reserved1.into(), request.reserved2];
+    // The one flag asks for DevX, which this firmware lacks.
+    if !request.flags.is_empty() || reserved != [0; 4] {
+        return Err(Errno::OPNOTSUPP);
+    }
+    let limits = config.limits;
+    let context = Context {
+        limits,
+        is_roce: config.attachment != Attachment::InfiniBand,
+        cqe_version: request.max_cqe_version.min(config.cqe_version).min(1),
+        uars: Uars::new(config, &request)?,
+        records: RecordPages::default(),
+        clock: Arc::new(Clock::new()?),
+        device_memory: HashMap::new(),
+    };
+    data.reply_truncated(&AllocContextResponse {
+        qp_tab_size: table_size(limits.max_qp.saturating_add(limits.max_srq)),
+        bf_reg_size: if config.blue_flame { REGISTER_SIZE } else { 0 },
+        tot_bfregs: context.uars.static_registers(),
+        cache_line_size: CACHE_LINE,
+        max_sq_desc_sz: MAX_SEND_WQE as u16,
+        max_rq_desc_sz: MAX_RECEIVE_WQE as u16,
+        max_send_wqebb: limits.max_qp_wr,
+        max_recv_wr: limits.max_qp_wr,
+        max_srq_recv_wr: limits.max_srq_wr.saturating_add(1),
+        num_ports: 1 + u16::from(config.uncabled_first_port),
+        comp_mask: ContextFeatures::CORE_CLOCK_OFFSET | ContextFeatures::MKEY_UPDATE_TAG,
+        response_length: data.room.min(size_of::<AllocContextResponse>()) as u32,
+        cqe_version: context.cqe_version,
+        cmds_supp_uhw: PrivateCommands::all(),
+        clock_info_versions: 1 << CLOCK_INFO_VERSION,
+        hca_core_clock_offset: COUNTER_OFFSET as u64,
+        log_uar_size: page_size().ilog2(),
+        num_uars_per_page: 1,
+        num_dyn_bfregs: context.uars.mappable_registers(),
+        ..AllocContextResponse::default()
+    });
+    Ok(Box::new(context))
+}
+
+impl Driver for Context {
+    fn query_device(&self, data: &mut DriverData) -> Result<()> {
+        let least = offset_of!(QueryDeviceResponse, tso_caps);
+        if (1..least).contains(&data.room) || !data.is_clear_from(0) {
+            return Err(Errno::INVAL);
+        }
+        self.clock.tick();
+        data.reply_truncated(&QueryDeviceResponse {
+            response_length: data.room.min(size_of::<QueryDeviceResponse>()) as u32,
+            ..QueryDeviceResponse::default()
+        });
+        Ok(())
+    }
+
+    fn alloc_pd(&mut self, pdn: u32, data: &mut DriverData) -> Result<()> {
+        data.reply(&AllocPdResponse { pdn })
+    }
+
+    fn alloc_mw(&mut self, data: &mut DriverData) -> Result<()> {
+        let request: AllocMw = data.read_padded();
+        let reserved = (request.comp_mask, request.reserved1, request.reserved2);
+        match reserved == (0, 0, 0) && data.is_clear_from(size_of::<AllocMw>()) {
+            true => Ok(()),
+            false => Err(Errno::OPNOTSUPP),
+        }
+    }
+
+    fn create_cq(
+        &mut self,
+        memory: &mut Memory,
+        request: &CqRequest,
+        data: &mut DriverData,
+    ) -> Result<Box<dyn CompletionRing>> {
+        Ok(Box::new(cq::Ring::new(self, memory, request, data)?))
+    }
+
+    fn create_srq(
+        &mut self,
+        memory: &mut Memory,
+        request: &mut SrqRequest,
+        data: &mut DriverData,
+    ) -> Result<Box<dyn SharedRing>> {
+        Ok(Box::new(receive::Shared::new(self, memory, request, data)?))
+    }
+
+    fn create_qp(
+        &mut self,
+        memory: &mut Memory,
+        request: &mut QpRequest,
+        data: &mut DriverData,
+    ) -> Result<Box<dyn WorkRings>> {
+        Ok(Box::new(qp::Rings::new(self, memory, request, data)?))
+    }
+
+    fn modify_qp(&mut self, data: &mut DriverData) -> Result<()> {
+        if (1..size_of::<ModifyQp>()).contains(&data.input.len()) {
+            return Err(Errno::INVAL);
+        }
+        let request: ModifyQp = data.read_padded();
+        match request.comp_mask == 0 && data.is_clear_from(size_of::<ModifyQp>()) {
+            true => Ok(()),
+            false => Err(Errno::OPNOTSUPP),
+        }
+    }
+
+    fn create_ah(&mut self, mac: Option<[u8; 6]>, data: &mut DriverData) -> Result<()> {
+        let Some(dmac) = mac else {
+            return Ok(());
+        };
+        let length = offset_of!(CreateAhResponse, reserved);
+        if data.room < length {
+            return Err(Errno::INVAL);
+        }
+        data.reply_truncated(&CreateAhResponse {
+            response_length: length as u32,
+            dmac,
+            reserved: [0; 6],
+        });
+        Ok(())
+    }
+
+    fn alloc_uar(&mut self, blue_flame: bool) -> Result<Uar> {
+        self.uars.alloc(blue_flame)
+    }
+
+    fn free_uar(&mut self, id: u32) {
+        self.uars.free(id);
+    }
+
+    fn expose(&mut self, memory: Mapping) -> Result<u16> {
+        let free = (0..=u16::MAX).find(|index| !self.device_memory.contains_key(index));
+        let index = free.ok_or(Errno::NOMEM)?;
+        self.device_memory.insert(index, memory);
+        Ok(index)
+    }
+
+    fn withdraw(&mut self, page_index: u16) {
+        self.device_memory.remove(&page_index);
+    }
+
+    fn mmap(&mut self, offset: u64, length: usize) -> Result<Mapping> {
+        let page = page_size();
+        let (command, index) = Command::from_offset(offset, page).ok_or(Errno::INVAL)?;
+        let exposed = self.device_memory.get(&index);
+        let exposed = exposed.filter(|_| command == Command::DeviceMemory);
+        let pages = exposed.map_or(page, Mapping::size) / page;
+        if !offset.is_multiple_of(page as u64) || length.div_ceil(page) != pages {
+            return Err(Errno::INVAL);
+        }
+        match command {
+            Command::DeviceMemory => exposed.cloned().ok_or(Errno::INVAL),
+            Command::CoreClock => Ok(self.clock.counter_page.clone()),
+            Command::ClockInfo if index != CLOCK_INFO_VERSION => Err(Errno::OPNOTSUPP),
+            Command::ClockInfo => Ok(self.clock.info_page.clone()),
+            _ => self.uars.mmap(command, offset),
+        }
+    }
+
+    fn route(&self, Doorbell { offset, value }: Doorbell) -> Option<Target> {
+        self.clock.tick();
+        self.uars.named(uar::id_at(offset)?).ok()?;
+        // The second word of either doorbell holds the number: a CQ's low, a QP's high.
+        let word = value as u32;
+        match (offset % page_size() as u64) as usize {
+            CQ_DOORBELL_OFFSET => Some(Target::Completion(word & NUMBER_MASK)),
+            register @ BLUEFLAME_OFFSET..UAR_SIZE if register.is_multiple_of(REGISTER_SIZE as usize / 2) => {
+                Some(Target::Work(word >> u8::BITS))
+            }
+            _ => None,
+        }
+    }
+}
