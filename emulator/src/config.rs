@@ -95,6 +95,8 @@ pub struct Config {
     pub cqe_version: u8,
     /// Hands out the number of a destroyed queue pair again at once.
     pub reuse_qp_numbers: bool,
+    /// Makes keys and queue numbers repeatable, and so guessable: for comparing two runs.
+    pub key_seed: Option<u64>,
     /// Bytes that may be pinned, as under `RLIMIT_MEMLOCK`.
     pub memlock: Option<u64>,
     /// Treats every address outside this range as unmapped, so that any bytes are a safe command.
@@ -123,7 +125,7 @@ impl Config {
             blue_flame: true,
             cqe_version: 1,
             reuse_qp_numbers: false,
-            memlock: None,
+            key_seed: None, memlock: None,
             confinement: None,
         }
     }

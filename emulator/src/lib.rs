@@ -12,7 +12,6 @@
 //! ```
 //!
 //! This crate is an internal part of `uverbs`, and outside its compatibility promise.
-#![allow(dead_code)]
 
 mod config;
 mod device;

@@ -71,7 +71,7 @@ impl Command<'_> {
         if qp.groups.contains(&(group, request.mlid)) {
             return Ok(());
         }
-        if !is_multicast(group) || qp.kind != QpType::Ud || !valid_lid {
+        if !group.to_canonical().is_multicast() || qp.kind != QpType::Ud || !valid_lid {
             return Err(Errno::INVAL);
         }
         if full {
@@ -93,7 +93,4 @@ impl Command<'_> {
     }
 }
 
-/// A RoCE v2 group may be named by its IPv4 address.
-fn is_multicast(gid: Ipv6Addr) -> bool {
-    gid.to_canonical().is_multicast()
-}
+

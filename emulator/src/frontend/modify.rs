@@ -151,7 +151,7 @@ impl Command<'_> {
             (Mask::AV, settings.dest.port_num == settings.port_num),
             (Mask::ALT_PATH, ports.check(alternate) == Ok(settings.alt_dest.port_num)),
             (Mask::PKEY_INDEX, settings.pkey_index < PKEY_SLOTS),
-            (Mask::PATH_MTU, mtu.is_some_and(|mtu| mtu.bytes() <= config.mtu)),
+            (Mask::PATH_MTU, mtu.is_some_and(|mtu| mtu.bytes() <= ports.address.mtu)),
             (Mask::MAX_QP_RD_ATOMIC, settings.max_rd_atomic <= depth),
             (Mask::MAX_DEST_RD_ATOMIC, settings.max_dest_rd_atomic <= depth),
         ];

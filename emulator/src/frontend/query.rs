@@ -126,7 +126,7 @@ impl Command<'_> {
             lid: if is_cabled { ports.address.lid } else { 0 },
             state: state.raw(),
             max_mtu: mtu_code(profile.max_mtu),
-            active_mtu: mtu_code(config.mtu),
+            active_mtu: mtu_code(ports.address.mtu),
             max_vl_num: 1,
             active_width: LinkWidth::X4.raw(),
             active_speed: profile.lane_speed,

@@ -26,14 +26,14 @@ pub(crate) struct Numbers {
 impl Numbers {
     /// Goes round from a random start, so that a stray packet is unlikely to fit; or with
     /// `reuse`, always gives the lowest free number.
-    pub(super) fn new(limit: u32, reuse: bool) -> Self {
+    pub(super) fn new(limit: u32, reuse: bool, seed: Option<u64>) -> Self {
         let end = table_size(limit);
-        let random = || fastrand::u32(FIRST..end.max(FIRST + 1));
+        let mut random = seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
         Self {
             taken: HashSet::new(),
             limit: limit.min(END - FIRST) as usize,
             end,
-            next: if reuse { FIRST } else { random() },
+            next: if reuse { FIRST } else { random.u32(FIRST..=end) },
             reuse,
         }
     }

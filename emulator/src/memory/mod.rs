@@ -39,7 +39,7 @@ impl Memory {
     pub(crate) fn new(config: &Config) -> Result<Self> {
         Ok(Self {
             bus: Bus::new(config.confinement.clone())?,
-            keys: Keys::new(config.limits.max_mr),
+            keys: Keys::new(config.limits.max_mr, config.key_seed),
             page_faults: 0,
             memlock: Memlock::new(config.memlock),
         })
