@@ -125,7 +125,8 @@ impl Config {
             blue_flame: true,
             cqe_version: 1,
             reuse_qp_numbers: false,
-            key_seed: None, memlock: None,
+            key_seed: None,
+            memlock: None,
             confinement: None,
         }
     }

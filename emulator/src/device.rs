@@ -115,7 +115,9 @@ impl Device {
         let invalid = |why: String| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
         let (mtu, max_mtu) = (config.mtu, profile.max_mtu);
         if mtu > max_mtu || !Mtu::ALL.iter().any(|known| known.bytes() == mtu) {
-            return invalid(format!("an MTU of {mtu} is not a power of two from 256 to {max_mtu}"));
+            return invalid(format!(
+                "an MTU of {mtu} is not a power of two from 256 to {max_mtu}"
+            ));
         }
         if config.model != Model::Mlx5 && config.attachment != Attachment::InfiniBand {
             return invalid(format!("{} adapters have InfiniBand only", profile.driver));

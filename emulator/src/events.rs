@@ -56,7 +56,8 @@ impl EventFile {
         // `fstat` fails, and nothing else is done with it.
         let fd = unsafe { BorrowedFd::borrow_raw(fd) };
         let Stat { st_dev, st_ino, .. } = fstat(fd)?;
-        let same = |file: &&mut Self| (file.identity.st_dev, file.identity.st_ino) == (st_dev, st_ino);
+        let same =
+            |file: &&mut Self| (file.identity.st_dev, file.identity.st_ino) == (st_dev, st_ino);
         files.iter_mut().find(same).ok_or(Errno::BADF)?.queue(fd)
     }
 

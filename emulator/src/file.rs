@@ -90,6 +90,7 @@ impl Drop for File {
 impl fmt::Debug for File {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut file = f.debug_struct("File");
-        file.field("address", &self.node.address()).finish_non_exhaustive()
+        file.field("address", &self.node.address())
+            .finish_non_exhaustive()
     }
 }

@@ -53,7 +53,11 @@ impl Command<'_> {
         if self.hca.address_handles >= self.hca.config.limits.max_ah {
             return Err(Errno::NOMEM);
         }
-        let mac = self.hca.ports.is_roce.then(|| mac_address(attr.grh.dgid.into()));
+        let mac = self
+            .hca
+            .ports
+            .is_roce
+            .then(|| mac_address(attr.grh.dgid.into()));
         self.session.driver()?.create_ah(mac, &mut self.data)?;
         self.hca.address_handles += 1;
         let ah_handle = self.create(Object::AddressHandle, vec![pd.handle]);
@@ -92,5 +96,3 @@ impl Command<'_> {
         Ok(())
     }
 }
-
-

@@ -63,7 +63,9 @@ impl Command<'_> {
     /// A number that must fit `T`, or zero if it was left out.
     pub(super) fn number<T: TryFrom<u64>>(&self, id: AttrId) -> Result<T> {
         let number = self.message.attr(id).map_or(Some(0), |attr| attr.number());
-        number.and_then(|number| number.try_into().ok()).ok_or(Errno::INVAL)
+        number
+            .and_then(|number| number.try_into().ok())
+            .ok_or(Errno::INVAL)
     }
 
     pub(super) fn flags<F: Flags<Bits = u32>>(&self, id: AttrId) -> Result<F> {
@@ -76,7 +78,10 @@ impl Command<'_> {
     }
 
     pub(super) fn fd(&self, id: AttrId) -> Result<Option<RawFd>> {
-        let fd = self.message.attr(id).map(|attr| attr.data.cast_signed().try_into());
+        let fd = self
+            .message
+            .attr(id)
+            .map(|attr| attr.data.cast_signed().try_into());
         fd.transpose().map_err(|_| Errno::BADF)
     }
 
@@ -100,7 +105,11 @@ impl Command<'_> {
     }
 
     /// Writes a struct, and clears the room beyond it.
-    pub(super) fn output_struct<T: IntoBytes + Immutable>(&mut self, id: AttrId, value: &T) -> Result<()> {
+    pub(super) fn output_struct<T: IntoBytes + Immutable>(
+        &mut self,
+        id: AttrId,
+        value: &T,
+    ) -> Result<()> {
         let mut bytes = value.as_bytes().to_vec();
         bytes.resize(self.room(id), 0);
         self.output(id, &bytes[..])

@@ -1,7 +1,9 @@
 //! Completion channels and completion queues.
 
 use uverbs_abi::ioctl::method::create_cq;
-use uverbs_abi::verbs::{CqFlags, CreateCompChannel, CreateCompChannelResp, ResizeCq, ResizeCqResp};
+use uverbs_abi::verbs::{
+    CqFlags, CreateCompChannel, CreateCompChannelResp, ResizeCq, ResizeCqResp,
+};
 
 use super::COMPLETION_VECTORS;
 use super::arguments::Command;
@@ -12,7 +14,10 @@ use crate::model::{CqRequest, Features};
 use crate::{Errno, Result};
 
 impl Command<'_> {
-    pub(super) fn create_comp_channel(&mut self, _: CreateCompChannel) -> Result<CreateCompChannelResp> {
+    pub(super) fn create_comp_channel(
+        &mut self,
+        _: CreateCompChannel,
+    ) -> Result<CreateCompChannelResp> {
         // A channel ends when its descriptor is closed, which the emulator has to look for.
         self.session.channels.retain(|file| !file.is_abandoned());
         let (file, reader) = EventFile::new()?;
@@ -45,7 +50,9 @@ impl Command<'_> {
         let ring = driver.create_cq(&mut self.hca.memory, &request, &mut self.data)?;
         let granted = ring.capacity();
         self.hca.cq_numbers.take(number);
-        self.hca.cqs.insert(number, Cq::new(self.session.id, ring, channel, events));
+        self.hca
+            .cqs
+            .insert(number, Cq::new(self.session.id, ring, channel, events));
         self.create_as(HANDLE, Object::Cq(number), Vec::new());
         self.output(RESP_CQE, &granted)
     }

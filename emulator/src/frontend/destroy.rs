@@ -68,7 +68,9 @@ impl Session {
         // Removal has destroyed everything already.
         while !hca.removed {
             let mut unused = self.handles.unused().into_iter().peekable();
-            if unused.peek().is_none() || !unused.all(|handle| self.destroy(hca, transport, handle).is_ok()) {
+            if unused.peek().is_none()
+                || !unused.all(|handle| self.destroy(hca, transport, handle).is_ok())
+            {
                 break;
             }
         }

@@ -92,9 +92,14 @@ impl Command<'_> {
         }
     }
 
-    fn write<C: WriteCommand>(&mut self, handler: fn(&mut Self, C) -> Result<C::Response>) -> Result<()> {
+    fn write<C: WriteCommand>(
+        &mut self,
+        handler: fn(&mut Self, C) -> Result<C::Response>,
+    ) -> Result<()> {
         let (least_in, least_out) = least_sizes(C::OPCODE);
-        if self.room(invoke_write::CORE_IN) < least_in || self.room(invoke_write::CORE_OUT) < least_out {
+        if self.room(invoke_write::CORE_IN) < least_in
+            || self.room(invoke_write::CORE_OUT) < least_out
+        {
             return Err(Errno::NOSPC);
         }
         let command = self.input(invoke_write::CORE_IN)?;

@@ -32,13 +32,33 @@ const fn attribute(id: u16, name: &'static str, kind: AttrKind, required: bool) 
 pub(super) fn attributes(method: MethodId) -> &'static [AttrSpec] {
     use AttrKind as Kind;
     const UAR_IN: &[AttrSpec] = &[
-        attribute(uar::ALLOC_HANDLE, "HANDLE", Kind::NewHandle(uar::OBJECT), true),
+        attribute(
+            uar::ALLOC_HANDLE,
+            "HANDLE",
+            Kind::NewHandle(uar::OBJECT),
+            true,
+        ),
         attribute(uar::ALLOC_TYPE, "TYPE", Kind::CONSTANT, true),
-        attribute(uar::ALLOC_MMAP_OFFSET, "OFFSET", Kind::output::<u64>(), true),
-        attribute(uar::ALLOC_MMAP_LENGTH, "LENGTH", Kind::output::<u32>(), true),
+        attribute(
+            uar::ALLOC_MMAP_OFFSET,
+            "OFFSET",
+            Kind::output::<u64>(),
+            true,
+        ),
+        attribute(
+            uar::ALLOC_MMAP_LENGTH,
+            "LENGTH",
+            Kind::output::<u32>(),
+            true,
+        ),
         attribute(uar::ALLOC_PAGE_ID, "PAGE_ID", Kind::output::<u32>(), true),
     ];
-    const UAR_OUT: &[AttrSpec] = &[attribute(UAR_HANDLE.0, "HANDLE", Kind::Handle(uar::OBJECT), true)];
+    const UAR_OUT: &[AttrSpec] = &[attribute(
+        UAR_HANDLE.0,
+        "HANDLE",
+        Kind::Handle(uar::OBJECT),
+        true,
+    )];
     const DEVICE_MEMORY: &[AttrSpec] = &[
         attribute(dm::ALLOC_START_OFFSET, "START", Kind::output::<u64>(), true),
         attribute(dm::ALLOC_PAGE_INDEX, "PAGE", Kind::output::<u16>(), false),
@@ -54,7 +74,9 @@ pub(super) fn attributes(method: MethodId) -> &'static [AttrSpec] {
 
 /// How much of the adapter's memory an allocation takes.
 pub(super) fn device_memory_size(length: u64) -> u64 {
-    length.checked_next_multiple_of(dm::BLOCK_SIZE).unwrap_or(u64::MAX)
+    length
+        .checked_next_multiple_of(dm::BLOCK_SIZE)
+        .unwrap_or(u64::MAX)
 }
 
 impl Command<'_> {

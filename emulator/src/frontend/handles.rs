@@ -78,7 +78,10 @@ impl Handles {
     }
 
     pub(super) fn insert(&mut self, object: Object, parents: Vec<u32>) -> u32 {
-        let handle = self.free.pop().map_or(self.slots.len() as u32, |lowest| lowest.0);
+        let handle = self
+            .free
+            .pop()
+            .map_or(self.slots.len() as u32, |lowest| lowest.0);
         if handle as usize == self.slots.len() {
             self.slots.push(None);
         }
@@ -105,7 +108,10 @@ impl Handles {
     }
 
     pub(super) fn remove(&mut self, handle: u32) -> Result<Object> {
-        let slot = self.slots.get_mut(handle as usize).filter(|slot| slot.is_some());
+        let slot = self
+            .slots
+            .get_mut(handle as usize)
+            .filter(|slot| slot.is_some());
         let unused = slot.ok_or(Errno::NOENT)?.take_if(|slot| slot.users == 0);
         let slot = unused.ok_or(Errno::BUSY)?;
         self.count_users(&slot.parents, -1);
@@ -117,7 +123,9 @@ impl Handles {
     pub(super) fn unused(&self) -> Vec<u32> {
         let is_unused = |slot: &Option<Slot>| slot.as_ref().is_some_and(|slot| slot.users == 0);
         let slots = self.slots.iter().zip(0..);
-        slots.filter_map(|(slot, handle)| is_unused(slot).then_some(handle)).collect()
+        slots
+            .filter_map(|(slot, handle)| is_unused(slot).then_some(handle))
+            .collect()
     }
 
     fn count_users(&mut self, parents: &[u32], change: i32) {

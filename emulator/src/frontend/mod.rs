@@ -80,7 +80,9 @@ impl Session {
             opened: None,
         };
         let outcome = command.run();
-        let Command { created, opened, .. } = command;
+        let Command {
+            created, opened, ..
+        } = command;
         if outcome.is_ok() {
             // The descriptor is the caller's now.
             let _ = opened.map(IntoRawFd::into_raw_fd);
@@ -111,7 +113,9 @@ impl Command<'_> {
         let (mut file, reader) = EventFile::new()?;
         let queue = file.queue(reader.as_fd())?;
         self.session.async_files.push(file);
-        self.session.default_events.get_or_insert_with(|| Arc::clone(&queue));
+        self.session
+            .default_events
+            .get_or_insert_with(|| Arc::clone(&queue));
         self.hca.listeners.push((self.session.id, queue));
         let fd = self.hand_over(reader);
         self.message.set_created(async_event_alloc::FD_HANDLE, fd);

@@ -72,7 +72,13 @@ fn merge(settings: &mut ModifyQp, request: &ModifyQp, mask: Mask) {
 /// The part of `settings` that the protocol works by, apart from the state and the path.
 fn protocol(settings: &ModifyQp, mask: Mask, live: Attributes) -> Attributes {
     let access = AccessFlags::from_bits_truncate(settings.qp_access_flags);
-    let psn = |flag, new: u32, old| if mask.contains(flag) { new & WIRE_NUMBER } else { old };
+    let psn = |flag, new: u32, old| {
+        if mask.contains(flag) {
+            new & WIRE_NUMBER
+        } else {
+            old
+        }
+    };
     Attributes {
         remote_write: access.contains(AccessFlags::REMOTE_WRITE),
         remote_read: access.contains(AccessFlags::REMOTE_READ),
@@ -116,7 +122,9 @@ impl Command<'_> {
         let from = verbs_state(live.state);
         settings.qp_state = from.raw();
         merge(&mut settings, request, mask);
-        let (to, state) = *STATES.get(usize::from(settings.qp_state)).ok_or(Errno::INVAL)?;
+        let (to, state) = *STATES
+            .get(usize::from(settings.qp_state))
+            .ok_or(Errno::INVAL)?;
 
         self.check_values(&settings, mask)?;
         if mask.contains(Mask::AV) {
@@ -136,7 +144,8 @@ impl Command<'_> {
         }
         (qp.settings, qp.flushing) = (settings, to == QpState::Err);
         live.state = state;
-        self.transport.modify(number, protocol(&settings, mask, live));
+        self.transport
+            .modify(number, protocol(&settings, mask, live));
         Ok(())
     }
 
@@ -149,13 +158,25 @@ impl Command<'_> {
         let rules = [
             (Mask::PORT, ports.check(settings.port_num).is_ok()),
             (Mask::AV, settings.dest.port_num == settings.port_num),
-            (Mask::ALT_PATH, ports.check(alternate) == Ok(settings.alt_dest.port_num)),
+            (
+                Mask::ALT_PATH,
+                ports.check(alternate) == Ok(settings.alt_dest.port_num),
+            ),
             (Mask::PKEY_INDEX, settings.pkey_index < PKEY_SLOTS),
-            (Mask::PATH_MTU, mtu.is_some_and(|mtu| mtu.bytes() <= ports.address.mtu)),
+            (
+                Mask::PATH_MTU,
+                mtu.is_some_and(|mtu| mtu.bytes() <= ports.address.mtu),
+            ),
             (Mask::MAX_QP_RD_ATOMIC, settings.max_rd_atomic <= depth),
-            (Mask::MAX_DEST_RD_ATOMIC, settings.max_dest_rd_atomic <= depth),
+            (
+                Mask::MAX_DEST_RD_ATOMIC,
+                settings.max_dest_rd_atomic <= depth,
+            ),
         ];
-        if rules.iter().any(|&(flag, holds)| mask.contains(flag) && !holds) {
+        if rules
+            .iter()
+            .any(|&(flag, holds)| mask.contains(flag) && !holds)
+        {
             return Err(Errno::INVAL);
         }
         if mask.contains(Mask::QKEY) && settings.qkey & CONTROLLED_QKEY != 0 {

@@ -71,7 +71,9 @@ impl Command<'_> {
         let pd = self.pd(PD_HANDLE)?;
         let (send_cq, send_cqe_size) = self.cq(SEND_CQ_HANDLE)?;
         let (recv_cq, recv_cqe_size) = self.cq(RECV_CQ_HANDLE)?;
-        let srq = self.has(SRQ_HANDLE).then(|| self.session.handles.srq(self.handle(SRQ_HANDLE)?));
+        let srq = self
+            .has(SRQ_HANDLE)
+            .then(|| self.session.handles.srq(self.handle(SRQ_HANDLE)?));
         let srq = srq.transpose()?;
         let signal_all = self.signals_all(service)?;
         let events = self.subscriber(EVENT_FD, USER_HANDLE)?;

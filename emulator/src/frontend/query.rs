@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 
 use super::arguments::Command;
 use crate::hca::GID_SLOTS;
-use crate::model::{Features};
+use crate::model::Features;
 use crate::{Errno, Result, mlx5};
 
 /// Mellanox's IEEE company number.
@@ -30,7 +30,8 @@ impl Command<'_> {
         let config = &self.hca.config;
         let (profile, limits) = (config.model.profile(), config.limits);
         let has_windows = profile.features.contains(Features::WINDOWS);
-        let mut caps = DeviceCaps::PORT_ACTIVE_EVENT | DeviceCaps::SYS_IMAGE_GUID | DeviceCaps::RC_RNR_NAK_GEN;
+        let mut caps =
+            DeviceCaps::PORT_ACTIVE_EVENT | DeviceCaps::SYS_IMAGE_GUID | DeviceCaps::RC_RNR_NAK_GEN;
         let windows = DeviceCaps::MEM_WINDOW | DeviceCaps::MEM_WINDOW_TYPE_2B;
         caps.set(windows | DeviceCaps::MEM_MGT_EXTENSIONS, has_windows);
         let firmware = profile.firmware.iter();
@@ -59,7 +60,9 @@ impl Command<'_> {
             max_mw: if has_windows { limits.max_mr } else { 0 },
             max_mcast_grp: limits.max_mcast_groups,
             max_mcast_qp_attach: limits.max_mcast_members,
-            max_total_mcast_qp_attach: limits.max_mcast_groups.saturating_mul(limits.max_mcast_members),
+            max_total_mcast_qp_attach: limits
+                .max_mcast_groups
+                .saturating_mul(limits.max_mcast_members),
             max_ah: limits.max_ah,
             max_srq: limits.max_srq,
             max_srq_wr: limits.max_srq_wr,
@@ -115,8 +118,16 @@ impl Command<'_> {
             false => (PortState::Down, PhysState::Polling),
         };
         let (layer, caps, flags) = match ports.is_roce {
-            true => (LinkLayer::Ethernet, PortCaps::IP_BASED_GIDS, PortFlags::GRH_REQUIRED),
-            false => (LinkLayer::InfiniBand, PortCaps::SYS_IMAGE_GUID_SUP, PortFlags::empty()),
+            true => (
+                LinkLayer::Ethernet,
+                PortCaps::IP_BASED_GIDS,
+                PortFlags::GRH_REQUIRED,
+            ),
+            false => (
+                LinkLayer::InfiniBand,
+                PortCaps::SYS_IMAGE_GUID_SUP,
+                PortFlags::empty(),
+            ),
         };
         let legacy_resp = QueryPortResp {
             port_cap_flags: caps.bits(),
@@ -148,7 +159,9 @@ impl Command<'_> {
         self.session.driver()?;
         let (size, room) = (self.number::<usize>(ENTRY_SIZE)?, self.room(RESP_ENTRIES));
         let ports = &self.hca.ports;
-        let gids: Vec<_> = (1..=ports.cabled).flat_map(|port| ports.gids(port)).collect();
+        let gids: Vec<_> = (1..=ports.cabled)
+            .flat_map(|port| ports.gids(port))
+            .collect();
         let fits = size != 0 && room.is_multiple_of(size) && room / size >= gids.len();
         if self.number::<u64>(FLAGS)? != 0 || !fits {
             return Err(Errno::INVAL);

@@ -24,7 +24,11 @@ const DATA_RIGHTS: AccessFlags = AccessFlags::LOCAL_WRITE
 /// An adapter translates whole pages, so both addresses must lie alike within theirs.
 fn extent(start: u64, length: u64, iova: u64) -> Result<Extent> {
     match (start ^ iova).is_multiple_of(page_size() as u64) {
-        true => Ok(Extent { start, length, iova }),
+        true => Ok(Extent {
+            start,
+            length,
+            iova,
+        }),
         false => Err(Errno::INVAL),
     }
 }
@@ -112,8 +116,13 @@ impl Command<'_> {
         } else if let Some(region) = self.hca.memory.keys.region(key) {
             region.amend(pd, access)?;
         }
-        self.session.handles.replace(request.mr_handle, Object::Region(key), parent);
-        Ok(ReregMrResp { lkey: key, rkey: key })
+        self.session
+            .handles
+            .replace(request.mr_handle, Object::Region(key), parent);
+        Ok(ReregMrResp {
+            lkey: key,
+            rkey: key,
+        })
     }
 
     /// Ends a method that makes a region: `ids` are those of its handle, lkey and rkey.
@@ -129,11 +138,18 @@ impl Command<'_> {
         use reg_dmabuf_mr::*;
         let pd = self.pd(PD_HANDLE)?;
         self.require(Features::DMA_BUF)?;
-        let extent = extent(self.number(OFFSET)?, self.number(LENGTH)?, self.number(IOVA)?)?;
+        let extent = extent(
+            self.number(OFFSET)?,
+            self.number(LENGTH)?,
+            self.number(IOVA)?,
+        )?;
         let allowed = DATA_RIGHTS | AccessFlags::RELAXED_ORDERING;
         let access = self.access(self.number(ACCESS_FLAGS)?, allowed)?;
         let fd = self.number::<u32>(FD)?.cast_signed();
-        let region = self.hca.memory.dma_buf_region(pd.number, access, extent, fd)?;
+        let region = self
+            .hca
+            .memory
+            .dma_buf_region(pd.number, access, extent, fd)?;
         self.create_region(region, vec![pd.handle], [HANDLE, RESP_LKEY, RESP_RKEY])
     }
 
@@ -143,13 +159,22 @@ impl Command<'_> {
         let Object::DeviceMemory(memory) = self.session.handles.get(dm)? else {
             return Err(Errno::INVAL);
         };
-        let access = self.access(self.number(ACCESS_FLAGS)?, DATA_RIGHTS | AccessFlags::ZERO_BASED)?;
+        let access = self.access(
+            self.number(ACCESS_FLAGS)?,
+            DATA_RIGHTS | AccessFlags::ZERO_BASED,
+        )?;
         let (start, length): (u64, u64) = (self.number(OFFSET)?, self.number(LENGTH)?);
-        let fits = start.checked_add(length).is_some_and(|end| end <= memory.length);
+        let fits = start
+            .checked_add(length)
+            .is_some_and(|end| end <= memory.length);
         if !fits || !access.contains(AccessFlags::ZERO_BASED) {
             return Err(Errno::INVAL);
         }
-        let extent = Extent { start, length, iova: 0 };
+        let extent = Extent {
+            start,
+            length,
+            iova: 0,
+        };
         let region = Region::of_device(pd.number, access, extent, memory.pages.clone());
         self.create_region(region, vec![pd.handle, dm], [HANDLE, RESP_LKEY, RESP_RKEY])
     }
@@ -158,14 +183,18 @@ impl Command<'_> {
         use advise_mr::{ADVICE, FLAGS, PD_HANDLE, SGE_LIST};
         let pd = self.pd(PD_HANDLE)?.number;
         self.require(Features::ON_DEMAND_PAGING)?;
-        let flush = self.flags::<AdviseFlags>(FLAGS)?.contains(AdviseFlags::FLUSH);
+        let flush = self
+            .flags::<AdviseFlags>(FLAGS)?
+            .contains(AdviseFlags::FLUSH);
         let list = self.bytes(SGE_LIST)?;
         let ranges = list.chunks(size_of::<Sge>()).map(Sge::read_from_bytes);
         let ranges: Vec<_> = ranges.collect::<Result<_, _>>().map_err(|_| Errno::INVAL)?;
         let advice = Advice::from_raw(self.number(ADVICE)?).ok_or(Errno::OPNOTSUPP)?;
         let memory = &mut self.hca.memory;
         if flush {
-            return ranges.iter().try_for_each(|&range| memory.prefetch(pd, advice, range));
+            return ranges
+                .iter()
+                .try_for_each(|&range| memory.prefetch(pd, advice, range));
         }
         for range in &ranges {
             memory.prefetchable(pd, advice, range.lkey)?;

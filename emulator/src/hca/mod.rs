@@ -124,7 +124,8 @@ impl Hca {
                 if let Some(qp) = self.qps.get_mut(&number).filter(|qp| qp.file == file) {
                     qp.rings.doorbell(memory, doorbell);
                     transport.ring(number);
-                } else if let Some(srq) = self.srqs.get_mut(&number).filter(|srq| srq.file == file) {
+                } else if let Some(srq) = self.srqs.get_mut(&number).filter(|srq| srq.file == file)
+                {
                     srq.ring.doorbell(memory, doorbell);
                 }
             }
@@ -144,7 +145,11 @@ impl Hca {
         }
         self.ports.is_up = up;
         transport.set_port_down(!up);
-        let event = if up { EventType::PortActive } else { EventType::PortErr };
+        let event = if up {
+            EventType::PortActive
+        } else {
+            EventType::PortErr
+        };
         self.broadcast(event, self.ports.cabled.into());
     }
 
@@ -160,7 +165,9 @@ impl Hca {
         self.memory.keys.clear();
         self.counters.objects = 0;
         self.broadcast(EventType::DeviceFatal, 0);
-        self.listeners.drain(..).for_each(|(_, queue)| queue.hang_up());
+        self.listeners
+            .drain(..)
+            .for_each(|(_, queue)| queue.hang_up());
     }
 
     fn broadcast(&self, event: EventType, element: u64) {
@@ -173,6 +180,7 @@ impl Hca {
 impl fmt::Debug for Hca {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut hca = f.debug_struct("Hca");
-        hca.field("counters", &self.counters).finish_non_exhaustive()
+        hca.field("counters", &self.counters)
+            .finish_non_exhaustive()
     }
 }

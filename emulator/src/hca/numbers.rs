@@ -33,7 +33,11 @@ impl Numbers {
             taken: HashSet::new(),
             limit: limit.min(END - FIRST) as usize,
             end,
-            next: if reuse { FIRST } else { random.u32(FIRST..=end) },
+            next: if reuse {
+                FIRST
+            } else {
+                random.u32(FIRST..=end)
+            },
             reuse,
         }
     }
@@ -42,7 +46,8 @@ impl Numbers {
     pub(crate) fn peek(&self) -> Result<u32> {
         let mut round = (self.next..self.end).chain(FIRST..self.next);
         let free = round.find(|number| !self.taken.contains(number));
-        free.filter(|_| self.taken.len() < self.limit).ok_or(Errno::NOMEM)
+        free.filter(|_| self.taken.len() < self.limit)
+            .ok_or(Errno::NOMEM)
     }
 
     pub(crate) fn take(&mut self, number: u32) {

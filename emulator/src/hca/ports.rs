@@ -49,7 +49,8 @@ impl Ports {
 
     pub(crate) fn check(&self, port: impl TryInto<u8>) -> Result<u8> {
         let port = port.try_into().ok();
-        port.filter(|port| (1..=self.cabled).contains(port)).ok_or(Errno::INVAL)
+        port.filter(|port| (1..=self.cabled).contains(port))
+            .ok_or(Errno::INVAL)
     }
 
     /// The slots in use, which are the first ones.
@@ -63,7 +64,12 @@ impl Ports {
             (false, false) => &[(local, Ib)],
             (true, false) => &[(local, RoceV1), (local, RoceV2)],
             (true, true) if !self.full_table => &[(own, RoceV2)],
-            (true, true) => &[(local, RoceV1), (local, RoceV2), (own, RoceV1), (own, RoceV2)],
+            (true, true) => &[
+                (local, RoceV1),
+                (local, RoceV2),
+                (own, RoceV1),
+                (own, RoceV2),
+            ],
         };
         let entry = |(&(gid, kind), gid_index): (&(Ipv6Addr, GidType), u32)| GidEntry {
             gid: gid.octets(),
@@ -99,7 +105,8 @@ impl Ports {
             Some(Route { gid, .. }) => {
                 let source = self.gid(port, dest.sgid_index.into())?;
                 let is_local = Ipv6Addr::from(source.gid).is_unicast_link_local();
-                if self.is_roce && !gid.is_multicast() && (is_local || gid.is_unicast_link_local()) {
+                if self.is_roce && !gid.is_multicast() && (is_local || gid.is_unicast_link_local())
+                {
                     // No neighbour answers at a link-local address.
                     return Err(Errno::TIMEDOUT);
                 }

@@ -63,7 +63,10 @@ impl Cq {
             true => 0,
             false => self.since_solicited.saturating_add(1),
         };
-        if self.armed.is_some_and(|arm| solicited || !arm.solicited_only) {
+        if self
+            .armed
+            .is_some_and(|arm| solicited || !arm.solicited_only)
+        {
             self.notify();
         }
         Ok(())
@@ -76,7 +79,11 @@ impl Cq {
         // A request for any completion outlasts a later one for solicited ones only.
         arm.solicited_only &= self.armed.is_none_or(|earlier| earlier.solicited_only);
         self.armed = Some(arm);
-        let passed_over = if arm.solicited_only { self.since_solicited } else { 0 };
+        let passed_over = if arm.solicited_only {
+            self.since_solicited
+        } else {
+            0
+        };
         if arm.unseen > passed_over {
             self.notify();
         }

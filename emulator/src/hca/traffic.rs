@@ -22,7 +22,8 @@ impl Hca {
         };
         // The buffers of a shared receive queue belong to its own domain.
         let shared = qp.srq.and_then(|srq| self.srqs.get(&srq)).map(|srq| srq.pd);
-        let mut holds_key = |&pd: &u32| self.memory.keys.region(key).is_some_and(|mr| mr.pd() == pd);
+        let mut holds_key =
+            |&pd: &u32| self.memory.keys.region(key).is_some_and(|mr| mr.pd() == pd);
         let shared = shared.filter(|pd| access == Access::LocalWrite && holds_key(pd));
         Ok(Claim {
             pd: shared.unwrap_or(qp.pd),

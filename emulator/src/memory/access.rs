@@ -41,7 +41,10 @@ impl Memory {
                 let iova = binding.extent.translate(span.address, length);
                 // The region may have lost rights since the window was bound.
                 let mut right = AccessFlags::MW_BIND;
-                right.set(AccessFlags::LOCAL_WRITE, claim.right != AccessFlags::REMOTE_READ);
+                right.set(
+                    AccessFlags::LOCAL_WRITE,
+                    claim.right != AccessFlags::REMOTE_READ,
+                );
                 (binding.lkey, iova.filter(|_| allowed)?, right)
             }
         };
@@ -79,7 +82,12 @@ impl Memory {
     }
 
     /// Atomic among the device's own accesses, which is what `IBV_ATOMIC_HCA` promises.
-    pub(crate) fn atomic(&mut self, claim: Claim, span: Span, atomic: Atomic) -> Result<u64, Denied> {
+    pub(crate) fn atomic(
+        &mut self,
+        claim: Claim,
+        span: Span,
+        atomic: Atomic,
+    ) -> Result<u64, Denied> {
         let mut word = [0; size_of::<u64>()];
         let span = Span {
             length: word.len() as u32,

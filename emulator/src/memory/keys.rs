@@ -25,7 +25,7 @@ pub(crate) enum Entry {
 pub(crate) struct Keys {
     entries: HashMap<u32, (u8, Entry)>,
     limit: usize,
- seeded: Option<fastrand::Rng>,
+    seeded: Option<fastrand::Rng>,
 }
 
 fn index(key: u32) -> u32 {
@@ -36,8 +36,10 @@ impl Keys {
     pub(super) fn new(limit: u32, seed: Option<u64>) -> Self {
         Self {
             entries: HashMap::new(),
-            limit: limit.min(MAX_KEYS) as usize, seeded: seed.map(fastrand::Rng::with_seed), } }
-
+            limit: limit.min(MAX_KEYS) as usize,
+            seeded: seed.map(fastrand::Rng::with_seed),
+        }
+    }
 
     pub(crate) fn insert(&mut self, entry: Entry) -> Result<u32> {
         if self.entries.len() >= self.limit {
@@ -45,7 +47,10 @@ impl Keys {
         }
         loop {
             let mut random = [0; size_of::<u32>()];
-            match &mut self.seeded { Some(seeded) => seeded.fill(&mut random), None => drop(getrandom(&mut random, GetRandomFlags::empty())?), }
+            match &mut self.seeded {
+                Some(seeded) => seeded.fill(&mut random),
+                None => drop(getrandom(&mut random, GetRandomFlags::empty())?),
+            }
             let key = u32::from_ne_bytes(random);
             if index(key) >= FIRST_INDEX && !self.entries.contains_key(&index(key)) {
                 self.entries.insert(index(key), (key as u8, entry));

@@ -13,15 +13,15 @@ use std::ops::Range;
 
 use rustix::param::page_size;
 
+pub(crate) use access::Claim;
 pub(crate) use bus::{Bus, errno};
+pub(crate) use keys::Entry as KeyEntry;
+use keys::Keys;
 use memlock::{Charge, Memlock};
+pub(crate) use region::{Extent, Region};
 use shared::Keeper;
 pub use shared::Mapping;
 pub(crate) use shared::Pinned;
-pub(crate) use access::Claim;
-pub(crate) use keys::Entry as KeyEntry;
-use keys::Keys;
-pub(crate) use region::{Extent, Region};
 pub(crate) use window::{Binding, Rebind, Window};
 
 use crate::{Config, Errno, Result};

@@ -104,7 +104,12 @@ impl Region {
 
 impl Memory {
     /// A region of the process's memory, pinned or on demand as `access` says.
-    pub(crate) fn host_region(&self, pd: u32, access: AccessFlags, extent: Extent) -> Result<Region> {
+    pub(crate) fn host_region(
+        &self,
+        pd: u32,
+        access: AccessFlags,
+        extent: Extent,
+    ) -> Result<Region> {
         let backing = if !access.contains(AccessFlags::ON_DEMAND) {
             let writable = is_writable(access);
             let _charge = self.charge(extent.start, extent.length, writable)?;
@@ -142,12 +147,20 @@ impl Memory {
     }
 
     /// Finds what `advise_mr` may prefetch from, with the errors of `mlx5_ib`.
-    pub(crate) fn prefetchable(&mut self, pd: u32, advice: Advice, lkey: u32) -> Result<&mut Region> {
+    pub(crate) fn prefetchable(
+        &mut self,
+        pd: u32,
+        advice: Advice,
+        lkey: u32,
+    ) -> Result<&mut Region> {
         let region = match self.keys.get(lkey).ok_or(Errno::NOENT)? {
             Entry::Region(region) => region,
             Entry::Window(_) => return Err(Errno::INVAL),
         };
-        if !matches!(region.backing, Backing::OnDemand(_) | Backing::DmaBuf { .. }) {
+        if !matches!(
+            region.backing,
+            Backing::OnDemand(_) | Backing::DmaBuf { .. }
+        ) {
             return Err(Errno::NOENT);
         }
         if region.pd != pd || (advice == Advice::PrefetchWrite && !is_writable(region.access)) {

@@ -49,7 +49,12 @@ pub(super) fn open(config: &Config, _: &Memory, data: &mut DriverData) -> Result
         return Err(Errno::INVAL);
     }
     let request: AllocContext = data.read_padded();
-    let reserved = [request.comp_mask, request.reserved0.into(), request.reserved1.into(), request.reserved2];
+    let reserved = [
+        request.comp_mask,
+        request.reserved0.into(),
+        request.reserved1.into(),
+        request.reserved2,
+    ];
     // The one flag asks for DevX, which this firmware lacks.
     if !request.flags.is_empty() || reserved != [0; 4] {
         return Err(Errno::OPNOTSUPP);
@@ -214,7 +219,9 @@ impl Driver for Context {
         let word = value as u32;
         match (offset % page_size() as u64) as usize {
             CQ_DOORBELL_OFFSET => Some(Target::Completion(word & NUMBER_MASK)),
-            register @ BLUEFLAME_OFFSET..UAR_SIZE if register.is_multiple_of(REGISTER_SIZE as usize / 2) => {
+            register @ BLUEFLAME_OFFSET..UAR_SIZE
+                if register.is_multiple_of(REGISTER_SIZE as usize / 2) =>
+            {
                 Some(Target::Work(word >> u8::BITS))
             }
             _ => None,

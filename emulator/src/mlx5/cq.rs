@@ -27,7 +27,10 @@ const LONG: usize = size_of::<Entry>();
 pub(super) fn pin_ring(memory: &Memory, address: u64, length: usize) -> Result<Pinned> {
     const ALIGNMENT: u64 = 64;
     let ring = memory.pin(address, length)?;
-    address.is_multiple_of(ALIGNMENT).then_some(ring).ok_or(Errno::INVAL)
+    address
+        .is_multiple_of(ALIGNMENT)
+        .then_some(ring)
+        .ok_or(Errno::INVAL)
 }
 
 /// The longest payload that a CQE of this size can hold.
@@ -91,7 +94,9 @@ pub(super) struct Ring {
 
 fn slot_count(entries: u32) -> Result<u32> {
     let count = entries.saturating_add(1).checked_next_power_of_two();
-    count.filter(|&count| count <= NUMBER_MASK).ok_or(Errno::INVAL)
+    count
+        .filter(|&count| count <= NUMBER_MASK)
+        .ok_or(Errno::INVAL)
 }
 
 impl Ring {
@@ -144,13 +149,17 @@ impl Ring {
 
     fn write(&mut self, entry: &Entry) {
         let [payload, mut cqe]: [Cqe; 2] = transmute!(entry.0);
-        if !matches!(cqe.op_own.kind(), Some(Kind::RequesterError | Kind::ResponderError)) {
+        if !matches!(
+            cqe.op_own.kind(),
+            Some(Kind::RequesterError | Kind::ResponderError)
+        ) {
             cqe.timestamp.set(self.clock.tick());
         }
         cqe.op_own = cqe.op_own.with_owner(self.produced & self.count != 0);
         let offset = (self.produced % self.count) as usize * self.entry_size;
         // The owner bit is in the last word, which is stored last.
-        self.slots.write(offset, &[payload, cqe].as_bytes()[LONG - self.entry_size..]);
+        self.slots
+            .write(offset, &[payload, cqe].as_bytes()[LONG - self.entry_size..]);
         self.produced = self.produced.wrapping_add(1);
     }
 }

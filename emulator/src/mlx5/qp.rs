@@ -43,7 +43,8 @@ struct Geometry {
 impl Geometry {
     fn new(command: &CreateQp, has_srq: bool, limit: u32) -> Option<Self> {
         let receives = if has_srq { 0 } else { command.rq_wqe_count };
-        let fits = |count: u32| count == 0 || (count.is_power_of_two() && count <= limit.min(MAX_SLOTS));
+        let fits =
+            |count: u32| count == 0 || (count.is_power_of_two() && count <= limit.min(MAX_SLOTS));
         let stride = match receives {
             0 => UNIT,
             _ => 1usize.checked_shl(command.rq_wqe_shift)?,
@@ -134,14 +135,23 @@ impl Rings {
             (request.capacity.max_recv_wr, request.capacity.max_recv_sge) = (0, 0);
         }
         data.reply_truncated(&CreateQpResponse {
-            bfreg_index: register.as_ref().map_or(NO_REGISTER, |register| register.index),
+            bfreg_index: register
+                .as_ref()
+                .map_or(NO_REGISTER, |register| register.index),
             ..CreateQpResponse::default()
         });
 
-        let scatters = command.flags.contains(QpFlags::SCATTER_CQE) && request.service != Service::Ud;
+        let scatters =
+            command.flags.contains(QpFlags::SCATTER_CQE) && request.service != Service::Ud;
         // A response can go into a CQE only if there is sure to be one.
         let signalled = request.signal_all || command.flags.contains(QpFlags::ALLOW_SCATTER_CQE);
-        let capacity = |applies, size| if applies { cq::inline_capacity(size) } else { 0 };
+        let capacity = |applies, size| {
+            if applies {
+                cq::inline_capacity(size)
+            } else {
+                0
+            }
+        };
         Ok(Self {
             number: request.number,
             pd: request.pd,
@@ -189,7 +199,10 @@ impl WorkRings for Rings {
     }
 
     fn fetch_send(&mut self, _: &mut Memory) -> Option<SendWork> {
-        let (counter, waiting) = (self.fetched, usize::from(self.rung.wrapping_sub(self.fetched)));
+        let (counter, waiting) = (
+            self.fetched,
+            usize::from(self.rung.wrapping_sub(self.fetched)),
+        );
         if waiting == 0 {
             return None;
         }
@@ -203,7 +216,8 @@ impl WorkRings for Rings {
         let segments = segments.filter(|_| in_place);
         let request = segments.and_then(|rest| rest.request(&control, self.service, self.is_roce));
         let malformed = Operation::Invalid(Status::LocalQpOperation);
-        let (operation, datagram, data) = request.unwrap_or((malformed, None, Data::Spans(Vec::new())));
+        let (operation, datagram, data) =
+            request.unwrap_or((malformed, None, Data::Spans(Vec::new())));
         let opcode = control.opmod_idx_opcode.get() as u8;
         let flags = control.fm_ce_se;
         Some(SendWork {
@@ -226,7 +240,12 @@ impl WorkRings for Rings {
         let slot = usize::from(counter).checked_rem(self.geometry.receives)?;
         let stride = self.geometry.receive_stride;
         self.received = counter.wrapping_add(1);
-        Some(receive::read_work(self.buffer.as_ref()?, slot * stride, stride, counter))
+        Some(receive::read_work(
+            self.buffer.as_ref()?,
+            slot * stride,
+            stride,
+            counter,
+        ))
     }
 
     fn inline_receive(&self) -> u32 {
@@ -241,7 +260,11 @@ impl WorkRings for Rings {
         let wqe = self.read_wqe((ticket >> u8::BITS) as u16, &mut bytes);
         let request = wqe.and_then(|(control, segments)| segments?.rebind(control.imm.get()));
         let request = request.filter(|_| self.service != Service::Ud);
-        let rebound = memory.rebind(self.pd, self.number, request.ok_or(Status::LocalQpOperation)?);
+        let rebound = memory.rebind(
+            self.pd,
+            self.number,
+            request.ok_or(Status::LocalQpOperation)?,
+        );
         rebound.map_err(|Denied| Status::WindowBind)
     }
 

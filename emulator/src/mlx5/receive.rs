@@ -15,7 +15,9 @@ use crate::{Errno, Result};
 
 /// Reads the scatter list that fills `length` bytes of `ring`, unless it ends early.
 pub(super) fn read_work(ring: &Pinned, offset: usize, length: usize, ticket: u16) -> RecvWork {
-    let entries = (offset..offset + length).step_by(UNIT).map(|at| ring.read::<Data>(at));
+    let entries = (offset..offset + length)
+        .step_by(UNIT)
+        .map(|at| ring.read::<Data>(at));
     let entries = entries.take_while(|entry| entry.lkey != INVALID_LKEY);
     RecvWork {
         ticket: ticket.into(),
@@ -86,6 +88,8 @@ impl SharedRing for Shared {
     }
 
     fn posted(&mut self, _: &mut Memory) -> u32 {
-        (self.record.read().counter.get() as u16).wrapping_sub(self.taken).into()
+        (self.record.read().counter.get() as u16)
+            .wrapping_sub(self.taken)
+            .into()
     }
 }

@@ -58,7 +58,8 @@ impl Uars {
     pub(super) fn new(config: &Config, request: &AllocContext) -> Result<Self> {
         let total = request.total_num_bfregs.checked_next_multiple_of(PER_UAR);
         let total = total.ok_or(Errno::INVAL)?;
-        let are_objects = config.dynamic_uars && request.lib_caps.contains(LibraryCaps::DYNAMIC_UAR);
+        let are_objects =
+            config.dynamic_uars && request.lib_caps.contains(LibraryCaps::DYNAMIC_UAR);
         if request.num_low_latency_bfregs > total.wrapping_sub(1) || (total == 0 && !are_objects) {
             return Err(Errno::INVAL);
         }
@@ -81,7 +82,11 @@ impl Uars {
 
     /// How many more registers a context with static UARs can have by mapping.
     pub(super) fn mappable_registers(&self) -> u32 {
-        if self.are_objects() { 0 } else { self.max_allocated * PER_UAR }
+        if self.are_objects() {
+            0
+        } else {
+            self.max_allocated * PER_UAR
+        }
     }
 
     fn are_objects(&self) -> bool {
@@ -95,7 +100,9 @@ impl Uars {
         // One more is there for the uncached UAR that a library takes for its completion queues.
         let count = self.max_allocated + 1;
         let mut ids = (FIRST_ALLOCATED..).take(count as usize);
-        let id = ids.find(|id| !self.pages.contains_key(id)).ok_or(Errno::NOMEM)?;
+        let id = ids
+            .find(|id| !self.pages.contains_key(id))
+            .ok_or(Errno::NOMEM)?;
         self.pages.insert(id, None);
         let mmap_offset = Command::UarObject.offset((id - FIRST_ALLOCATED) as u16, page_size());
         Ok(Uar { id, mmap_offset })
@@ -107,7 +114,10 @@ impl Uars {
 
     /// Checks a UAR that a queue names by its id.
     pub(super) fn named(&self, id: u32) -> Result<u32> {
-        self.pages.contains_key(&id).then_some(id).ok_or(Errno::INVAL)
+        self.pages
+            .contains_key(&id)
+            .then_some(id)
+            .ok_or(Errno::INVAL)
     }
 
     /// The UAR of a completion queue that names none.
@@ -142,7 +152,10 @@ impl Uars {
     }
 
     pub(super) fn mmap(&mut self, command: Command, offset: u64) -> Result<Mapping> {
-        let combines = matches!(command, Command::WriteCombiningPage | Command::AllocWriteCombining);
+        let combines = matches!(
+            command,
+            Command::WriteCombiningPage | Command::AllocWriteCombining
+        );
         if combines && !self.write_combining {
             return Err(Errno::PERM);
         }

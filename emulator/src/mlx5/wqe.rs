@@ -1,7 +1,11 @@
 //! Takes send WQEs apart.
 
-use uverbs_abi::mlx5::umr::{KeyAccess, KeyContext, KeyMask, KeyState, NO_QP, Translation, UmrControl, UmrFlags};
-use uverbs_abi::mlx5::wqe::{self, AddressVector, Control, InlineHeader, Opcode, RemoteAddress, UNIT};
+use uverbs_abi::mlx5::umr::{
+    KeyAccess, KeyContext, KeyMask, KeyState, NO_QP, Translation, UmrControl, UmrFlags,
+};
+use uverbs_abi::mlx5::wqe::{
+    self, AddressVector, Control, InlineHeader, Opcode, RemoteAddress, UNIT,
+};
 use uverbs_abi::verbs::AccessFlags;
 use zerocopy::FromBytes;
 
@@ -147,9 +151,21 @@ impl Segments<'_> {
         let translation: Translation = self.next()?;
         let mask = control.mask();
         let rights = [
-            (KeyMask::REMOTE_READ, KeyAccess::REMOTE_READ, AccessFlags::REMOTE_READ),
-            (KeyMask::REMOTE_WRITE, KeyAccess::REMOTE_WRITE, AccessFlags::REMOTE_WRITE),
-            (KeyMask::ATOMIC, KeyAccess::ATOMIC, AccessFlags::REMOTE_ATOMIC),
+            (
+                KeyMask::REMOTE_READ,
+                KeyAccess::REMOTE_READ,
+                AccessFlags::REMOTE_READ,
+            ),
+            (
+                KeyMask::REMOTE_WRITE,
+                KeyAccess::REMOTE_WRITE,
+                AccessFlags::REMOTE_WRITE,
+            ),
+            (
+                KeyMask::ATOMIC,
+                KeyAccess::ATOMIC,
+                AccessFlags::REMOTE_ATOMIC,
+            ),
         ];
         let granted = rights.into_iter().filter_map(|(selector, bit, right)| {
             (mask.contains(selector) && key.access_flags.contains(bit)).then_some(right)
