@@ -18,6 +18,8 @@ enum Task {
     Test(test::Args),
     /// Build the kernel tests here and run them in the lab, in one boot per kernel
     Kernel(test::KernelArgs),
+    /// Rewrite the snapshot of the public API
+    Api,
     /// Run a command as root on a real kernel with two soft-RoCE devices
     Lab(lab::Args),
 }
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(args) => test::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Kernel(args) => test::run_kernel(&args).map(|()| ExitCode::SUCCESS),
+        Task::Api => test::record_api().map(|()| ExitCode::SUCCESS),
         Task::Lab(args) => lab::run(&args),
     };
     outcome.unwrap_or_else(|error| {

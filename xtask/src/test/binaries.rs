@@ -19,18 +19,24 @@ pub(super) struct Binary {
 }
 
 impl Binary {
-    /// Runs `cargo`, a `cargo test` command, as far as building, and returns the tests' executables.
-    pub(super) fn build_tests(mut cargo: Command) -> Result<Vec<Self>> {
+    /// Runs `cargo`, a `cargo test` command, as far as building, and returns the tests.
+    pub(super) fn build_tests(cargo: &mut Command) -> Result<Vec<Self>> {
+        Self::build(cargo, |message| message["profile"]["test"] == true)
+    }
+
+    /// Likewise, but returns the examples.
+    pub(super) fn build_examples(cargo: &mut Command) -> Result<Vec<Self>> {
+        Self::build(cargo, |message| message["target"]["kind"][0] == "example")
+    }
+
+    fn build(cargo: &mut Command, wanted: fn(&Value) -> bool) -> Result<Vec<Self>> {
         let messages = cargo
             .args(["--no-run", "--message-format=json-render-diagnostics"])
             .read()?;
-        let messages = messages
-            .lines()
-            .filter_map(|line| serde_json::from_str(line).ok());
         messages
-            .filter(|message: &Value| {
-                message["profile"]["test"] == true && message["executable"].is_string()
-            })
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .filter(|message: &Value| message["executable"].is_string() && wanted(message))
             .map(|message| Self::parse(&message).context("cargo's messages have changed"))
             .collect()
     }
@@ -76,6 +82,7 @@ impl Binary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Place {
     Host,
+    Valgrind,
     EveryKernel,
     Only(Series),
 }
@@ -87,6 +94,7 @@ impl Place {
         match Series::ALL.into_iter().find(marked) {
             Some(series) => Self::Only(series),
             None if path.contains("kernel") => Self::EveryKernel,
+            None if path.contains("valgrind") => Self::Valgrind,
             None => Self::Host,
         }
     }
@@ -99,6 +107,7 @@ mod tests {
     #[test]
     fn the_path_says_where_a_test_runs() {
         assert_eq!(Place::of("layout::matches_c"), Place::Host);
+        assert_eq!(Place::of("dropin::clean_under_valgrind"), Place::Valgrind);
         assert_eq!(Place::of("memory::kernel::pins"), Place::EveryKernel);
         assert_eq!(
             Place::of("memory::kernel::kernel_5_10_tracks"),

@@ -1,6 +1,12 @@
 //! `cargo xtask test`: the steps of the full test run, each of which also runs alone.
 
+mod api;
 mod binaries;
+mod examples;
+mod fuzz;
+mod install;
+mod portability;
+mod steps;
 mod suites;
 
 use std::time::Instant;
@@ -8,98 +14,41 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+pub(crate) use api::record as record_api;
 pub(crate) use suites::{KernelArgs, run_kernel};
 
-use crate::lab::{self, Kernel};
-use crate::process::Bounded;
-use crate::{apt, workspace::cargo};
-
-/// The C peers, headers and tools that the ignored tests use.
-const PEERS: &[&str] = &[
-    "binutils",
-    "gcc",
-    "ibverbs-providers",
-    "ibverbs-utils",
-    "libc6-dev",
-    "libibverbs-dev",
-    "librdmacm-dev",
-    "libucx-dev",
-    "linux-libc-dev",
-    "perftest",
-    "python3-pyverbs",
-    "rdmacm-utils",
-    "strace",
-    "valgrind",
-];
+use crate::apt;
+use crate::lab::Kernel;
+use steps::Step;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    /// Run the extra steps too, which each need one particular toolchain
+    #[arg(long, conflicts_with = "steps")]
+    all: bool,
     /// The kernels of the `kernel` step: 5.10, 6.1, odp or a path [default: all three]
     #[arg(short, long)]
     kernel: Vec<Kernel>,
-    /// The steps to run [default: all]
+    /// Fuzz an optimised build of each target for this long
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    fuzz_seconds: Option<u64>,
+    /// The steps to run [default: all but the extra ones]
     steps: Vec<Step>,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Step {
-    /// rustfmt
-    Format,
-    /// clippy, with warnings denied
-    Clippy,
-    /// rustdoc, with warnings denied
-    Doc,
-    /// The tests that need only Rust
-    Plain,
-    /// The ignored tests that run on this machine, against Debian's C libraries
-    Host,
-    /// The ignored tests that run in the lab
-    Kernel,
-}
-
-impl Step {
-    /// The Debian packages that the step needs.
-    fn packages(self) -> Vec<&'static str> {
-        match self {
-            Self::Format | Self::Clippy | Self::Doc | Self::Plain => Vec::new(),
-            Self::Host => PEERS.to_vec(),
-            Self::Kernel => [PEERS, lab::PACKAGES].concat(),
+impl Args {
+    fn steps(&self) -> Vec<Step> {
+        if !self.steps.is_empty() {
+            return self.steps.clone();
         }
+        let every = Step::value_variants().iter().copied();
+        every.filter(|step| self.all || !step.is_extra()).collect()
     }
-
-    fn run(self, args: &Args) -> Result<()> {
-        match self {
-            Self::Format => cargo(&["fmt", "--all", "--check"]).run(),
-            Self::Clippy => cargo(&["clippy", "--workspace", "--all-features", "--all-targets"])
-                .args(["--", "--deny=warnings"])
-                .run(),
-            Self::Doc => cargo(&["doc", "--workspace", "--all-features", "--no-deps"])
-                .env("RUSTDOCFLAGS", "--deny=warnings")
-                .run(),
-            Self::Plain => suites::run_plain(),
-            Self::Host => dist().and_then(|()| suites::run_host()),
-            Self::Kernel => {
-                dist().and_then(|()| run_kernel(&KernelArgs::everything_on(&args.kernel)))
-            }
-        }
-    }
-
-    fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
-fn dist() -> Result<()> {
-    cargo(&["xtask", "dist"]).run()
 }
 
 /// Runs the steps, all of them even if one fails, and sums up.
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let steps = if args.steps.is_empty() {
-        Step::value_variants()
-    } else {
-        &args.steps
-    };
+    let steps = args.steps();
     let mut packages: Vec<_> = steps.iter().flat_map(|step| step.packages()).collect();
     packages.sort_unstable();
     packages.dedup();

@@ -1,17 +1,21 @@
 //! The workspace's tests, by what they need: only Rust, this machine's packages, or the lab.
 
 use std::ffi::OsString;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::binaries::{Binary, Place};
 use crate::lab::{Kernel, Script, Series};
 use crate::process::Bounded;
 use crate::workspace;
 
-/// All three suites build the same, so that nothing is built twice.
-const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
+/// Every step builds the same, so that nothing is built twice.
+pub(super) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
+
+/// Selects the tests on one adapter, less the long ones.
+const VALGRIND_CORE: [&str; 4] = ["mlx5", "--skip=load", "--skip=stress", "--skip=wrap"];
 
 #[derive(clap::Args)]
 pub(crate) struct KernelArgs {
@@ -47,7 +51,7 @@ impl KernelArgs {
 
     fn selects(&self, path: &str, kernel: &Kernel) -> bool {
         let belongs = match Place::of(path) {
-            Place::Host => false,
+            Place::Host | Place::Valgrind => false,
             Place::EveryKernel => true,
             Place::Only(only) => matches!(kernel, Kernel::Debian(series) if *series == only),
         };
@@ -107,16 +111,50 @@ pub(crate) fn run_kernel(args: &KernelArgs) -> Result<()> {
 
 /// Runs the ignored tests that need no kernel.
 pub(super) fn run_host() -> Result<()> {
-    let mut failed = Vec::new();
-    for binary in build(&[])? {
-        if let Some(selection) = binary.select_ignored(|path| Place::of(path) == Place::Host)? {
+    run_ignored(&build(&[])?, Place::Host)
+}
+
+/// Runs the conformance suite's core under valgrind, and the tests that start valgrind themselves.
+pub(super) fn run_valgrind() -> Result<()> {
+    let binaries = build(&[])?;
+    let suite = binaries.iter().find(|binary| binary.name == "conformance");
+    let suite = suite.context("there is no conformance suite")?;
+    let report = Command::new("valgrind")
+        .args([
+            "--quiet",
+            "--error-exitcode=1",
+            "--fair-sched=yes",
+            "--leak-check=full",
+        ])
+        .args([
+            "--show-leak-kinds=definite",
+            "--errors-for-leak-kinds=definite",
+        ])
+        .arg(&suite.path)
+        .args(VALGRIND_CORE)
+        .current_dir(&suite.folder)
+        .read()?;
+    print!("{report}");
+    ensure!(
+        !report.contains("running 0 tests"),
+        "the conformance suite has no core"
+    );
+    run_ignored(&binaries, Place::Valgrind)
+}
+
+fn run_ignored(binaries: &[Binary], place: Place) -> Result<()> {
+    let (mut ran, mut failed) = (false, Vec::new());
+    for binary in binaries {
+        if let Some(selection) = binary.select_ignored(|path| Place::of(path) == place)? {
+            ran = true;
             eprintln!("Running {}", binary.path.display());
             if let Err(error) = binary.command().args(selection).run() {
                 eprintln!("{error:#}");
-                failed.push(binary.name);
+                failed.push(binary.name.as_str());
             }
         }
     }
+    ensure!(ran, "there are no such tests");
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())
 }
@@ -134,5 +172,5 @@ fn build(selection: &[String]) -> Result<Vec<Binary>> {
         cargo.args(EVERYTHING);
     }
     cargo.args(selection);
-    Binary::build_tests(cargo)
+    Binary::build_tests(&mut cargo)
 }
