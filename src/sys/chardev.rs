@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, major, minor};
+use rustix::fs::{major, minor};
 use uverbs_abi::DriverId;
 
 use crate::{Error, ErrorKind, Result};
@@ -64,7 +64,7 @@ impl KernelDevice {
         if !metadata.file_type().is_char_device() || metadata.rdev() != self.number {
             return Err(rustix::io::Errno::NODEV.into());
         }
-        Ok(rustix::fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?.into())
+        File::options().read(true).write(true).open(path)
     }
 
     fn explain(&self, node: &Path, error: &io::Error) -> Error {

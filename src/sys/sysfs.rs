@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, makedev};
 use uverbs_abi::DriverId;
+use uverbs_abi::mthca::Generation;
 
 use super::{KernelDevice, env, printable};
 
 /// No attribute that is read here is longer.
 const MAX_ATTRIBUTE_LEN: usize = 256;
 
-const MELLANOX: u16 = 0x15b3;
-const TOPSPIN: u16 = 0x1867;
+const MELLANOX: u16 = Generation::MELLANOX;
 
 /// The place that `SYSFS_PATH` gives for sysfs.
 pub(crate) fn relocated_root() -> Option<PathBuf> {
@@ -81,8 +81,7 @@ fn identify(directory: &Path, name: &[u8]) -> DriverId {
         (_, Some("mlx5_core" | "mlx5_core.sf")) => DriverId::MLX5,
         // The ConnectX and BlueField families, from Connect-IB on.
         (Some((MELLANOX, 0x1011..=0x10ff | 0x2101 | 0xa2d2..=0xa2df)), _) => DriverId::MLX5,
-        // Tavor, Sinai (old and new) and Arbel (in Tavor's mode and its own).
-        (Some((MELLANOX | TOPSPIN, 0x5a44 | 0x5e8c | 0x6274 | 0x6278 | 0x6282)), _) => {
+        (Some((vendor, device)), _) if Generation::of_pci(vendor, device).is_some() => {
             DriverId::MTHCA
         }
         _ if name.starts_with(b"rxe")
