@@ -24,7 +24,8 @@ pub trait CStruct: Sized {
 
 /// Declares `#[repr(C)]` structs without padding, as `struct Name = "c_tag" { field: Type, }`.
 ///
-/// A field that C names otherwise is written `field: Type = "c.designator"`.
+/// A field that C names otherwise is written `field: Type = "c.designator"`, and one that is
+/// padding there, `field: Type = ""`.
 macro_rules! c_struct {
     ($(
         $(#[$meta:meta])*

@@ -11,16 +11,30 @@ use uverbs_providers::{Error, Pages, Protection, Result, RingRegistration};
 
 use super::handle::Kind;
 use super::{Handle, alloc_pd, kick_send, reg_mr, req_notify_cq, run_with};
-use crate::memory::Mapping;
+use crate::memory::{Epoch, Mapping};
 use crate::sys::Channel;
 
 /// The [`Host`] of one open device.
 #[derive(Debug)]
-pub(crate) struct ProviderHost(pub Arc<Channel>);
+pub(crate) struct ProviderHost {
+    channel: Arc<Channel>,
+    opener: Epoch,
+}
+
+impl ProviderHost {
+    pub(crate) fn new(channel: Arc<Channel>) -> Self {
+        let opener = Epoch::current();
+        Self { channel, opener }
+    }
+}
 
 impl Host for ProviderHost {
     fn page_size(&self) -> usize {
         rustix::param::page_size()
+    }
+
+    fn is_inherited(&self) -> bool {
+        !self.opener.is_current()
     }
 
     fn allocate(&self, len: usize) -> Result<Pages> {
@@ -28,17 +42,17 @@ impl Host for ProviderHost {
     }
 
     fn map(&self, offset: u64, len: usize, protection: Protection) -> Result<Pages> {
-        Ok(self.0.map(offset, len, protection)?)
+        Ok(self.channel.map(offset, len, protection)?)
     }
 
     fn doorbell_tap(&self) -> Option<DoorbellTap> {
-        self.0.doorbell_tap()
+        self.channel.doorbell_tap()
     }
 
     fn call(&self, object: u16, method: u16, attributes: &mut [Attribute<'_>]) -> Result<()> {
         let mut request = Request::new(MethodId { object, method });
         Ok(run_with(
-            &self.0,
+            &self.channel,
             "run a command of the driver's",
             &mut request,
             attributes,
@@ -46,7 +60,7 @@ impl Host for ProviderHost {
     }
 
     fn alloc_pd(&self, data: DriverData<'_>) -> Result<Box<dyn KernelObject>> {
-        Ok(Box::new(alloc_pd(&self.0, data)?))
+        Ok(Box::new(alloc_pd(&self.channel, data)?))
     }
 
     fn register(&self, ring: RingRegistration<'_>) -> Result<(Box<dyn KernelObject>, u32)> {
@@ -65,7 +79,7 @@ impl Host for ProviderHost {
         };
         // SAFETY: the range lies in pages that no reference points into, and that the
         // registration keeps until it has been destroyed.
-        let region = unsafe { reg_mr(&self.0, &command, ring.data) }?;
+        let region = unsafe { reg_mr(&self.channel, &command, ring.data) }?;
         let registration = RegisteredRing {
             handle: region.handle,
             pages: Some(ring.pages),
@@ -74,15 +88,19 @@ impl Host for ProviderHost {
     }
 
     fn adopt(&self, object: DriverObject) -> Box<dyn KernelObject> {
-        Box::new(Handle::new(&self.0, Kind::Driver(object), object.handle))
+        Box::new(Handle::new(
+            &self.channel,
+            Kind::Driver(object),
+            object.handle,
+        ))
     }
 
     fn kick_send(&self, qp_handle: u32) -> Result<()> {
-        Ok(kick_send(&self.0, qp_handle)?)
+        Ok(kick_send(&self.channel, qp_handle)?)
     }
 
     fn arm_cq(&self, cq_handle: u32, solicited_only: bool) -> Result<()> {
-        Ok(req_notify_cq(&self.0, cq_handle, solicited_only)?)
+        Ok(req_notify_cq(&self.channel, cq_handle, solicited_only)?)
     }
 }
 

@@ -45,7 +45,7 @@ impl Context {
             single_threaded,
         };
         let channel = Arc::new(device.open_channel()?);
-        let host = Arc::new(ProviderHost(Arc::clone(&channel)));
+        let host = Arc::new(ProviderHost::new(Arc::clone(&channel)));
         let mut completion_vectors = 0;
         let provider = uverbs_providers::open(&request, host, &mut |data| {
             completion_vectors = command::get_context(&channel, data)?;

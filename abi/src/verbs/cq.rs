@@ -1,5 +1,33 @@
 //! Completion queues and their channels.
 
+c_enum! {
+    /// How a work request ended.
+    enum WcStatus: u8 {
+        Success = 0,
+        LocalLength = 1,
+        LocalQpOperation = 2,
+        LocalEecOperation = 3,
+        LocalProtection = 4,
+        Flushed = 5,
+        WindowBind = 6,
+        BadResponse = 7,
+        LocalAccess = 8,
+        RemoteInvalidRequest = 9,
+        RemoteAccess = 10,
+        RemoteOperation = 11,
+        RetryExceeded = 12,
+        RnrRetryExceeded = 13,
+        LocalRddViolation = 14,
+        RemoteInvalidRdRequest = 15,
+        RemoteAborted = 16,
+        InvalidEecNumber = 17,
+        InvalidEecState = 18,
+        Fatal = 19,
+        ResponseTimeout = 20,
+        General = 21,
+    }
+}
+
 c_flags! {
     /// Options of a new completion queue.
     struct CqFlags: u32 {

@@ -1,17 +1,12 @@
 //! What all drivers share: the ioctl, the verbs' structs and numbers, and netlink.
 
 use uverbs_abi::ioctl::{self, Attr, AttrFlags, Header, Object, method};
+use uverbs_abi::layout::CStruct;
 use uverbs_abi::netlink::{AttrHeader, AttrType, MessageFlags, MessageHeader, MessageType};
 use uverbs_abi::verbs::*;
 use uverbs_abi::{DriverId, Errno};
 
 use crate::Oracle;
-
-macro_rules! all {
-    ($enum:ty) => {
-        (<$enum>::ALL, <$enum>::raw)
-    };
-}
 
 pub(crate) fn claims() -> Oracle {
     let mut c = Oracle::new(&[
@@ -53,7 +48,6 @@ fn layouts(c: &mut Oracle) {
     c.size("ib_uverbs_send_wr", PostSend::WQE_SIZE as usize);
 
     // Linux 6.7 took `active_speed_ex` out of `reserved`, whose size thus depends on the headers.
-    use uverbs_abi::layout::CStruct;
     let mut fields = QueryPortRespEx::FIELDS.to_vec();
     fields.retain(|field| field.name != "reserved");
     c.size(QueryPortRespEx::C_NAME, size_of::<QueryPortRespEx>());
@@ -168,6 +162,14 @@ fn enums(c: &mut Oracle) {
          DEVICE_SPEED_CHANGE",
     );
     c.recent(&["DEVICE_SPEED_CHANGE"]);
+    c.variants(
+        all!(WcStatus),
+        "IBV_WC_",
+        "SUCCESS LOC_LEN_ERR LOC_QP_OP_ERR LOC_EEC_OP_ERR LOC_PROT_ERR WR_FLUSH_ERR MW_BIND_ERR \
+         BAD_RESP_ERR LOC_ACCESS_ERR REM_INV_REQ_ERR REM_ACCESS_ERR REM_OP_ERR RETRY_EXC_ERR \
+         RNR_RETRY_EXC_ERR LOC_RDD_VIOL_ERR REM_INV_RD_REQ_ERR REM_ABORT_ERR INV_EECN_ERR \
+         INV_EEC_STATE_ERR FATAL_ERR RESP_TIMEOUT_ERR GENERAL_ERR",
+    );
 }
 
 fn netlink(c: &mut Oracle) {

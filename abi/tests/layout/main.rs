@@ -27,9 +27,11 @@ macro_rules! areas {
 }
 
 mod common;
+mod rxe;
 
 areas! {
     common,
+    rxe,
 }
 
 /// The tags of the `struct Name = "c_tag"` declarations under `path`.

@@ -28,6 +28,13 @@ macro_rules! mirror {
     })*};
 }
 
+/// The variants of an enum that `c_enum!` declared, for [`Oracle::variants`].
+macro_rules! all {
+    ($enum:ty) => {
+        (<$enum>::ALL, <$enum>::raw)
+    };
+}
+
 /// Claims about one set of headers.
 pub(crate) struct Oracle {
     headers: Vec<&'static str>,
@@ -60,7 +67,8 @@ impl Oracle {
 
     pub(crate) fn fields(&mut self, c_name: &'static str, fields: &[Field]) {
         let c_type = c_type(c_name);
-        for Field { name, offset, size } in fields {
+        // A field without a name is padding in C.
+        for Field { name, offset, size } in fields.iter().filter(|field| !field.name.is_empty()) {
             self.value(&format!("offsetof({c_type}, {name})"), *offset as u64);
             self.value(&format!("sizeof((({c_type} *)0)->{name})"), *size as u64);
         }
