@@ -1,0 +1,147 @@
+//! An open device: what the kernel granted, and what all of its queues draw on.
+
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, OnceLock};
+
+use uverbs_abi::mlx5::ABI_VERSION;
+use uverbs_abi::mlx5::command::{
+    AllocContext, AllocContextResponse, AllocPdResponse, ContextFeatures, LibraryCaps,
+};
+use uverbs_abi::mlx5::ioctl::dm;
+use uverbs_abi::mlx5::mmap::Command;
+use zerocopy::IntoBytes;
+
+use super::geometry::Limits;
+use super::record::RecordPool;
+use super::uar::{StaticPlan, Uars};
+use super::{check, cq, exchange};
+use crate::{
+    Adapter, Attribute, CqRequest, DeviceMemory, Domain, Error, Host, NewCq, OpenRequest, Pages,
+    Protection, Result, Submit, SubmitCq,
+};
+
+/// What a context's domains and queues share.
+#[derive(Debug)]
+pub(super) struct Context {
+    pub(super) host: Arc<dyn Host>,
+    pub(super) limits: Limits,
+    pub(super) features: ContextFeatures,
+    pub(super) records: RecordPool,
+    pub(super) uars: Uars,
+}
+
+#[derive(Debug)]
+struct Device {
+    context: Arc<Context>,
+    clock_offset: u64,
+    /// Mapped when it is first read, which most programs never do.
+    clock_page: OnceLock<Pages>,
+}
+
+pub(crate) fn open(
+    request: &OpenRequest,
+    host: Arc<dyn Host>,
+    submit: Submit<'_, ()>,
+) -> Result<Box<dyn Adapter>> {
+    if request.abi_version > ABI_VERSION {
+        return Err(Error::Unsupported("this version of mlx5_ib's interface"));
+    }
+    let plan = StaticPlan::new(host.page_size());
+    let command = AllocContext {
+        total_num_bfregs: plan.registers,
+        num_low_latency_bfregs: plan.dedicated,
+        max_cqe_version: 0,
+        lib_caps: LibraryCaps::UAR_4K | LibraryCaps::DYNAMIC_UAR,
+        ..AllocContext::default()
+    };
+    let ((), response): (_, AllocContextResponse) = exchange(&command, submit)?;
+    check("the CQE version", response.cqe_version, |version| {
+        version == 0
+    })?;
+    let context = Context {
+        limits: Limits::new(&response),
+        features: response.comp_mask,
+        records: RecordPool::new(response.cache_line_size),
+        uars: Uars::new(&*host, &response, plan, request.single_threaded)?,
+        host,
+    };
+    Ok(Box::new(Device {
+        context: Arc::new(context),
+        clock_offset: response.hca_core_clock_offset,
+        clock_page: OnceLock::new(),
+    }))
+}
+
+impl Device {
+    fn clock_page(&self) -> Result<&Pages> {
+        if let Some(page) = self.clock_page.get() {
+            return Ok(page);
+        }
+        if !self
+            .context
+            .features
+            .contains(ContextFeatures::CORE_CLOCK_OFFSET)
+        {
+            return Err(Error::Unsupported("reading the adapter's clock"));
+        }
+        let host = &self.context.host;
+        let offset = Command::CoreClock.offset(0, host.page_size());
+        let page = host.map(offset, host.page_size(), Protection::Read)?;
+        Ok(self.clock_page.get_or_init(|| page))
+    }
+}
+
+impl Adapter for Device {
+    fn alloc_pd(&self, submit: Submit<'_, u32>) -> Result<Box<dyn Domain>> {
+        exchange::<_, AllocPdResponse>(&(), submit)?;
+        Ok(Box::new(Arc::clone(&self.context)))
+    }
+
+    fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq> {
+        cq::create(&self.context, request, submit)
+    }
+
+    fn alloc_dm(
+        &self,
+        len: usize,
+        submit: &mut dyn FnMut(&mut [Attribute<'_>]) -> Result<()>,
+    ) -> Result<DeviceMemory> {
+        let host = &self.context.host;
+        let page_size = host.page_size();
+        let mapped_len = len
+            .checked_next_multiple_of(page_size)
+            .ok_or(Error::Invalid("no adapter has this much device memory"))?;
+        let (mut start, mut page_index) = (0_u64, 0_u16);
+        submit(&mut [
+            Attribute::Output(dm::ALLOC_START_OFFSET, start.as_mut_bytes()),
+            Attribute::Output(dm::ALLOC_PAGE_INDEX, page_index.as_mut_bytes()),
+        ])?;
+        let within_page = |start| start as usize % page_size;
+        check("the start of device memory", start, |start| {
+            within_page(start).is_multiple_of(dm::ACCESS_SIZE)
+                && within_page(start) <= mapped_len - len
+        })?;
+        let mmap_offset = Command::DeviceMemory.offset(page_index, page_size);
+        Ok(DeviceMemory {
+            pages: host.map(mmap_offset, mapped_len, Protection::ReadWrite)?,
+            offset: within_page(start),
+        })
+    }
+
+    fn read_clock(&self) -> Result<u64> {
+        let page = self.clock_page()?;
+        let halves = page
+            .array::<u32>(self.clock_offset as usize % page.size(), 2)
+            .ok_or(Error::Malformed {
+                what: "the clock's offset",
+                value: self.clock_offset,
+            })?;
+        // SAFETY: both halves are aligned words of a readable mapping that `self` keeps.
+        let read = |half| u32::from_be(unsafe { halves.add(half).read_volatile() });
+        let (high, low, high_again) = (read(0), read(1), read(0));
+        // If the low half wrapped meanwhile, it is now far from wrapping again.
+        let low = if high == high_again { low } else { read(1) };
+        Ok(u64::from(high_again) << u32::BITS | u64::from(low))
+    }
+}

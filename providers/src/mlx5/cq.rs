@@ -1,0 +1,391 @@
+//! The completion queue: a ring whose entries change hands by their owner bit.
+//!
+//! The adapter writes entry number `n` to slot `n % entries`, with the parity of its lap
+//! `n / entries` as the owner bit. A new ring is filled with the opposite bits, so that one test
+//! tells whether an entry has come.
+
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use uverbs_abi::mlx5::NUMBER_MASK;
+use uverbs_abi::mlx5::command::{CqFlags, CreateCq, CreateCqResponse, ResizeCq};
+use uverbs_abi::mlx5::cqe::{Cqe, Kind, MAX_ENTRIES, OpOwn};
+use uverbs_abi::mlx5::doorbell::{Arm, CqDoorbell, CqRecord};
+use zerocopy::big_endian::U32;
+
+use super::context::Context;
+use super::entry::Completion;
+use super::record::{Record, Word};
+use super::uar::CqRegister;
+use super::{check, exchange};
+use crate::{
+    AnyCompletionRing, AnyView, CompletionRing, CqControl, CqRequest, DriverData, Error, Host,
+    NewCq, Pages, Result, SubmitCq, barrier,
+};
+
+/// The record counts in 24 bits, and other threads must tell its laps apart.
+const MAX_RING: u32 = MAX_ENTRIES / 4;
+
+/// Where the entries of one ring lie. Whoever reads them keeps the pages.
+#[derive(Clone, Copy, Debug)]
+struct Slots {
+    /// The last 64 bytes of the first entry.
+    first: NonNull<Cqe>,
+    /// A power of two.
+    entries: u32,
+    entry_size: u32,
+}
+
+// SAFETY: it only computes addresses.
+unsafe impl Send for Slots {}
+// SAFETY: as above.
+unsafe impl Sync for Slots {}
+
+impl Slots {
+    /// A ring that holds `capacity` completions, where the adapter will start at number `next`.
+    fn allocate(
+        host: &dyn Host,
+        capacity: u32,
+        entry_size: u32,
+        next: u32,
+    ) -> Result<(Self, Pages)> {
+        let entries = entries_for(capacity)?;
+        let pages = host.allocate(entries as usize * entry_size as usize)?;
+        // SAFETY: the pages hold at least one entry.
+        let first = unsafe { pages.start().add(entry_size as usize).cast::<Cqe>().sub(1) };
+        let slots = Self {
+            first,
+            entries,
+            entry_size,
+        };
+        for number in (0..entries).map(|ahead| next.wrapping_add(ahead)) {
+            let not_yet = OpOwn::INVALID.with_owner(!slots.odd_lap(number));
+            // SAFETY: the pages are mapped, and the adapter doesn't know them yet.
+            unsafe { slots.op_own(number).write(not_yet) };
+        }
+        Ok((slots, pages))
+    }
+
+    #[inline(always)]
+    fn odd_lap(self, number: u32) -> bool {
+        number & self.entries != 0
+    }
+
+    #[inline(always)]
+    fn cqe(self, number: u32) -> NonNull<Cqe> {
+        let slot = number & (self.entries - 1);
+        // SAFETY: the slot is within the ring.
+        unsafe {
+            self.first
+                .byte_add(slot as usize * self.entry_size as usize)
+        }
+    }
+
+    #[inline(always)]
+    fn op_own(self, number: u32) -> NonNull<OpOwn> {
+        // SAFETY: the field is within its entry.
+        unsafe { self.cqe(number).byte_add(offset_of!(Cqe, op_own)).cast() }
+    }
+
+    /// The last byte of entry `number`, if the adapter has written that entry.
+    ///
+    /// # Safety
+    ///
+    /// The ring is mapped.
+    #[inline(always)]
+    unsafe fn arrived(self, number: u32) -> Option<OpOwn> {
+        // SAFETY: the caller's promise.
+        let op_own = unsafe { self.op_own(number).read_volatile() };
+        if op_own.owner() != self.odd_lap(number) {
+            return None;
+        }
+        // The adapter writes the owner bit last: nothing else may be read before it.
+        barrier::from_device();
+        Some(op_own)
+    }
+
+    /// Copies entry `number` to be the next one in `target`, whose entries have the same size.
+    ///
+    /// # Safety
+    ///
+    /// Both rings are mapped, and software owns both slots.
+    unsafe fn move_up(self, number: u32, op_own: OpOwn, target: Self) {
+        let (moved, size) = (number.wrapping_add(1), self.entry_size as usize);
+        // SAFETY: the caller's promise; an entry ends where its `Cqe` does.
+        unsafe {
+            let start = |cqe: NonNull<Cqe>| cqe.add(1).cast::<u8>().sub(size);
+            start(target.cqe(moved)).copy_from_nonoverlapping(start(self.cqe(number)), size);
+            target
+                .op_own(moved)
+                .write(op_own.with_owner(target.odd_lap(moved)));
+        }
+    }
+}
+
+/// One entry is kept free, for the mark that a resize leaves.
+fn entries_for(capacity: u32) -> Result<u32> {
+    if capacity >= MAX_RING {
+        return Err(Error::Limit {
+            what: "the completion queue's size",
+            asked: capacity.into(),
+            limit: (MAX_RING - 1).into(),
+        });
+    }
+    Ok((capacity.max(1) + 1).next_power_of_two())
+}
+
+/// What the poller shares with other threads.
+#[derive(Debug)]
+struct Shared {
+    ring: Mutex<(Slots, Pages)>,
+    counters: Counters,
+    /// Completion events delivered, which the adapter wants to hear of when it is armed again.
+    events: AtomicU32,
+    record: Record,
+    register: Arc<CqRegister>,
+}
+
+/// The count of consumed entries, as published in the doorbell record's cache line.
+#[derive(Clone, Copy, Debug)]
+struct Counters {
+    /// The 24 bits that the adapter reads.
+    record: Word,
+    /// All 32, for other threads. The two may be one publication apart.
+    full: Word,
+}
+
+impl Counters {
+    #[inline(always)]
+    fn set(self, consumed: u32) {
+        self.full.set(consumed);
+        self.record.set(consumed & NUMBER_MASK);
+    }
+
+    /// What the record says, widened to 32 bits.
+    fn get(self) -> u32 {
+        const SPARE_BITS: u32 = NUMBER_MASK.leading_zeros();
+        let (narrow, near) = (self.record.get(), self.full.get());
+        near.wrapping_add_signed(
+            (narrow.wrapping_sub(near) << SPARE_BITS).cast_signed() >> SPARE_BITS,
+        )
+    }
+}
+
+impl CqControl for Arc<Shared> {
+    fn produced(&self) -> u32 {
+        let ring = self.ring.lock().unwrap_or_else(PoisonError::into_inner);
+        let (slots, _) = *ring;
+        let mut start = self.counters.get();
+        loop {
+            barrier::from_device();
+            // SAFETY: the lock keeps the ring mapped.
+            let arrived =
+                |ahead: &u32| unsafe { slots.arrived(start.wrapping_add(*ahead)) }.is_some();
+            let waiting = (0..slots.entries).take_while(arrived).count() as u32;
+            // The scan stops early at a slot that was consumed and written again meanwhile. The
+            // record has then moved past that slot.
+            barrier::from_device();
+            let published = self.counters.get();
+            if published.wrapping_sub(start) <= waiting {
+                return start.wrapping_add(waiting);
+            }
+            start = published;
+        }
+    }
+
+    fn event_delivered(&self) {
+        self.events.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// The poller's side of a CQ.
+#[derive(Debug)]
+pub struct CompletionQueue {
+    slots: Slots,
+    consumed: u32,
+    number: u32,
+    counters: Counters,
+    shared: Arc<Shared>,
+    host: Arc<dyn Host>,
+}
+
+pub(super) fn create(
+    context: &Context,
+    request: &CqRequest,
+    submit: SubmitCq<'_>,
+) -> Result<NewCq> {
+    let entry_size = (size_of::<Cqe>() as u32) << u8::from(request.wide_entries);
+    let (slots, pages) = Slots::allocate(&*context.host, request.entries, entry_size, 0)?;
+    let record = context.records.allocate(&*context.host)?;
+    let register = Arc::clone(&context.uars.cq);
+    let command = CreateCq {
+        buf_addr: pages.address(),
+        db_addr: record.address(),
+        cqe_size: entry_size,
+        flags: register
+            .uar_id
+            .map_or(CqFlags::empty(), |_| CqFlags::UAR_PAGE_INDEX),
+        uar_page_index: register.uar_id.unwrap_or(0),
+        ..CreateCq::default()
+    };
+    let capacity = slots.entries - 1;
+    let (_, response): (_, CreateCqResponse) = exchange(&command, |data| submit(capacity, data))?;
+    // SAFETY: both holders of the counters keep the record, through `Shared`.
+    let counters = unsafe {
+        Counters {
+            record: record.word::<{ offset_of!(CqRecord, consumer_index) }>(),
+            full: record.word::<{ size_of::<CqRecord>() }>(),
+        }
+    };
+    let shared = Arc::new(Shared {
+        ring: Mutex::new((slots, pages)),
+        counters,
+        events: AtomicU32::new(0),
+        record,
+        register,
+    });
+    let ring = CompletionQueue {
+        slots,
+        consumed: 0,
+        number: check("a CQ's number", response.cqn, |number| {
+            number <= NUMBER_MASK
+        })?,
+        counters,
+        shared: Arc::clone(&shared),
+        host: Arc::clone(&context.host),
+    };
+    Ok(NewCq {
+        ring: AnyCompletionRing::Mlx5(ring),
+        control: Box::new(shared),
+        capacity,
+    })
+}
+
+impl CompletionQueue {
+    /// Moves the waiting entries to `target`, where the adapter has gone on after leaving a mark
+    /// in the old ring. Each moves up by one to close the mark's gap. Says whether it was found.
+    ///
+    /// # Safety
+    ///
+    /// `target` is mapped.
+    unsafe fn carry_over(&self, target: Slots) -> bool {
+        for number in (0..self.slots.entries.min(target.entries))
+            .map(|ahead| self.consumed.wrapping_add(ahead))
+        {
+            // SAFETY: `shared` still keeps the old ring.
+            match unsafe { self.slots.arrived(number) } {
+                None => break,
+                Some(op_own) if op_own.kind() == Some(Kind::Resize) => return true,
+                // SAFETY: the adapter has left the old ring, and starts behind the mark's slot.
+                Some(op_own) => unsafe { self.slots.move_up(number, op_own, target) },
+            }
+        }
+        false
+    }
+}
+
+impl CompletionRing for CompletionQueue {
+    type Entry<'a> = Completion<'a>;
+
+    #[inline(always)]
+    fn peek(&self) -> Option<Completion<'_>> {
+        let (slots, number) = (self.slots, self.consumed);
+        let wide = slots.entry_size as usize > size_of::<Cqe>();
+        // SAFETY: `shared` keeps the ring, and the adapter leaves an entry alone until `publish`
+        // hands it back, which the borrow rules out.
+        unsafe {
+            slots
+                .arrived(number)
+                .map(|op_own| Completion::new(slots.cqe(number), op_own, wide))
+        }
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, _view: &AnyView) {
+        self.consumed = self.consumed.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    fn publish(&mut self) {
+        let (counters, consumed) = (self.counters, self.consumed);
+        // The entries must have been read before the adapter may write them again.
+        barrier::from_device();
+        counters.set(consumed);
+    }
+
+    #[inline(always)]
+    fn consumed(&self) -> u32 {
+        self.consumed
+    }
+
+    fn arm(&mut self, solicited_only: bool) -> Result<()> {
+        let Shared {
+            events,
+            record,
+            register,
+            ..
+        } = &*self.shared;
+        let arm = Arm::new(
+            events.load(Ordering::Relaxed),
+            solicited_only,
+            self.consumed,
+        );
+        let request: U32 = zerocopy::transmute!(arm);
+        // SAFETY: the word is used at once.
+        unsafe { record.word::<{ offset_of!(CqRecord, arm) }>() }.set(request.get());
+        // The adapter must find the same request in the record, and get the doorbell now.
+        barrier::write_combining();
+        register.register.ring(zerocopy::transmute!(CqDoorbell {
+            arm,
+            cqn: self.number.into()
+        }));
+        barrier::write_combining();
+        Ok(())
+    }
+
+    fn resize(
+        &mut self,
+        entries: u32,
+        submit: &mut dyn FnMut(u32, DriverData<'_>) -> Result<u32>,
+    ) -> Result<u32> {
+        let capacity = entries_for(entries)? - 1;
+        if capacity == self.slots.entries - 1 {
+            return Ok(capacity);
+        }
+        self.publish();
+        if self.shared.produced().wrapping_sub(self.consumed) > capacity {
+            return Err(Error::Invalid(
+                "more completions are waiting than the new size would hold: poll them first",
+            ));
+        }
+        let next = self.consumed.wrapping_add(1);
+        let (slots, pages) = Slots::allocate(&*self.host, capacity, self.slots.entry_size, next)?;
+        let command = ResizeCq {
+            buf_addr: pages.address(),
+            cqe_size: slots.entry_size as u16,
+            ..ResizeCq::default()
+        };
+        exchange::<_, ()>(&command, |data| submit(capacity, data))?;
+
+        // SAFETY: `pages` is alive.
+        let marked = unsafe { self.carry_over(slots) };
+        // Marked or not, the adapter writes to the new ring from now on.
+        *self
+            .shared
+            .ring
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = (slots, pages);
+        (self.slots, self.consumed) = (slots, next);
+        self.publish();
+        check(
+            "the number of resize marks in the old ring",
+            u8::from(marked),
+            |marks| marks == 1,
+        )?;
+        Ok(capacity)
+    }
+}

@@ -1,0 +1,122 @@
+//! The send doorbell. A lone WQE that fits is pushed to the adapter whole (BlueFlame), which saves
+//! it a read across the bus; otherwise the adapter gets the last WQE's first eight bytes.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
+
+use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, UNIT};
+
+use super::uar::{SendRegister, Sharing};
+use super::wqes::{SendWqes, UNITS_PER_BLOCK};
+use crate::{Register, barrier};
+
+const WORDS_PER_BLOCK: usize = BASIC_BLOCK / size_of::<u64>();
+
+/// The WQE that a doorbell announces last.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct LastWqe {
+    /// The counter of its first block.
+    pub(super) counter: u16,
+    pub(super) units: u16,
+}
+
+/// One QP's use of a register.
+#[derive(Debug)]
+pub(super) struct Doorbell {
+    /// Copies of the source's fields, so that ringing follows no pointer.
+    register: Register,
+    half: u32,
+    shared: bool,
+    /// The half to write next, unless the register is shared.
+    offset: u32,
+    source: Arc<SendRegister>,
+}
+
+impl Doorbell {
+    pub(super) fn new(source: Arc<SendRegister>) -> Self {
+        Self {
+            register: source.register.clone(),
+            half: source.half,
+            shared: source.sharing.is_some(),
+            offset: 0,
+            source,
+        }
+    }
+
+    /// Rings for `last`, which is `alone` if no other WQE was staged with it. The doorbell record
+    /// has been written.
+    ///
+    /// # Safety
+    ///
+    /// `wqes` is mapped.
+    #[inline(always)]
+    pub(super) unsafe fn ring(&mut self, wqes: SendWqes, last: LastWqe, alone: bool) {
+        if self.shared {
+            // SAFETY: the caller's promise is passed on.
+            return unsafe { self.ring_shared(wqes, last, alone) };
+        }
+        let offset = self.offset;
+        self.offset ^= self.half;
+        // SAFETY: the caller's promise is passed on, and `offset` is that of a half.
+        unsafe { self.write(offset, wqes, last, alone) };
+    }
+
+    /// The stores leave the CPU before the lock is released. Otherwise another CPU's copy could
+    /// overtake them, or mix with them.
+    #[inline(never)]
+    unsafe fn ring_shared(&self, wqes: SendWqes, last: LastWqe, alone: bool) {
+        let Some(Sharing { lock, offset }) = self.source.sharing.as_deref() else {
+            return;
+        };
+        let _turn = lock
+            .as_ref()
+            .map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner));
+        let ours = offset.load(Ordering::Relaxed);
+        offset.store(ours ^ self.half, Ordering::Relaxed);
+        // SAFETY: the caller keeps `wqes` mapped, and `ours` is the offset of a half.
+        unsafe { self.write(ours, wqes, last, alone) };
+    }
+
+    #[inline(always)]
+    unsafe fn write(&self, offset: u32, wqes: SendWqes, last: LastWqe, alone: bool) {
+        let units = usize::from(last.units);
+        let push = alone && units > 1 && units * UNIT <= self.half as usize;
+        let first_block = wqes.block(last.counter).cast::<u64>();
+        let copy_rest = |register: NonNull<u64>| {
+            if !push {
+                return;
+            }
+            // SAFETY: the WQE's blocks fit the register's half, as `push` says, and each is whole
+            // within the ring.
+            unsafe {
+                copy_words(first_block, register, 1);
+                for block in 1..units.div_ceil(UNITS_PER_BLOCK) {
+                    let source = wqes.block(last.counter.wrapping_add(block as u16));
+                    copy_words(source.cast(), register.add(block * WORDS_PER_BLOCK), 0);
+                }
+            }
+        };
+        // The adapter must find the doorbell record up to date when the doorbell reaches it.
+        barrier::write_combining();
+        // SAFETY: the caller keeps the ring mapped and `offset` within the register.
+        unsafe {
+            self.register
+                .write(offset as usize, first_block.read().to_ne_bytes(), copy_rest)
+        };
+        // Push the doorbell out now: it could linger, or be overtaken from another CPU.
+        barrier::write_combining();
+    }
+}
+
+/// Copies a block from word `first` on, in ascending order. `memcpy` promises no order, and the
+/// adapter takes only whole, ordered blocks.
+#[inline(always)]
+unsafe fn copy_words(block: NonNull<u64>, register: NonNull<u64>, first: usize) {
+    for word in first..WORDS_PER_BLOCK {
+        // SAFETY: the caller passes a readable and a writable block.
+        unsafe { register.add(word).write_volatile(block.add(word).read()) };
+    }
+}

@@ -1,0 +1,163 @@
+//! Receive queues. They have no doorbell: the adapter reads the record when a message arrives.
+//!
+//! A QP's own queue is a plain ring. An SRQ's requests complete in any order, so its free WQEs
+//! form a list, which the adapter follows too:
+//!
+//! ```text
+//! posted ... -> head -> free ... -> tail (never posted, so that it can always take a link)
+//! ```
+
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use uverbs_abi::mlx5::doorbell::{QpRecord, SrqRecord};
+use uverbs_abi::mlx5::wqe::{Data, SrqNext, UNIT};
+
+use super::record::Word;
+use super::scatter::Rings;
+use super::wqes::{RecvWqes, Unit, data_entry, is_ordinary};
+use crate::{RecvRing, Segment, SharedRing, barrier};
+
+pub(super) const SRQ_HEADER_UNITS: usize = size_of::<SrqNext>() / UNIT;
+
+/// Writes `segments` to a scatter list of `room` entries.
+///
+/// # Safety
+///
+/// The list is writable, and has room for all segments and for at least one.
+#[inline(always)]
+unsafe fn write_scatter_list(list: NonNull<Unit>, room: usize, segments: &[Segment]) {
+    let list = list.cast::<Data>();
+    // SAFETY: no more entries than segments are written, and the end mark only if it fits.
+    unsafe {
+        let written = match segments {
+            [only] if is_ordinary(only) => {
+                list.write(Data::new(only.address, only.len, only.lkey));
+                1
+            }
+            _ => segments
+                .iter()
+                .filter_map(data_entry)
+                .fold(0, |written, entry| {
+                    list.add(written).write(entry);
+                    written + 1
+                }),
+        };
+        if written < room {
+            list.add(written).write(Data::END);
+        }
+    }
+}
+
+/// Tells the adapter that `posted` WQEs have been posted in all.
+#[inline(always)]
+fn announce(record: Word, posted: u16) {
+    // The adapter must not see the count before the WQEs.
+    barrier::to_device();
+    record.set(posted.into());
+}
+
+/// A QP's receive queue.
+#[derive(Debug)]
+pub struct RecvQueue {
+    wqes: RecvWqes,
+    record: Word,
+    _rings: Arc<Rings>,
+}
+
+impl RecvQueue {
+    pub(super) fn new(rings: Arc<Rings>) -> Self {
+        Self {
+            wqes: rings.recv,
+            // SAFETY: the queue keeps the record.
+            record: unsafe { rings.record.word::<{ offset_of!(QpRecord, receive) }>() },
+            _rings: rings,
+        }
+    }
+}
+
+impl RecvRing for RecvQueue {
+    #[inline(always)]
+    unsafe fn stage(&mut self, number: u32, segments: &[Segment]) {
+        // SAFETY: the caller says that the WQE is free and that the segments fit.
+        unsafe { write_scatter_list(self.wqes.wqe(number), self.wqes.units_per_wqe(), segments) };
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, _count: u32, next: u32) {
+        announce(self.record, next as u16);
+    }
+
+    unsafe fn reset(&mut self) {
+        self.record.set(0);
+    }
+}
+
+/// A shared receive queue.
+#[derive(Debug)]
+pub struct SharedQueue {
+    wqes: RecvWqes,
+    record: Word,
+    head: u32,
+    tail: u32,
+    posted: u16,
+    _rings: Arc<Rings>,
+}
+
+impl SharedQueue {
+    pub(super) fn new(rings: Arc<Rings>) -> Self {
+        let mut queue = Self {
+            wqes: rings.recv,
+            // SAFETY: the queue keeps the record.
+            record: unsafe { rings.record.word::<{ offset_of!(SrqRecord, counter) }>() },
+            head: 0,
+            tail: 0,
+            posted: 0,
+            _rings: rings,
+        };
+        (1..queue.slots()).for_each(|slot| queue.append(slot));
+        queue
+    }
+
+    #[inline(always)]
+    fn append(&mut self, slot: u32) {
+        let tail = self.wqes.wqe(self.tail).cast::<SrqNext>().as_ptr();
+        // SAFETY: the queue keeps the ring, and the adapter doesn't own the tail.
+        unsafe { (*tail).next_wqe_index = (slot as u16).into() };
+        self.tail = slot;
+    }
+}
+
+impl SharedRing for SharedQueue {
+    fn slots(&self) -> u32 {
+        self.wqes.slots()
+    }
+
+    #[inline(always)]
+    unsafe fn stage(&mut self, segments: &[Segment]) -> u32 {
+        let slot = self.head;
+        let wqe = self.wqes.wqe(slot);
+        let room = self.wqes.units_per_wqe() - SRQ_HEADER_UNITS;
+        // SAFETY: the caller says that a slot is free, so the head is, and that the segments fit.
+        unsafe {
+            let next = (*wqe.cast::<SrqNext>().as_ptr()).next_wqe_index;
+            self.head = self.wqes.slot(next.get().into());
+            write_scatter_list(wqe.add(SRQ_HEADER_UNITS), room, segments);
+        }
+        slot
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, count: u32) {
+        self.posted = self.posted.wrapping_add(count as u16);
+        announce(self.record, self.posted);
+    }
+
+    #[inline(always)]
+    unsafe fn release(&mut self, slot: u32) {
+        self.append(slot);
+    }
+}

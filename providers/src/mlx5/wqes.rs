@@ -1,0 +1,168 @@
+//! Where WQEs lie in their rings. Every index is masked, so no pointer made here leaves its ring.
+//!
+//! ```text
+//! QP     | receive WQEs, 2^n bytes each | send ring of 64-byte blocks |
+//! SRQ    | WQEs, 2^n bytes each |
+//! ```
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Data, UNIT};
+
+use super::geometry::{RecvGeometry, SendGeometry};
+use crate::{Pages, Segment};
+
+pub(super) const UNITS_PER_BLOCK: usize = BASIC_BLOCK / UNIT;
+
+/// One 16-byte unit of a WQE.
+pub(super) type Unit = [u64; 2];
+
+/// A send ring. It holds no memory: whoever follows its pointers keeps the pages.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SendWqes {
+    start: NonNull<Unit>,
+    /// The ring's size in units, less one.
+    unit_mask: u32,
+}
+
+/// A ring of receive WQEs, on the same terms.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RecvWqes {
+    start: NonNull<Unit>,
+    mask: u32,
+    units_per_wqe: u32,
+}
+
+// SAFETY: these only compute addresses.
+unsafe impl Send for SendWqes {}
+// SAFETY: as above.
+unsafe impl Sync for SendWqes {}
+// SAFETY: as above.
+unsafe impl Send for RecvWqes {}
+// SAFETY: as above.
+unsafe impl Sync for RecvWqes {}
+
+/// The ring of `len` bytes at `offset`. An empty ring gets the start of `pages`, so that even its
+/// first WQE can be read.
+fn ring_start(pages: &Pages, offset: usize, len: usize) -> NonNull<Unit> {
+    let offset = if len == 0 { 0 } else { offset };
+    pages
+        .array(offset, len.max(BASIC_BLOCK) / UNIT)
+        .expect("the pages were sized for this ring")
+}
+
+impl SendWqes {
+    pub(super) fn new(pages: &Pages, offset: usize, geometry: SendGeometry) -> Self {
+        Self {
+            start: ring_start(pages, offset, geometry.bytes()),
+            unit_mask: geometry.blocks.max(1) * UNITS_PER_BLOCK as u32 - 1,
+        }
+    }
+
+    #[inline(always)]
+    fn index(self, counter: u16, unit: usize) -> usize {
+        (usize::from(counter) * UNITS_PER_BLOCK + unit) & self.unit_mask as usize
+    }
+
+    /// The block that `counter` stands for.
+    #[inline(always)]
+    pub(super) fn block(self, counter: u16) -> NonNull<Unit> {
+        // SAFETY: the index is masked to the ring.
+        unsafe { self.start.add(self.index(counter, 0)) }
+    }
+
+    /// Unit number `unit` of the WQE that starts at block `counter`.
+    #[inline(always)]
+    pub(super) fn unit(self, counter: u16, unit: usize) -> NonNull<Unit> {
+        // SAFETY: a block never straddles the ring's end, and the other index is masked.
+        unsafe {
+            if unit < UNITS_PER_BLOCK {
+                self.block(counter).add(unit)
+            } else {
+                self.start.add(self.index(counter, unit))
+            }
+        }
+    }
+
+    /// Copies `len` bytes to `offset` bytes into the WQE at block `counter`.
+    ///
+    /// # Safety
+    ///
+    /// `source` is readable, the WQE's blocks are free, and they are no more than the ring has.
+    #[inline(always)]
+    pub(super) unsafe fn copy(self, counter: u16, offset: usize, source: *const u8, len: usize) {
+        let size = (self.unit_mask as usize + 1) * UNIT;
+        let at = (usize::from(counter) * BASIC_BLOCK + offset) & (size - 1);
+        let ring = self.start.cast::<u8>().as_ptr();
+        // SAFETY: the bytes go up to the ring's end at most, and the rest, which is less than the
+        // ring, to its start.
+        unsafe {
+            if at + len <= size {
+                ring.add(at).copy_from_nonoverlapping(source, len);
+            } else {
+                copy_wrapping(ring, size, at, source, len);
+            }
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn copy_wrapping(ring: *mut u8, size: usize, at: usize, source: *const u8, len: usize) {
+    let before_end = size - at;
+    // SAFETY: as in `SendWqes::copy`.
+    unsafe {
+        ring.add(at).copy_from_nonoverlapping(source, before_end);
+        ring.copy_from_nonoverlapping(source.add(before_end), len - before_end);
+    }
+}
+
+impl RecvWqes {
+    pub(super) fn new(pages: &Pages, geometry: RecvGeometry) -> Self {
+        Self {
+            start: ring_start(pages, 0, geometry.bytes()),
+            mask: geometry.wqes.max(1) - 1,
+            units_per_wqe: (geometry.stride / UNIT as u32).max(1),
+        }
+    }
+
+    /// The slot that `index` stands for.
+    #[inline(always)]
+    pub(super) fn slot(self, index: u32) -> u32 {
+        index & self.mask
+    }
+
+    pub(super) fn slots(self) -> u32 {
+        self.mask + 1
+    }
+
+    #[inline(always)]
+    pub(super) fn units_per_wqe(self) -> usize {
+        self.units_per_wqe as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn wqe(self, index: u32) -> NonNull<Unit> {
+        // SAFETY: the index is masked to the ring.
+        unsafe {
+            self.start
+                .add(self.slot(index) as usize * self.units_per_wqe())
+        }
+    }
+}
+
+/// Whether `segment` goes into a WQE as it is. To the adapter a length of zero means 2 GiB, and
+/// the top bit of a length marks inline data.
+#[inline(always)]
+pub(super) fn is_ordinary(segment: &Segment) -> bool {
+    (1..Data::MAX_LENGTH).contains(&segment.len)
+}
+
+/// The entry for `segment`, cut to 2 GiB; `None` if it is empty.
+#[inline(always)]
+pub(super) fn data_entry(segment: &Segment) -> Option<Data> {
+    let byte_count = if is_ordinary(segment) { segment.len } else { 0 };
+    (segment.len != 0).then(|| Data::new(segment.address, byte_count, segment.lkey))
+}
