@@ -14,9 +14,6 @@ use super::{NUMBER_MASK, codes, layout};
 /// The most CQEs in a ring.
 pub const MAX_ENTRIES: u32 = 1 << 24;
 
-/// With [`Syndrome::RemoteAborted`] on an SRQ: the WQE met a page fault and must be posted again.
-pub const VENDOR_SYNDROME_PAGE_FAULT: u8 = 0x93;
-
 codes! {
     /// What a CQE reports.
     pub enum Kind {

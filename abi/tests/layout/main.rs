@@ -27,10 +27,12 @@ macro_rules! areas {
 }
 
 mod common;
+mod mlx5;
 mod rxe;
 
 areas! {
     common,
+    mlx5,
     rxe,
 }
 
