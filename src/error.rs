@@ -98,6 +98,19 @@ impl Error {
         uverbs_providers::Error::Unsupported(what).into()
     }
 
+    /// An object that cannot be closed while `users` are left.
+    pub(crate) fn in_use(what: &str, users: &str) -> Self {
+        Self::new(
+            ErrorKind::Busy,
+            format!("{what} is still in use by {users}"),
+        )
+    }
+
+    /// A provider that reported success without sending the command.
+    pub(crate) fn not_submitted() -> Self {
+        Self::new(ErrorKind::Other, "the provider did not create the object")
+    }
+
     /// Refuses `asked` if it is past the device's `limit`.
     pub(crate) fn check_limit(
         what: &'static str,

@@ -18,7 +18,8 @@ impl ObjectId {
     }
 
     /// What the kernel is given when the object is made.
-    pub(crate) fn user_handle(self) -> u64 {
+    #[doc(hidden)]
+    pub fn user_handle(self) -> u64 {
         self.0
     }
 }

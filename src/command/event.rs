@@ -3,7 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use uverbs_abi::ioctl::Request;
 use uverbs_abi::ioctl::method::async_event_alloc;
 use uverbs_abi::verbs::CreateCompChannel;
@@ -56,5 +58,28 @@ pub(crate) fn read_event<T: FromBytes + IntoBytes>(fd: BorrowedFd<'_>) -> Result
         }
         Ok(len) => Err(nonsense(format_args!("an event of {len} bytes"))),
         Err(errno) => Err(Error::os("cannot read an event", errno.raw_os_error())),
+    }
+}
+
+/// Calls `try_next` whenever `fd` is readable, until it gives something or the timeout has passed.
+pub(crate) fn wait_for<T>(
+    fd: BorrowedFd<'_>,
+    timeout: Option<Duration>,
+    mut try_next: impl FnMut() -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let start = Instant::now();
+    loop {
+        let next = try_next()?;
+        let left = timeout
+            .unwrap_or(Duration::MAX)
+            .saturating_sub(start.elapsed());
+        if next.is_some() || left.is_zero() {
+            return Ok(next);
+        }
+        let left = Timespec::try_from(left).ok();
+        match poll(&mut [PollFd::new(&fd, PollFlags::IN)], left.as_ref()) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(errno) => return Err(Error::os("cannot wait for an event", errno.raw_os_error())),
+        }
     }
 }

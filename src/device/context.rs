@@ -78,6 +78,15 @@ impl Context {
         self.0.completion_vectors
     }
 
+    /// Refuses `what` if it was made on another context.
+    pub(crate) fn check_same(&self, what: &str, other: &Self) -> Result<()> {
+        if self != other {
+            let message = format!("{what} belongs to another context");
+            return Err(crate::Error::new(crate::ErrorKind::InvalidInput, message));
+        }
+        Ok(())
+    }
+
     pub(crate) fn channel(&self) -> &Arc<Channel> {
         &self.0.channel
     }

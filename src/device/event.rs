@@ -1,9 +1,8 @@
 //! Asynchronous events: what happens to ports and queues outside any request.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use uverbs_abi::verbs::{AsyncEventDesc, EventType};
 
 use super::Context;
@@ -116,6 +115,7 @@ impl AsyncEvents {
             match self.0.read_raw_event() {
                 Ok(raw) => {
                     if let Some(event) = AsyncEvent::decode(&raw) {
+                        crate::qp::registry::on_event(&self.0, event);
                         return Ok(Some(event));
                     }
                 }
@@ -137,21 +137,7 @@ impl AsyncEvents {
 
     /// Sleeps until there is an event, or gives `None` after `timeout`.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<Option<AsyncEvent>> {
-        let start = Instant::now();
-        loop {
-            let event = self.try_next()?;
-            let left = timeout.saturating_sub(start.elapsed());
-            if event.is_some() || left.is_zero() {
-                return Ok(event);
-            }
-            let left = Timespec::try_from(left).ok();
-            match poll(&mut [PollFd::new(self, PollFlags::IN)], left.as_ref()) {
-                Ok(_) | Err(rustix::io::Errno::INTR) => {}
-                Err(errno) => {
-                    return Err(Error::os("cannot wait for an event", errno.raw_os_error()));
-                }
-            }
-        }
+        command::wait_for(self.as_fd(), Some(timeout), || self.try_next())
     }
 }
 

@@ -61,6 +61,15 @@ macro_rules! buffer {
             pub fn is_empty(&self) -> bool {
                 self.0.len() == 0
             }
+
+            /// What a peer of `pd` needs to reach the bytes up to the length. The key is the whole
+            /// region's. Fails unless the region is registered on `pd`.
+            pub fn remote(
+                &self,
+                pd: &$crate::ProtectionDomain,
+            ) -> Result<$crate::memory::RemoteBuf> {
+                self.0.remote(pd.id())
+            }
         }
     };
 }

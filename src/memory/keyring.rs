@@ -9,12 +9,12 @@ use super::{LKey, RKey};
 
 /// How one protection domain's adapter addresses an allocation.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Keys {
-    pub(crate) pd_id: usize,
+pub(super) struct Keys {
+    pub(super) pd_id: usize,
     /// The address of the allocation's first byte.
-    pub(crate) iova: u64,
-    pub(crate) lkey: LKey,
-    pub(crate) rkey: RKey,
+    pub(super) iova: u64,
+    pub(super) lkey: LKey,
+    pub(super) rkey: RKey,
 }
 
 /// Keys, each with the `T` that keeps them valid.
@@ -55,14 +55,27 @@ impl<T> Keyring<T> {
         Ok(())
     }
 
-    /// Removes the first entry that `wanted` accepts.
-    pub(super) fn remove(&mut self, wanted: impl Fn(&Keys, &T) -> bool) -> Option<(Keys, T)> {
-        let entry = self.0.get_mut()?;
-        if !wanted(&entry.keys, &entry.holder) {
-            return entry.rest.remove(wanted);
+    pub(super) fn find_mut(&mut self, pd_id: usize) -> Option<(&mut Keys, &mut T)> {
+        let entry = self.starting_at(pd_id)?.0.get_mut()?;
+        Some((&mut entry.keys, &mut entry.holder))
+    }
+
+    pub(super) fn remove(&mut self, pd_id: usize) -> Option<T> {
+        let ring = self.starting_at(pd_id)?;
+        let Entry { holder, rest, .. } = ring.0.take()?;
+        *ring = *rest;
+        Some(holder)
+    }
+
+    pub(super) fn first_pd(&self) -> Option<usize> {
+        Some(self.0.get()?.keys.pd_id)
+    }
+
+    fn starting_at(&mut self, pd_id: usize) -> Option<&mut Self> {
+        let mut ring = self;
+        while ring.first_pd()? != pd_id {
+            ring = &mut ring.0.get_mut()?.rest;
         }
-        let Entry { keys, holder, rest } = self.0.take()?;
-        *self = *rest;
-        Some((keys, holder))
+        Some(ring)
     }
 }

@@ -8,7 +8,6 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::ptr;
 
-use rustix::io::Errno;
 use rustix::mm::{self, Advice};
 
 use crate::{Error, ErrorKind};
@@ -16,12 +15,12 @@ use crate::{Error, ErrorKind};
 thread_local! {
     static CALLS: Cell<u64> = const { Cell::new(0) };
     /// The value of `CALLS` at which to fail, and how.
-    static FAULT: Cell<Option<(u64, Errno)>> = const { Cell::new(None) };
+    static FAULT: Cell<Option<(u64, i32)>> = const { Cell::new(None) };
 }
 
 /// What a forked child gets of a range of pages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Inherit {
+pub enum Inherit {
     /// `MADV_DONTFORK`
     Nothing,
     /// `MADV_DOFORK`
@@ -29,7 +28,7 @@ pub(crate) enum Inherit {
 }
 
 /// Advises the kernel on whole pages. On failure, it may have applied the advice to some of them.
-pub(crate) fn advise(pages: Range<usize>, inherit: Inherit) -> Result<(), Errno> {
+pub(super) fn advise(pages: Range<usize>, inherit: Inherit) -> Result<(), i32> {
     let call = CALLS.get() + 1;
     CALLS.set(call);
     if let Some((_, errno)) = FAULT.get().filter(|&(at, _)| at == call) {
@@ -39,30 +38,25 @@ pub(crate) fn advise(pages: Range<usize>, inherit: Inherit) -> Result<(), Errno>
         Inherit::Nothing => Advice::LinuxDontFork,
         Inherit::Copy => Advice::LinuxDoFork,
     };
+    let start = ptr::without_provenance_mut(pages.start);
     // SAFETY: neither advice changes anything that this process can read or write.
-    unsafe {
-        mm::madvise(
-            ptr::without_provenance_mut(pages.start),
-            pages.len(),
-            advice,
-        )
-    }
+    unsafe { mm::madvise(start, pages.len(), advice) }.map_err(|errno| errno.raw_os_error())
 }
 
 /// Whether every page of the range is mapped, which tells the two meanings of `ENOMEM` apart.
-pub(crate) fn is_mapped(pages: Range<usize>) -> bool {
+fn is_mapped(pages: Range<usize>) -> bool {
     let start = ptr::without_provenance_mut(pages.start);
     // SAFETY: on Linux, `MS_ASYNC` does nothing but check the range.
     unsafe { mm::msync(start, pages.len(), mm::MsyncFlags::ASYNC) }.is_ok()
 }
 
 /// Why `pages` could not be hidden from children.
-pub(crate) fn explain(pages: Range<usize>, errno: Errno) -> Error {
+pub(super) fn explain(pages: Range<usize>, errno: i32) -> Error {
     let (kind, cause) = match errno {
-        Errno::NOMEM if !is_mapped(pages.clone()) => {
+        libc::ENOMEM if !is_mapped(pages.clone()) => {
             (ErrorKind::InvalidInput, "part of the range is not mapped")
         }
-        Errno::NOMEM | Errno::AGAIN => (
+        libc::ENOMEM | libc::EAGAIN => (
             ErrorKind::OutOfResources,
             "that splits a mapping, and the process has too many; raise the sysctl \
              vm.max_map_count, or register fewer and larger regions",
@@ -73,19 +67,16 @@ pub(crate) fn explain(pages: Range<usize>, errno: Errno) -> Error {
         kind,
         format!("cannot protect {pages:#x?} from fork: {cause}"),
     )
-    .with_errno(errno.raw_os_error())
+    .with_errno(errno)
 }
 
 /// How many `MADV_DONTFORK` and `MADV_DOFORK` calls this thread has made.
-#[doc(hidden)]
 pub fn madvise_calls() -> u64 {
     CALLS.get()
 }
 
 /// Makes this thread's `nth` such call from now fail with `errno`. The next call is the first; 0
 /// withdraws the fault.
-#[doc(hidden)]
 pub fn fail_madvise(nth: u64, errno: i32) {
-    let errno = Errno::from_io_error(&std::io::Error::from_raw_os_error(errno));
-    FAULT.set(errno.map(|errno| (CALLS.get().saturating_add(nth), errno)));
+    FAULT.set(Some((CALLS.get().saturating_add(nth), errno)));
 }

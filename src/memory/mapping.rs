@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::Epoch;
-use super::madvise::{self, Inherit};
+use super::fork::ForkMark;
 use crate::{Error, ErrorKind, Result};
 
 /// The size of the pages behind [`Mapping::huge`], which x86-64 and aarch64 both have.
@@ -23,6 +23,8 @@ pub(crate) struct Mapping {
     start: NonNull<u8>,
     len: usize,
     mapping: Option<MmapRaw>,
+    /// Counted with the users' marks, so that releasing one of those can't expose these pages.
+    mark: Option<ForkMark>,
     epoch: Epoch,
 }
 
@@ -60,11 +62,8 @@ impl Mapping {
         Self::own(mapping).hide_from_children()
     }
 
-    fn hide_from_children(self) -> Result<Self> {
-        let start = self.start.addr().get();
-        let range = start..start + self.len;
-        madvise::advise(range.clone(), Inherit::Nothing)
-            .map_err(|errno| madvise::explain(range, errno))?;
+    fn hide_from_children(mut self) -> Result<Self> {
+        self.mark = Some(ForkMark::new(self.start.addr().get(), self.len)?);
         Ok(self)
     }
 
@@ -82,6 +81,7 @@ impl Mapping {
             start: NonNull::new(mapping.as_mut_ptr()).unwrap_or(NonNull::dangling()),
             len: mapping.len(),
             mapping: Some(mapping),
+            mark: None,
             epoch: Epoch::current(),
         }
     }
@@ -99,6 +99,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        if let Some(mark) = self.mark.take() {
+            mark.abandon();
+        }
         if !self.epoch.is_current() {
             std::mem::forget(self.mapping.take());
         }

@@ -2,17 +2,19 @@
 
 #![allow(unsafe_code)]
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::fmt;
 use std::marker::PhantomData;
+use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::allocation::{Allocation, Owner};
+use super::allocation::{Allocation, Owner, Place};
+use super::bounds::invalid;
 use super::kind::{Bytes, Kind, Opaque, Volatile};
 use super::slice::MAX_LEN;
 use super::volatile::WORD;
-use super::{BufMut, DeviceBuf, Mapping, Slice, SliceKind, VolatileBuf};
+use super::{BufMut, DeviceBuf, DeviceMemory, Mapping, Refused, Slice, SliceKind, VolatileBuf};
 use crate::{Error, ErrorKind, Result};
 
 /// One allocation, and its registrations on any number of protection domains.
@@ -57,9 +59,27 @@ impl Region {
             Slice::whole(&self.allocation, SliceKind::Unique)
         }))
     }
+
+    /// Makes it a region that peers can be allowed to write to. Its registrations stay as they are.
+    ///
+    /// Fails while a buffer of it lives, or if adopted memory isn't made of aligned 8-byte words.
+    pub fn into_volatile(self) -> Result<Region<Volatile>, Refused<Self>> {
+        let region = Refused::unless(self, |region| region.sole().map(drop))?;
+        let region = Refused::unless(region, |region| region.check_whole_words())?;
+        Ok(Region::wrap(region.allocation))
+    }
 }
 
 impl Region<Volatile> {
+    /// Ends all of its registrations, after which no peer can write to it, and makes it plain bytes.
+    ///
+    /// Fails while a buffer of it lives, or if the kernel refuses; some registrations may have
+    /// ended by then.
+    pub fn into_bytes(self) -> Result<Region, Refused<Self>> {
+        let region = Refused::unless(self, |region| region.sole()?.deregister_all())?;
+        Ok(Region::wrap(region.allocation))
+    }
+
     /// The whole region as one buffer.
     pub fn buf(&self) -> VolatileBuf {
         // SAFETY: a volatile region yields volatile slices only.
@@ -67,7 +87,24 @@ impl Region<Volatile> {
     }
 }
 
+impl From<DeviceMemory> for Region<Opaque> {
+    fn from(memory: DeviceMemory) -> Self {
+        let len = memory.len();
+        Self::wrap(Arc::new(Allocation::at(Place::Device(memory), len)))
+    }
+}
+
 impl Region<Opaque> {
+    /// The `len` bytes of a dma-buf from `offset`, which is how GPU drivers share their memory.
+    #[doc(alias = "ibv_reg_dmabuf_mr")]
+    pub fn from_dmabuf(fd: OwnedFd, offset: u64, len: usize) -> Result<Self> {
+        check_len(len)?;
+        Ok(Self::wrap(Arc::new(Allocation::at(
+            Place::DmaBuf { fd, offset },
+            len,
+        ))))
+    }
+
     /// The whole region as one buffer.
     pub fn buf(&self) -> DeviceBuf {
         // SAFETY: an opaque slice is never dereferenced.
@@ -99,13 +136,32 @@ impl<K: Kind> Region<K> {
     }
 
     pub(super) fn foreign(start: NonNull<u8>, len: usize, owner: Owner) -> Result<Self> {
-        if !(1..=MAX_LEN).contains(&len) {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("a region has from 1 to {MAX_LEN} bytes, not {len}"),
-            ));
-        }
+        check_len(len)?;
         Ok(Self::wrap(Arc::new(Allocation::new(start, len, owner))))
+    }
+
+    /// Ends all registrations, and gives back the owner with which the memory was adopted.
+    ///
+    /// Fails if that is no `T`, while a buffer of the region lives, or if the kernel refuses.
+    pub fn into_owner<T: Any>(mut self) -> Result<T, Refused<Self>> {
+        let take = |allocation: &mut Allocation| {
+            let no_such = || invalid(format!("the region's owner is no {}", type_name::<T>()));
+            allocation
+                .owner
+                .as_ref()
+                .filter(|owner| owner.is::<T>())
+                .ok_or_else(no_such)?;
+            allocation.deregister_all()?;
+            allocation
+                .owner
+                .take()
+                .and_then(|owner| owner.downcast().ok())
+                .ok_or_else(no_such)
+        };
+        match self.sole().and_then(take) {
+            Ok(owner) => Ok(*owner),
+            Err(error) => Err(Refused::new(error, self)),
+        }
     }
 
     /// The length in bytes, which is never zero.
@@ -136,7 +192,7 @@ impl<K: Kind> Region<K> {
         })
     }
 
-    pub(super) fn check_whole_words(&self) -> Result<()> {
+    fn check_whole_words(&self) -> Result<()> {
         let Allocation {
             start, len, owner, ..
         } = &*self.allocation;
@@ -144,13 +200,19 @@ impl<K: Kind> Region<K> {
         if padded || (start.addr().get() % WORD == 0 && len % WORD == 0) {
             return Ok(());
         }
-        Err(Error::new(
-            ErrorKind::InvalidInput,
-            format!(
-                "memory that peers may write needs an address and a length that are multiples of \
-                 {WORD}, not {len} bytes at {start:p}"
-            ),
-        ))
+        Err(invalid(format!(
+            "memory that peers may write needs an address and a length that are multiples of \
+             {WORD}, not {len} bytes at {start:p}"
+        )))
+    }
+}
+
+fn check_len(len: usize) -> Result<()> {
+    match len {
+        1..=MAX_LEN => Ok(()),
+        _ => Err(invalid(format!(
+            "a region has from 1 to {MAX_LEN} bytes, not {len}"
+        ))),
     }
 }
 

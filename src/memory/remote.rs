@@ -12,6 +12,12 @@ use crate::Result;
 ///
 /// It is only three numbers, which the owner's adapter checks. Nothing turns one into a pointer.
 ///
+/// ```compile_fail,E0599
+/// fn peek(from_the_wire: [u8; 20]) -> *mut u8 {
+///     uverbs::memory::RemoteBuf::from_bytes(from_the_wire).as_ptr()
+/// }
+/// ```
+///
 /// ```
 /// use uverbs::memory::{RKey, RemoteBuf};
 ///

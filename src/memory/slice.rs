@@ -7,10 +7,10 @@ use std::ops::{Range, RangeBounds};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use super::allocation::Allocation;
+use super::allocation::{Allocation, Holder};
 use super::chunks::Chunks;
-use super::{LKey, RemoteBuf, bounds};
-use crate::{Error, ErrorKind, Result};
+use super::{LKey, RemoteBuf, bounds, volatile};
+use crate::{Error, Result};
 
 const KIND_SHIFT: u32 = usize::BITS - 2;
 /// Set if the slice counts as a user of a pool's chunk.
@@ -120,12 +120,6 @@ impl Slice {
             .then(|| unsafe { NonNull::slice_from_raw_parts(self.start(), self.len).as_ref() })
     }
 
-    /// The first byte, if the CPU can reach it.
-    #[inline]
-    pub(crate) fn cpu_ptr(&self) -> Option<NonNull<u8>> {
-        (self.kind() != SliceKind::Opaque).then(|| self.start())
-    }
-
     /// The first byte. Meaningless for an opaque slice.
     #[inline]
     pub(super) fn start(&self) -> NonNull<u8> {
@@ -136,10 +130,35 @@ impl Slice {
     }
 
     /// What a peer of this protection domain needs, for the bytes up to the length.
-    pub(crate) fn remote(&self, pd_id: usize) -> Result<RemoteBuf> {
+    pub(super) fn remote(&self, pd_id: usize) -> Result<RemoteBuf> {
         let (keys, _) = self.allocation.keys.find(pd_id).ok_or_else(unregistered)?;
         let addr = keys.iova.wrapping_add(self.offset as u64);
         Ok(RemoteBuf::new(addr, self.len, keys.rkey))
+    }
+
+    pub(super) fn holder(&self, pd_id: usize) -> Option<&Holder> {
+        Some(self.allocation.keys.find(pd_id)?.1)
+    }
+
+    pub(super) fn shares_region(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.allocation, &other.allocation)
+    }
+
+    /// Copies `bytes` to the start, as the adapter would have. False if they exceed the capacity,
+    /// or the CPU may not write here.
+    pub(crate) fn overwrite(&mut self, bytes: &[u8]) -> bool {
+        match self.kind() {
+            _ if bytes.len() > self.capacity() => return false,
+            SliceKind::Shared | SliceKind::Opaque => return false,
+            // SAFETY: the bytes fit, and this is the only slice of them, borrowed mutably.
+            SliceKind::Unique => unsafe {
+                self.start()
+                    .copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
+            },
+            // SAFETY: the bytes fit this slice, which is volatile.
+            SliceKind::Volatile => unsafe { volatile::store(self.start(), bytes) },
+        }
+        true
     }
 
     /// Gives up the right to write. Only a unique slice changes.
@@ -215,8 +234,5 @@ impl fmt::Debug for Slice {
 }
 
 pub(super) fn unregistered() -> Error {
-    Error::new(
-        ErrorKind::InvalidInput,
-        "the region is not registered on this protection domain: call reg_mr first",
-    )
+    bounds::invalid("the region is not registered on this protection domain: call reg_mr first")
 }

@@ -1,0 +1,177 @@
+//! Completion channels: how a thread sleeps until a CQ has something.
+//!
+//! The kernel's descriptor reports CQEs. Completions that the library makes up, after an abort or
+//! a close, have none, so an eventfd reports those, and an epoll descriptor stands for both.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, epoll, eventfd};
+use rustix::io::Errno;
+use uverbs_abi::verbs::CompEventDesc;
+use uverbs_providers::CqControl;
+
+use crate::lock::lock;
+use crate::{Context, Error, ObjectId, Result, command};
+
+/// Gets an event whenever one of its CQs is [armed](crate::CompletionQueue::arm) and has a new
+/// completion. Events may be spurious, and need no acknowledgement.
+///
+/// Its descriptor is readable while events wait, and suits any event loop: call
+/// [`try_event`](Self::try_event) until it gives `None`.
+#[doc(alias = "ibv_comp_channel")]
+#[derive(Clone, Debug)]
+pub struct CompletionChannel(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    kernel: OwnedFd,
+    /// `None` where the caller reads the kernel's descriptor as it is.
+    waker: Option<Waker>,
+    members: Mutex<HashMap<ObjectId, Weak<dyn CqControl>>>,
+    context: Context,
+}
+
+#[derive(Debug)]
+struct Waker {
+    either: OwnedFd,
+    /// Readable exactly while `woken` is not empty.
+    signal: OwnedFd,
+    woken: Mutex<VecDeque<ObjectId>>,
+}
+
+impl Waker {
+    fn new(kernel: &OwnedFd) -> rustix::io::Result<Self> {
+        rustix::io::ioctl_fionbio(kernel, true)?;
+        let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let either = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        for fd in [kernel, &signal] {
+            epoll::add(
+                &either,
+                fd,
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN,
+            )?;
+        }
+        Ok(Self {
+            either,
+            signal,
+            woken: Mutex::default(),
+        })
+    }
+
+    fn push(&self, id: ObjectId) {
+        let mut woken = lock(&self.woken);
+        if !woken.contains(&id) {
+            woken.push_back(id);
+            // It fails only if the counter is full, and then it is readable.
+            let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Takes the oldest id that `wanted` accepts.
+    fn take(&self, wanted: impl Fn(&ObjectId) -> bool) -> Option<ObjectId> {
+        let mut woken = lock(&self.woken);
+        let index = woken.iter().position(wanted)?;
+        if woken.len() == 1 {
+            let _ = rustix::io::read(&self.signal, &mut [0; size_of::<u64>()]);
+        }
+        woken.remove(index)
+    }
+}
+
+impl Context {
+    /// Makes a completion channel that several CQs can share.
+    #[doc(alias = "ibv_create_comp_channel")]
+    pub fn create_channel(&self) -> Result<CompletionChannel> {
+        let kernel = command::create_comp_channel(self.channel())?;
+        let failed = |errno: Errno| Error::os("making a completion channel", errno.raw_os_error());
+        let waker = Waker::new(&kernel).map_err(failed)?;
+        Ok(CompletionChannel::new(self, kernel, Some(waker)))
+    }
+
+    /// A channel whose descriptor is the kernel's own, and blocks until its user says otherwise.
+    #[doc(hidden)]
+    pub fn create_kernel_channel(&self) -> Result<CompletionChannel> {
+        let kernel = command::create_comp_channel(self.channel())?;
+        Ok(CompletionChannel::new(self, kernel, None))
+    }
+}
+
+impl CompletionChannel {
+    fn new(context: &Context, kernel: OwnedFd, waker: Option<Waker>) -> Self {
+        Self(Arc::new(Shared {
+            kernel,
+            waker,
+            members: Mutex::default(),
+            context: context.clone(),
+        }))
+    }
+
+    /// The CQ that the oldest event is about, if there is an event.
+    pub fn try_event(&self) -> Result<Option<ObjectId>> {
+        if let Some(id) = self.0.waker.as_ref().and_then(|waker| waker.take(|_| true)) {
+            return Ok(Some(id));
+        }
+        match self.read_event() {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => {
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    /// Waits for an event, for ever or until the timeout gives `None`.
+    #[doc(alias = "ibv_get_cq_event")]
+    pub fn wait_event(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<ObjectId>> {
+        command::wait_for(self.as_fd(), timeout.into(), || self.try_event())
+    }
+
+    /// Reads the kernel's descriptor once.
+    #[doc(hidden)]
+    pub fn read_event(&self) -> Result<ObjectId> {
+        let event: CompEventDesc = command::read_event(self.kernel_fd())?;
+        let id = ObjectId::from_user_handle(event.cq_handle);
+        if let Some(control) = lock(&self.0.members).get(&id).and_then(Weak::upgrade) {
+            control.event_delivered();
+        }
+        Ok(id)
+    }
+
+    /// The open device.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(super) fn kernel_fd(&self) -> BorrowedFd<'_> {
+        self.0.kernel.as_fd()
+    }
+
+    pub(super) fn join(&self, id: ObjectId, control: &Arc<dyn CqControl>) {
+        lock(&self.0.members).insert(id, Arc::downgrade(control));
+    }
+
+    pub(super) fn leave(&self, id: ObjectId) {
+        lock(&self.0.members).remove(&id);
+        if let Some(waker) = &self.0.waker {
+            waker.take(|&woken| woken == id);
+        }
+    }
+
+    pub(super) fn wake(&self, id: ObjectId) {
+        if let Some(waker) = &self.0.waker {
+            waker.push(id);
+        }
+    }
+}
+
+impl AsFd for CompletionChannel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match &self.0.waker {
+            Some(waker) => waker.either.as_fd(),
+            None => self.kernel_fd(),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The part of a CQ that its queue pairs share.
+
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use uverbs_providers::CqControl;
+
+use super::CompletionChannel;
+use crate::command::Handle;
+use crate::lock::lock;
+use crate::memory::Epoch;
+use crate::poll::{Ending, Mailbox, Route};
+use crate::{Context, Error, ErrorKind, Level, ObjectId, Result, Safe};
+
+/// Names a [`CompletionQueue`](crate::CompletionQueue) when making queue pairs, on any thread.
+#[derive(Debug)]
+pub struct CqHandle<L: Level = Safe>(Arc<Shared<L>>);
+
+#[derive(Debug)]
+struct Shared<L: Level> {
+    id: ObjectId,
+    /// `None` once destroyed.
+    kernel: Option<(Handle, Arc<dyn CqControl>)>,
+    mailbox: Arc<Mailbox<L::Held>>,
+    /// Held from before a queue pair is destroyed until its letter is posted.
+    turnover: Mutex<()>,
+    events: Events,
+    context: Context,
+    epoch: Epoch,
+}
+
+/// Where a CQ's events go.
+#[derive(Clone, Debug)]
+pub(super) enum Events {
+    Nowhere,
+    /// To a channel that nobody else reads.
+    Own(CompletionChannel),
+    Shared(CompletionChannel),
+}
+
+impl Events {
+    pub(super) fn channel(&self) -> Option<&CompletionChannel> {
+        match self {
+            Self::Nowhere => None,
+            Self::Own(channel) | Self::Shared(channel) => Some(channel),
+        }
+    }
+}
+
+impl<L: Level> CqHandle<L> {
+    pub(super) fn new(
+        context: &Context,
+        id: ObjectId,
+        handle: Handle,
+        control: Arc<dyn CqControl>,
+        mailbox: Arc<Mailbox<L::Held>>,
+        events: Events,
+    ) -> Self {
+        if let Some(channel) = events.channel() {
+            channel.join(id, &control);
+        }
+        Self(Arc::new(Shared {
+            id,
+            kernel: Some((handle, control)),
+            mailbox,
+            turnover: Mutex::new(()),
+            events,
+            context: context.clone(),
+            epoch: Epoch::current(),
+        }))
+    }
+
+    /// The name by which events refer to the CQ.
+    pub fn id(&self) -> ObjectId {
+        self.0.id
+    }
+
+    /// The open device.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// The kernel's handle.
+    #[doc(hidden)]
+    pub fn kernel_handle(&self) -> Result<u32> {
+        let closed = || Error::new(ErrorKind::InvalidState, "the completion queue is closed");
+        Ok(self.0.kernel.as_ref().ok_or_else(closed)?.0.id())
+    }
+
+    pub(super) fn channel(&self) -> Option<&CompletionChannel> {
+        self.0.events.channel()
+    }
+
+    pub(crate) fn own_channel(&self) -> Option<&CompletionChannel> {
+        self.channel()
+            .filter(|_| matches!(self.0.events, Events::Own(_)))
+    }
+
+    /// Keeps new queue pairs from arriving. The kernel can give a number out again the moment that
+    /// it is free, and the poller must hear of the old owner's end first.
+    pub(crate) fn hold_arrivals(&self) -> MutexGuard<'_, ()> {
+        lock(&self.0.turnover)
+    }
+
+    pub(crate) fn qp_arrived(&self, qp_number: u32, route: Route<L::Held>) {
+        let _in_turn = self.hold_arrivals();
+        self.0.mailbox.arrived(qp_number, route);
+    }
+
+    /// The adapter must have let go of the queue pair's requests.
+    pub(crate) fn qp_ended(&self, qp_number: u32, ending: Ending) {
+        let Some((_, control)) = &self.0.kernel else {
+            return;
+        };
+        self.0
+            .mailbox
+            .ended(qp_number, ending, || control.produced());
+        // The completions that this brings have no CQE to wake a sleeper.
+        if let Some(channel) = self.channel()
+            && (L::HOLDS_BUFFERS || ending == Ending::Aborted)
+        {
+            channel.wake(self.0.id);
+        }
+    }
+
+    pub(super) fn poller_left(&self) {
+        if self.0.epoch.is_current() {
+            self.0.mailbox.close();
+        }
+    }
+
+    pub(super) fn destroy(&mut self) -> Result<()> {
+        let busy = || Error::in_use("the completion queue", "handles or queue pairs");
+        Arc::get_mut(&mut self.0).ok_or_else(busy)?.destroy()
+    }
+}
+
+impl<L: Level> Shared<L> {
+    fn destroy(&mut self) -> Result<()> {
+        if let Some((handle, _)) = &mut self.kernel
+            && self.epoch.is_current()
+        {
+            handle.destroy()?;
+            if let Some(channel) = self.events.channel() {
+                channel.leave(self.id);
+            }
+            self.kernel = None;
+        }
+        Ok(())
+    }
+}
+
+impl<L: Level> Drop for Shared<L> {
+    fn drop(&mut self) {
+        let _ = self.destroy();
+        // If it is still there, the adapter may write to its ring, or the ring is the parent's.
+        mem::forget(self.kernel.take());
+    }
+}
+
+impl<L: Level> Clone for CqHandle<L> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<L: Level> AsRef<Self> for CqHandle<L> {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}

@@ -1,0 +1,200 @@
+//! Completion queues.
+
+mod builder;
+mod channel;
+mod handle;
+
+use std::time::{Duration, Instant};
+
+use uverbs_providers::{AnyCompletionRing, CompletionRing, with_ring};
+
+pub use builder::CqBuilder;
+pub use channel::CompletionChannel;
+pub use handle::CqHandle;
+
+use crate::poll::Poller;
+use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command};
+
+/// Where the work queues of any number of queue pairs report, from any threads.
+///
+/// Polling takes `&mut self` and no lock. To make queue pairs while another thread polls, keep a
+/// [`CqHandle`].
+///
+/// Give it room for every completion that can be outstanding. If it overruns, the context gets an
+/// asynchronous event, and reading that event aborts the CQ's queue pairs.
+#[doc(alias = "ibv_cq")]
+#[derive(Debug)]
+#[repr(align(64))]
+pub struct CompletionQueue<L: Level = Safe> {
+    ring: AnyCompletionRing,
+    poller: Poller<L>,
+    capacity: u32,
+    handle: CqHandle<L>,
+}
+
+impl<L: Level> CompletionQueue<L> {
+    /// The next completion, if there is one.
+    #[doc(alias = "ibv_poll_cq")]
+    #[inline(always)]
+    pub fn poll(&mut self) -> Option<Completion<L>> {
+        let poller = &mut self.poller;
+        with_ring!(AnyCompletionRing, &mut self.ring, ring => poller.next::<true>(ring))
+    }
+
+    /// Passes up to `max` completions to `each`, and returns how many there were.
+    #[inline(always)]
+    pub fn poll_each(&mut self, max: usize, each: impl FnMut(Completion<L>)) -> usize {
+        // Each CQE is handed back first, or requests that `each` posts could overrun the ring.
+        self.poll_many::<true>(max, each)
+    }
+
+    /// Like `poll_each`, for an `each` that posts nothing: the CQEs are handed back at the end.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn poll_batch(&mut self, max: usize, each: impl FnMut(Completion<L>)) -> usize {
+        self.poll_many::<false>(max, each)
+    }
+
+    #[inline(always)]
+    fn poll_many<const PUBLISH_EACH: bool>(
+        &mut self,
+        max: usize,
+        mut each: impl FnMut(Completion<L>),
+    ) -> usize {
+        let poller = &mut self.poller;
+        with_ring!(AnyCompletionRing, &mut self.ring, ring => {
+            let (start, mut count) = (ring.consumed(), 0);
+            while count < max && let Some(completion) = poller.next::<PUBLISH_EACH>(ring) {
+                each(completion);
+                count += 1;
+            }
+            if !PUBLISH_EACH && ring.consumed() != start {
+                ring.publish();
+            }
+            count
+        })
+    }
+
+    /// Waits for the next completion, for ever or until [`TimedOut`](ErrorKind::TimedOut).
+    ///
+    /// A [blocking](CqBuilder::blocking) CQ sleeps. Any other polls, and yields in between.
+    /// The completion may be a failed one: see [`Completion::check`].
+    pub fn wait(&mut self, timeout: impl Into<Option<Duration>>) -> Result<Completion<L>> {
+        let timeout = timeout.into();
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        loop {
+            if let Some(completion) = self.poll_or_arm()? {
+                return Ok(completion);
+            }
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if let (Some(timeout), Some(Duration::ZERO)) = (timeout, left) {
+                let message = format!("no completion came within {timeout:?}");
+                return Err(Error::new(ErrorKind::TimedOut, message));
+            }
+            match self.handle.own_channel() {
+                Some(channel) => _ = channel.wait_event(left)?,
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+
+    /// The next completion; or else, if the CQ has a channel of its own, the next one wakes it.
+    pub(crate) fn poll_or_arm(&mut self) -> Result<Option<Completion<L>>> {
+        let completion = self.poll();
+        if completion.is_some() || self.handle.own_channel().is_none() {
+            return Ok(completion);
+        }
+        self.arm()?;
+        // One that came just before the arming raises no event.
+        Ok(self.poll())
+    }
+
+    /// Asks for one event on the CQ's channel at the next completion.
+    ///
+    /// Completions that are there already may raise none, so poll again before sleeping.
+    #[doc(alias = "ibv_req_notify_cq")]
+    pub fn arm(&mut self) -> Result<()> {
+        Ok(with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.arm(false))?)
+    }
+
+    /// Like [`arm`](Self::arm), for the next failure or [solicited](crate::Request::solicited)
+    /// message only.
+    pub fn arm_solicited(&mut self) -> Result<()> {
+        Ok(with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.arm(true))?)
+    }
+
+    /// Makes room for at least `capacity` completions, keeping those that are waiting.
+    #[doc(alias = "ibv_resize_cq")]
+    pub fn resize(&mut self, capacity: u32) -> Result<()> {
+        let context = self.handle.context();
+        builder::check_capacity(context, capacity)?;
+        let handle = self.handle.kernel_handle()?;
+        let submit = &mut |entries, data: uverbs_providers::DriverData<'_>| {
+            Ok(command::resize_cq(
+                context.channel(),
+                handle,
+                entries,
+                data,
+            )?)
+        };
+        let poller = &mut self.poller;
+        self.capacity = with_ring!(AnyCompletionRing, &mut self.ring, ring => {
+            poller.while_settled(ring, |ring| ring.resize(capacity, submit))
+        })?;
+        Ok(())
+    }
+
+    /// How many completions it holds.
+    pub fn capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    /// The name by which events refer to it.
+    pub fn id(&self) -> ObjectId {
+        self.handle.id()
+    }
+
+    /// A handle for making queue pairs on any thread.
+    pub fn handle(&self) -> &CqHandle<L> {
+        &self.handle
+    }
+
+    /// The channel that gets its events, whose descriptor an event loop can watch.
+    pub fn channel(&self) -> Option<&CompletionChannel> {
+        self.handle.channel()
+    }
+
+    /// Destroys the CQ now, and reports a failure that dropping it would not.
+    ///
+    /// Fails with [`Busy`](ErrorKind::Busy) if handles or queue pairs still use it. It then goes
+    /// with the last of them.
+    #[doc(alias = "ibv_destroy_cq")]
+    pub fn close(mut self) -> Result<()> {
+        self.try_close()
+    }
+
+    /// Like `close`, but the CQ stays usable after a failure.
+    #[doc(hidden)]
+    pub fn try_close(&mut self) -> Result<()> {
+        self.handle.destroy()
+    }
+
+    /// Clears out what queue pairs that were reset or closed left behind, as the next poll would.
+    #[doc(hidden)]
+    pub fn settle(&mut self) {
+        let poller = &mut self.poller;
+        with_ring!(AnyCompletionRing, &mut self.ring, ring => poller.settle(ring));
+    }
+}
+
+impl<L: Level> AsRef<CqHandle<L>> for CompletionQueue<L> {
+    fn as_ref(&self) -> &CqHandle<L> {
+        &self.handle
+    }
+}
+
+impl<L: Level> Drop for CompletionQueue<L> {
+    fn drop(&mut self) {
+        self.handle.poller_left();
+    }
+}

@@ -1,0 +1,81 @@
+//! Protection domains.
+
+use std::sync::Arc;
+
+use uverbs_providers::Domain;
+
+use crate::command::{self, Handle};
+use crate::{Context, Error, ErrorKind, Result};
+
+/// The scope within which queue pairs may use registered memory.
+///
+/// Clones are the same domain. It lasts until they and all that was made in it are gone.
+#[doc(alias = "ibv_pd")]
+#[derive(Clone, Debug)]
+pub struct ProtectionDomain(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    /// It may have registrations of its own in the domain, so it goes first.
+    provider: Option<Box<dyn Domain>>,
+    handle: Handle,
+    context: Context,
+}
+
+impl Context {
+    /// Makes a protection domain.
+    #[doc(alias = "ibv_alloc_pd")]
+    pub fn alloc_pd(&self) -> Result<ProtectionDomain> {
+        let mut handle = None;
+        let provider = self.provider().alloc_pd(&mut |data| {
+            Ok(handle.insert(command::alloc_pd(self.channel(), data)?).id())
+        })?;
+        Ok(ProtectionDomain(Arc::new(Shared {
+            provider: Some(provider),
+            handle: handle.ok_or_else(Error::not_submitted)?,
+            context: self.clone(),
+        })))
+    }
+}
+
+impl ProtectionDomain {
+    /// The open device.
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// Destroys the domain now, and reports a failure that dropping it would not.
+    ///
+    /// Fails with [`Busy`](ErrorKind::Busy) if clones, queues or regions still use it. It then
+    /// goes with the last of them.
+    #[doc(alias = "ibv_dealloc_pd")]
+    pub fn close(mut self) -> Result<()> {
+        self.try_close()
+    }
+
+    /// Like `close`, but a busy domain stays usable.
+    #[doc(hidden)]
+    pub fn try_close(&mut self) -> Result<()> {
+        let busy = || Error::in_use("the protection domain", "clones, queues or regions");
+        let shared = Arc::get_mut(&mut self.0).ok_or_else(busy)?;
+        shared.provider = None;
+        shared.handle.destroy()
+    }
+
+    /// The kernel's handle.
+    #[doc(hidden)]
+    pub fn handle(&self) -> u32 {
+        self.0.handle.id()
+    }
+
+    /// Tells this domain from all others that exist.
+    #[inline]
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn provider(&self) -> Result<&dyn Domain> {
+        let closed = || Error::new(ErrorKind::InvalidState, "the protection domain is closed");
+        self.0.provider.as_deref().ok_or_else(closed)
+    }
+}

@@ -1,0 +1,247 @@
+//! What polling gives.
+
+use std::fmt;
+
+use uverbs_providers::{Arrival, ArrivalFlags, Op};
+
+use super::Status;
+use crate::memory::{Buffer, RKey};
+use crate::slots::{RecvSlot, SendSlot};
+use crate::{Buffers, Error, ErrorKind, Level, Raw, Result, Safe};
+
+/// What a completed request was.
+#[doc(alias = "ibv_wc_opcode")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum Operation {
+    /// A send of any kind.
+    Send = 0,
+    /// An RDMA write, with or without immediate data.
+    Write = 1,
+    /// An RDMA read.
+    Read = 2,
+    /// An atomic compare-and-swap.
+    CompareSwap = 3,
+    /// An atomic fetch-and-add.
+    FetchAdd = 4,
+    /// The binding of a memory window.
+    Bind = 5,
+    /// The revoking of a local key.
+    Invalidate = 6,
+    /// A flush of the peer's memory.
+    Flush = 8,
+    /// An atomic write.
+    AtomicWrite = 9,
+    /// A receive.
+    Recv = 128,
+    /// A receive that the peer's write with immediate data used up. Its buffers come back empty.
+    RecvWrite = 129,
+}
+
+impl Operation {
+    #[inline(always)]
+    pub(crate) fn of(op: &Op) -> Self {
+        match op {
+            Op::Send | Op::SendWithImmediate(_) | Op::SendWithInvalidate(_) => Self::Send,
+            Op::Write(_) | Op::WriteWithImmediate(..) => Self::Write,
+            Op::Read(_) => Self::Read,
+            Op::CompareSwap { .. } => Self::CompareSwap,
+            Op::FetchAdd { .. } => Self::FetchAdd,
+            Op::Bind(_) => Self::Bind,
+            Op::LocalInvalidate(_) => Self::Invalidate,
+            Op::Flush { .. } => Self::Flush,
+            Op::AtomicWrite(..) => Self::AtomicWrite,
+        }
+    }
+
+    /// Whether the request was on a receive queue.
+    #[inline]
+    pub fn is_recv(self) -> bool {
+        matches!(self, Self::Recv | Self::RecvWrite)
+    }
+}
+
+/// The end of one request. At the safe level it brings the request's buffers back.
+///
+/// The cookie, the queue pair's number and the operation are valid whatever the status.
+#[doc(alias = "ibv_wc")]
+pub struct Completion<L: Level = Safe> {
+    pub(super) cookie: u64,
+    pub(super) timestamp: u64,
+    pub(super) qp_number: u32,
+    pub(super) byte_len: u32,
+    pub(super) arrival: Arrival,
+    pub(super) status: Status,
+    pub(super) operation: Operation,
+    pub(super) vendor_error: u8,
+    pub(super) signaled: bool,
+    pub(super) held: L::Held,
+}
+
+impl<L: Level> Completion<L> {
+    #[inline(always)]
+    pub(super) fn of_recv(qp_number: u32, slot: RecvSlot<L::Held>, status: Status) -> Self {
+        Self {
+            cookie: slot.cookie,
+            timestamp: 0,
+            qp_number,
+            byte_len: 0,
+            arrival: Arrival::default(),
+            status,
+            operation: Operation::Recv,
+            vendor_error: 0,
+            signaled: true,
+            held: slot.held,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn of_send(qp_number: u32, slot: SendSlot<L::Held>, status: Status) -> Self {
+        let SendSlot { cookie, held, .. } = slot;
+        let mut completion = Self::of_recv(qp_number, RecvSlot { cookie, held }, status);
+        completion.operation = slot.operation;
+        completion.signaled = slot.signaled;
+        (completion.arrival.flags).set(ArrivalFlags::IMMEDIATE, slot.with_immediate);
+        completion
+    }
+
+    #[cold]
+    pub(super) fn unmatched(qp_number: u32) -> Self {
+        let held = L::Held::default();
+        Self::of_recv(qp_number, RecvSlot { cookie: 0, held }, Status::Unmatched)
+    }
+
+    /// The number that the request was posted with.
+    #[doc(alias = "wr_id")]
+    #[inline]
+    pub fn cookie(&self) -> u64 {
+        self.cookie
+    }
+
+    /// How the request ended.
+    #[inline]
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Turns a failure into an [`Error`] of kind [`WorkFailed`](ErrorKind::WorkFailed).
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match self.status {
+            Status::Success => Ok(()),
+            status => Err(failure(self.operation, self.qp_number, status)),
+        }
+    }
+
+    /// What the request was.
+    #[inline]
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    /// The number of the queue pair that it ran on.
+    #[doc(alias = "qp_num")]
+    #[inline]
+    pub fn qp_number(&self) -> u32 {
+        self.qp_number
+    }
+
+    /// False for an [unsignalled](crate::Request::unsignaled) request, which shows up only to
+    /// report a failure or to bring its buffers back.
+    #[inline]
+    pub fn is_signaled(&self) -> bool {
+        self.signaled
+    }
+
+    /// The bytes that a receive got, that the peer's write carried, or that a signalled read or
+    /// atomic fetched. A datagram's count includes the [route header](crate::GRH_LEN).
+    #[inline]
+    pub fn byte_len(&self) -> u32 {
+        self.byte_len
+    }
+
+    /// The immediate data that came with the message.
+    #[doc(alias = "imm_data")]
+    #[inline]
+    pub fn immediate(&self) -> Option<u32> {
+        let came = self.operation.is_recv() && self.arrival.flags.contains(ArrivalFlags::IMMEDIATE);
+        came.then_some(self.arrival.immediate)
+    }
+
+    /// The local key that the message revoked.
+    #[inline]
+    pub fn invalidated(&self) -> Option<RKey> {
+        let revoked = self.arrival.flags.contains(ArrivalFlags::INVALIDATED);
+        revoked.then_some(RKey::new(self.arrival.immediate))
+    }
+
+    /// The number of the queue pair that sent a datagram.
+    #[doc(alias = "src_qp")]
+    #[inline]
+    pub fn source_qp(&self) -> u32 {
+        self.arrival.source_qp
+    }
+
+    /// The adapter's clock at completion, on a CQ with [timestamps](crate::CqBuilder::timestamps).
+    #[inline]
+    pub fn timestamp(&self) -> u64 {
+        self.timestamp
+    }
+
+    /// The adapter's own code for a failure.
+    #[doc(alias = "vendor_err")]
+    #[inline]
+    pub fn vendor_error(&self) -> u32 {
+        self.vendor_error.into()
+    }
+
+    /// All that the CQE says of a received message. A send has the flag for immediate data only.
+    #[doc(hidden)]
+    #[inline]
+    pub fn arrival(&self) -> &Arrival {
+        &self.arrival
+    }
+}
+
+#[cold]
+fn failure(operation: Operation, qp_number: u32, status: Status) -> Error {
+    let message = format!("{operation:?} failed on queue pair {qp_number:#x}: {status}");
+    Error::new(ErrorKind::WorkFailed, message)
+}
+
+impl Completion<Safe> {
+    /// Takes the request's first buffer of type `B`.
+    #[inline]
+    pub fn take<B: Buffer>(&mut self) -> Option<B> {
+        self.held.take()
+    }
+
+    /// Takes all of the request's buffers. Those that nobody takes return to their pools.
+    #[inline]
+    pub fn into_buffers(self) -> Buffers {
+        self.held
+    }
+}
+
+impl Clone for Completion<Raw> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl Copy for Completion<Raw> {}
+
+impl<L: Level> fmt::Debug for Completion<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion")
+            .field("cookie", &self.cookie)
+            .field("operation", &self.operation)
+            .field("status", &self.status)
+            .field("qp_number", &self.qp_number)
+            .field("byte_len", &self.byte_len)
+            .field("signaled", &self.signaled)
+            .field("buffers", &self.held)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,14 @@
+//! Polling: from a CQE to the completion of the request that it names.
+
+mod completion;
+mod mailbox;
+mod poller;
+mod resolve;
+mod routes;
+mod status;
+
+pub use completion::{Completion, Operation};
+pub(crate) use mailbox::{Ending, Mailbox};
+pub(crate) use poller::Poller;
+pub(crate) use routes::{Receives, Route};
+pub use status::Status;

@@ -1,0 +1,164 @@
+//! Reads a CQ's ring and its letters, in the right order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use uverbs_providers::CompletionRing;
+
+use super::mailbox::Letter;
+use super::resolve::resolve;
+use super::routes::Routes;
+use super::{Completion, Ending, Mailbox, Receives, Route, Status};
+use crate::Level;
+use crate::level::Held;
+use crate::slots::Consumer;
+
+/// All of a CQ's polling state but the ring, so that the code can be generic over that.
+#[derive(Debug)]
+pub(crate) struct Poller<L: Level> {
+    mailbox: Arc<Mailbox<L::Held>>,
+    routes: Routes<Route<L::Held>>,
+    /// How many older slots are known to precede that of the CQE at the head of the ring.
+    older: u32,
+    /// Completions that come before the ring's. The mailbox's flag stays up while there are any.
+    backlog: VecDeque<Completion<L>>,
+}
+
+impl<L: Level> Poller<L> {
+    pub(crate) fn new(mailbox: Arc<Mailbox<L::Held>>) -> Self {
+        Self {
+            mailbox,
+            routes: Routes::new(),
+            older: 0,
+            backlog: VecDeque::new(),
+        }
+    }
+
+    /// The next completion. With `PUBLISH`, its CQE is handed back to the adapter too.
+    #[inline(always)]
+    pub(crate) fn next<const PUBLISH: bool>(
+        &mut self,
+        ring: &mut impl CompletionRing,
+    ) -> Option<Completion<L>> {
+        loop {
+            let entry = ring.peek();
+            if self.mailbox.is_raised() {
+                drop(entry);
+                self.settle(ring);
+                match self.backlog.pop_front() {
+                    Some(completion) => return Some(completion),
+                    None => continue,
+                }
+            }
+            let (completion, spent) = resolve(&mut self.routes, &mut self.older, entry?);
+            if let Some(spent) = spent {
+                spent.consume(ring);
+                if PUBLISH {
+                    ring.publish();
+                }
+            }
+            if is_wanted(&completion) {
+                return Some(completion);
+            }
+        }
+    }
+
+    /// Acts on the letters that have come.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn settle(&mut self, ring: &mut impl CompletionRing) {
+        let letters = self.mailbox.collect().0;
+        self.read(letters, ring);
+    }
+
+    /// Runs `resize` while no letter, with its mark in the old ring, is or can be under way.
+    pub(crate) fn while_settled<R: CompletionRing, T>(
+        &mut self,
+        ring: &mut R,
+        resize: impl FnOnce(&mut R) -> T,
+    ) -> T {
+        let mailbox = Arc::clone(&self.mailbox);
+        let (letters, _no_more) = mailbox.collect();
+        self.read(letters, ring);
+        resize(ring)
+    }
+
+    fn read(&mut self, letters: Vec<Letter<L::Held>>, ring: &mut impl CompletionRing) {
+        for letter in letters {
+            match letter {
+                Letter::Arrived { qp_number, route } => self.routes.insert(qp_number, route),
+                Letter::Ended {
+                    qp_number,
+                    ending,
+                    mark,
+                } => {
+                    self.drain_to(mark, ring);
+                    self.flush(qp_number);
+                    if ending == Ending::Gone {
+                        self.forget(qp_number);
+                    }
+                }
+            }
+        }
+        if !self.backlog.is_empty() {
+            self.mailbox.raise();
+        }
+    }
+
+    /// Moves the completions before `mark` from the ring to the backlog.
+    fn drain_to(&mut self, mark: u32, ring: &mut impl CompletionRing) {
+        while mark.wrapping_sub(ring.consumed()).cast_signed() > 0 {
+            let Some(entry) = ring.peek() else { break };
+            let (completion, spent) = resolve(&mut self.routes, &mut self.older, entry);
+            if let Some(spent) = spent {
+                spent.consume(ring);
+            }
+            if is_wanted(&completion) {
+                self.backlog.push_back(completion);
+            }
+        }
+        ring.publish();
+        self.older = 0;
+    }
+
+    /// Completes the requests that the adapter will never report.
+    fn flush(&mut self, qp_number: u32) {
+        let Some(route) = self.routes.get(qp_number) else {
+            return;
+        };
+        while let Some(slot) = route.sends.as_mut().and_then(Consumer::pop) {
+            let completion = Completion::of_send(qp_number, slot, Status::Flushed);
+            self.backlog.push_back(completion);
+        }
+        while let Receives::Own(receives) = &mut route.receives
+            && let Some(mut slot) = receives.pop()
+        {
+            Held::set_filled(&mut slot.held, 0);
+            let completion = Completion::of_recv(qp_number, slot, Status::Flushed);
+            self.backlog.push_back(completion);
+        }
+    }
+
+    /// Drops a queue pair's completions, except as far as buffers and waiters need them.
+    fn forget(&mut self, qp_number: u32) {
+        self.routes.remove(qp_number);
+        self.backlog.retain_mut(|completion| {
+            if completion.qp_number != qp_number {
+                return true;
+            }
+            let posted = completion.status != Status::Unmatched;
+            completion.status = Status::Cancelled;
+            L::HOLDS_BUFFERS
+                && posted
+                && (completion.signaled || !Held::holds_nothing(&completion.held))
+        });
+    }
+}
+
+/// Whether the caller has a use for this completion.
+#[inline(always)]
+fn is_wanted<L: Level>(completion: &Completion<L>) -> bool {
+    completion.signaled
+        || completion.status != Status::Success
+        || !Held::holds_nothing(&completion.held)
+}

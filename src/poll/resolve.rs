@@ -1,0 +1,184 @@
+//! Matches one CQE with the slot of its request.
+
+#![allow(unsafe_code)]
+
+use uverbs_providers::{AnyView, ArrivalFlags, CompletionRing, Entry};
+
+use super::routes::Routes;
+use super::{Completion, Operation, Receives, Route, Status};
+use crate::Level;
+use crate::level::Held;
+use crate::slots::{Consumer, Release, SendSlot};
+
+/// A CQE that has told all that it had to tell.
+pub(super) struct Spent<'r> {
+    view: &'r AnyView,
+    slot: Option<Release<'r>>,
+}
+
+impl Spent<'_> {
+    /// Moves the ring on, which may take a last look at the WQE, and then frees the slot.
+    #[inline(always)]
+    pub(super) fn consume(self, ring: &mut impl CompletionRing) {
+        ring.consume(self.view);
+        drop(self.slot);
+    }
+}
+
+/// Gives the completion of the CQE's request, which spends the CQE; or else that of an
+/// older request of the same queue, which the CQE retires too, and then the CQE stays.
+#[inline(always)]
+pub(super) fn resolve<'r, L: Level>(
+    routes: &'r mut Routes<Route<L::Held>>,
+    older: &mut u32,
+    entry: impl Entry,
+) -> (Completion<L>, Option<Spent<'r>>) {
+    let qp_number = entry.qp_number();
+    let found = match routes.get(qp_number) {
+        Some(route) if entry.is_send() => resolve_send(route, older, qp_number, &entry),
+        Some(route) => resolve_recv(route, qp_number, &entry),
+        None => None,
+    };
+    // Without a view, a CQE that stands for a chain of WQEs is consumed whole.
+    let whole = || Spent {
+        view: &AnyView::None,
+        slot: None,
+    };
+    found.unwrap_or_else(|| (Completion::unmatched(qp_number), Some(whole())))
+}
+
+#[inline(always)]
+fn resolve_send<'r, L: Level>(
+    route: &'r mut Route<L::Held>,
+    older: &mut u32,
+    qp_number: u32,
+    entry: &impl Entry,
+) -> Option<(Completion<L>, Option<Spent<'r>>)> {
+    let (sends, view) = (route.sends.as_mut()?, &route.view);
+    let tag = entry.tag(view);
+    let Some(slot) = sends.take_if(|slot| slot.tag == tag) else {
+        let slot = pop_older(sends, older, tag)?;
+        // A signalled request is passed over only if its CQE was lost in an overrun.
+        let status = match slot.signaled {
+            true => Status::Flushed,
+            false => Status::Success,
+        };
+        return Some((Completion::of_send(qp_number, slot, status), None));
+    };
+    let mut completion = Completion::of_send(qp_number, slot, Status::Success);
+    // SAFETY: the slot is not released yet.
+    finish(&mut completion, entry, unsafe {
+        scatter::<L>(entry, view, tag)
+    });
+    let slot = Some(sends.release());
+    Some((completion, Some(Spent { view, slot })))
+}
+
+/// Takes the next slot before that of `tag` that has something to report, or else the last one.
+#[inline]
+fn pop_older<H: Held>(
+    sends: &mut Consumer<SendSlot<H>>,
+    older: &mut u32,
+    tag: u32,
+) -> Option<SendSlot<H>> {
+    if *older == 0 {
+        // Nothing is given back on the word of a CQE that names no outstanding request.
+        *older = sends.position(|slot| slot.tag == tag)?;
+    }
+    loop {
+        *older = older.checked_sub(1)?;
+        let slot = sends.pop()?;
+        if *older == 0 || slot.signaled || !H::holds_nothing(&slot.held) {
+            return Some(slot);
+        }
+    }
+}
+
+#[inline(always)]
+fn resolve_recv<'r, L: Level>(
+    route: &'r mut Route<L::Held>,
+    qp_number: u32,
+    entry: &impl Entry,
+) -> Option<(Completion<L>, Option<Spent<'r>>)> {
+    let view = &route.view;
+    let mut scattered = false;
+    let (slot, release) = match &mut route.receives {
+        Receives::Elsewhere => return None,
+        Receives::Own(receives) => {
+            let oldest = receives.tail();
+            if let Some(number) = entry.receive_number()
+                && number != oldest
+            {
+                // The oldest request's CQE was lost in an overrun.
+                let known = number.wrapping_sub(oldest) < receives.outstanding();
+                let mut slot = known.then(|| receives.pop())??;
+                Held::set_filled(&mut slot.held, 0);
+                return Some((Completion::of_recv(qp_number, slot, Status::Flushed), None));
+            }
+            let slot = receives.take_if(|_| true)?;
+            // SAFETY: the slot is not released yet.
+            scattered = unsafe { scatter::<L>(entry, view, oldest) };
+            (slot, Some(receives.release()))
+        }
+        Receives::Shared(table) => {
+            let index = entry.tag(view);
+            // SAFETY: this runs while the slot is claimed.
+            let read_wqe = || scattered = unsafe { scatter::<L>(entry, view, index) };
+            (table.take(index, read_wqe)?, None)
+        }
+    };
+
+    let mut completion = Completion::<L>::of_recv(qp_number, slot, Status::Success);
+    let mut filled = 0;
+    if finish(&mut completion, entry, scattered) {
+        completion.arrival = entry.arrival();
+        if completion.arrival.flags.contains(ArrivalFlags::WRITE) {
+            completion.operation = Operation::RecvWrite;
+        } else {
+            filled = completion.byte_len as usize;
+        }
+    }
+    Held::set_filled(&mut completion.held, filled);
+    Some((
+        completion,
+        Some(Spent {
+            view,
+            slot: release,
+        }),
+    ))
+}
+
+/// At the raw level, copies bytes that came in the CQE to where the WQE says.
+///
+/// # Safety
+/// The WQE at `index` was posted, and the poster cannot reuse it yet.
+#[inline(always)]
+unsafe fn scatter<L: Level>(entry: &impl Entry, view: &AnyView, index: u32) -> bool {
+    // SAFETY: whoever posts raw requests with scatter to CQE promises writable pointers.
+    !L::HOLDS_BUFFERS && entry.payload().is_some() && unsafe { entry.scatter(view, index) }
+}
+
+/// Fills in what sends and receives have in common, and says whether the request succeeded.
+#[inline(always)]
+fn finish<L: Level>(completion: &mut Completion<L>, entry: &impl Entry, scattered: bool) -> bool {
+    if let Some(failure) = entry.failure() {
+        completion.status = Status::of_failure(failure.status);
+        completion.vendor_error = failure.vendor_error;
+        return false;
+    }
+    if let Some(bytes) = entry.payload()
+        && !scattered
+    {
+        // By value, so that the common path need not keep the buffers in memory.
+        let mut held = std::mem::take(&mut completion.held);
+        let delivered = Held::deliver(&mut held, bytes);
+        completion.held = held;
+        if !delivered {
+            completion.status = Status::LocalLength;
+            return false;
+        }
+    }
+    completion.byte_len = entry.byte_len();
+    completion.timestamp = entry.timestamp();
+    true
+}

@@ -1,0 +1,178 @@
+//! The buffers of one request, whatever their types.
+
+use std::fmt;
+use std::slice;
+
+use crate::level::Held;
+use crate::memory::{Buffer, Slice};
+
+/// The buffers of one request: none, one or several, of any [`Buffer`] types.
+///
+/// Post it to gather a message from several buffers, or to scatter one over them. The completion
+/// gives it back, and it keeps its capacity, so that reusing it allocates nothing.
+///
+/// ```
+/// use uverbs::Buffers;
+/// use uverbs::memory::{Buf, BufMut, Region};
+///
+/// let mut header = Region::new(4096)?.buf_mut()?;
+/// let body = header.split_off(64)?.freeze();
+///
+/// let mut message = Buffers::with_capacity(2);
+/// message.push(header);
+/// message.push(body);
+/// assert_eq!(message.take::<BufMut>().map(|header| header.len()), Some(64));
+/// assert!(message.take::<BufMut>().is_none() && message.take::<Buf>().is_some());
+/// # Ok::<(), uverbs::Error>(())
+/// ```
+pub struct Buffers(List);
+
+enum List {
+    One(Slice),
+    Any(Vec<Slice>),
+}
+
+impl Buffers {
+    /// No buffers.
+    #[inline]
+    pub const fn new() -> Self {
+        Self(List::Any(Vec::new()))
+    }
+
+    /// No buffers, and room for `count`.
+    pub fn with_capacity(count: usize) -> Self {
+        Self(List::Any(Vec::with_capacity(count)))
+    }
+
+    /// Adds a buffer at the end.
+    pub fn push<B: Buffer>(&mut self, buffer: B) {
+        let slice = B::into_slice(buffer);
+        self.0 = match std::mem::take(self).0 {
+            List::One(first) => List::Any(vec![first, slice]),
+            List::Any(none) if none.capacity() == 0 => List::One(slice),
+            List::Any(mut slices) => {
+                slices.push(slice);
+                List::Any(slices)
+            }
+        };
+    }
+
+    /// Removes the first buffer of type `B`.
+    #[inline]
+    pub fn take<B: Buffer>(&mut self) -> Option<B> {
+        match std::mem::take(self).0 {
+            List::One(slice) => B::from_slice(slice)
+                .map_err(|other| self.0 = List::One(other))
+                .ok(),
+            List::Any(mut slices) => {
+                let found = take_first(&mut slices);
+                self.0 = List::Any(slices);
+                found
+            }
+        }
+    }
+
+    /// Drops the buffers, and keeps the room for them.
+    pub fn clear(&mut self) {
+        match &mut self.0 {
+            List::One(_) => *self = Self::new(),
+            List::Any(slices) => slices.clear(),
+        }
+    }
+
+    /// The number of buffers.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.slices().len()
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.slices().is_empty()
+    }
+
+    #[inline(always)]
+    pub(super) fn slices(&self) -> &[Slice] {
+        match &self.0 {
+            List::One(slice) => slice::from_ref(slice),
+            List::Any(slices) => slices,
+        }
+    }
+}
+
+#[inline(never)]
+fn take_first<B: Buffer>(slices: &mut Vec<Slice>) -> Option<B> {
+    (0..slices.len()).find_map(|index| {
+        B::from_slice(slices.remove(index))
+            .map_err(|other| slices.insert(index, other))
+            .ok()
+    })
+}
+
+impl Held for Buffers {
+    #[inline(always)]
+    fn holds_nothing(this: &Self) -> bool {
+        this.is_empty()
+    }
+
+    #[inline(always)]
+    fn set_filled(this: &mut Self, mut len: usize) {
+        match &mut this.0 {
+            List::One(slice) => slice.set_len(len),
+            List::Any(slices) => {
+                for slice in slices {
+                    slice.set_len(len);
+                    len -= slice.len();
+                }
+            }
+        }
+    }
+
+    fn deliver(this: &mut Self, mut bytes: &[u8]) -> bool {
+        let slices = match &mut this.0 {
+            List::One(slice) => slice::from_mut(slice),
+            List::Any(slices) => slices,
+        };
+        for slice in slices {
+            let (part, rest) = bytes.split_at(bytes.len().min(slice.capacity()));
+            if !part.is_empty() && !slice.overwrite(part) {
+                return false;
+            }
+            bytes = rest;
+        }
+        bytes.is_empty()
+    }
+}
+
+impl Default for Buffers {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<B: Buffer> From<B> for Buffers {
+    #[inline]
+    fn from(buffer: B) -> Self {
+        Self(List::One(B::into_slice(buffer)))
+    }
+}
+
+impl<B: Buffer> Extend<B> for Buffers {
+    fn extend<I: IntoIterator<Item = B>>(&mut self, buffers: I) {
+        buffers.into_iter().for_each(|buffer| self.push(buffer));
+    }
+}
+
+impl<B: Buffer> FromIterator<B> for Buffers {
+    fn from_iter<I: IntoIterator<Item = B>>(buffers: I) -> Self {
+        Self(List::Any(buffers.into_iter().map(B::into_slice).collect()))
+    }
+}
+
+impl fmt::Debug for Buffers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.slices()).finish()
+    }
+}

@@ -1,0 +1,136 @@
+//! Why a request was not posted. These errors are cheap, since a full queue is routine.
+
+use std::fmt;
+
+use uverbs_providers::Refusal;
+
+use crate::{Error, ErrorKind};
+
+/// A request that was not posted, with what it carried. The queue is as it was before.
+pub struct PostError<P> {
+    kind: PostErrorKind,
+    payload: P,
+}
+
+impl<P> PostError<P> {
+    #[inline(always)]
+    pub(crate) fn new(kind: PostErrorKind, payload: P) -> Self {
+        Self { kind, payload }
+    }
+
+    /// Why.
+    #[inline]
+    pub fn kind(&self) -> PostErrorKind {
+        self.kind
+    }
+
+    /// Whether the queue was full: poll its CQ, and post again.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        matches!(self.kind, PostErrorKind::Full { .. })
+    }
+
+    /// The request's buffers, untouched.
+    #[inline]
+    pub fn into_payload(self) -> P {
+        self.payload
+    }
+}
+
+/// Why a request was not posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PostErrorKind {
+    /// Every slot of the queue is taken.
+    #[error("the queue is full: all {depth} slots are taken until their completions are polled")]
+    Full {
+        /// The slots that were granted.
+        depth: u32,
+    },
+    /// The queue pair is not connected yet, or was aborted.
+    #[error("the queue pair takes no such requests now: it is not connected yet, or was aborted")]
+    NotReady,
+    /// The request has more buffers or entries than the queue allows.
+    #[error("the request has {count} scatter/gather entries, but the queue allows {limit}")]
+    TooManyEntries {
+        /// The request's.
+        count: usize,
+        /// The number that was granted.
+        limit: u32,
+    },
+    /// The request has more inline data than the queue allows.
+    #[error("the request has {len} bytes of inline data, but the queue allows {limit}")]
+    TooMuchInline {
+        /// The request's.
+        len: u64,
+        /// The bytes that were granted.
+        limit: u32,
+    },
+    /// The message is longer than 2 GiB, or than the buffer that it is meant for.
+    #[error("the message has {len} bytes, but only {limit} fit")]
+    TooLong {
+        /// The message's length.
+        len: u64,
+        /// The room for it.
+        limit: u64,
+    },
+    /// A buffer is not registered on the queue's protection domain.
+    #[error("the buffer is not registered on the queue's protection domain: call reg_mr")]
+    Unregistered,
+    /// The adapter would have to write to a shared, read-only buffer.
+    #[error("the adapter would have to write to a read-only buffer")]
+    ReadOnly,
+    /// The address handle or memory window belongs to another protection domain.
+    #[error("the address handle or window is missing, or belongs to another protection domain")]
+    WrongDomain,
+    /// The device lacks the operation on this transport.
+    #[error("the operation is not supported on this device and transport")]
+    Unsupported,
+    /// The request does not fit the operation, or the adapter's format for it.
+    #[error("the adapter cannot express this request: check its lengths, alignment and flags")]
+    Malformed,
+}
+
+impl PostErrorKind {
+    #[inline]
+    pub(crate) fn of_refusal(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Unsupported => Self::Unsupported,
+            Refusal::Address => Self::WrongDomain,
+            Refusal::Malformed => Self::Malformed,
+        }
+    }
+}
+
+impl<P> fmt::Debug for PostError<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({:?})", self.kind, self.kind)
+    }
+}
+
+impl<P> fmt::Display for PostError<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kind.fmt(f)
+    }
+}
+
+impl<P> std::error::Error for PostError<P> {}
+
+impl<P> From<PostError<P>> for Error {
+    /// Drops the payload, which returns pooled buffers to their pool.
+    fn from(error: PostError<P>) -> Self {
+        let kind = match error.kind {
+            PostErrorKind::Full { .. } => ErrorKind::QueueFull,
+            PostErrorKind::NotReady => ErrorKind::InvalidState,
+            PostErrorKind::TooManyEntries { .. }
+            | PostErrorKind::TooMuchInline { .. }
+            | PostErrorKind::TooLong { .. } => ErrorKind::LimitExceeded,
+            PostErrorKind::Unsupported => ErrorKind::Unsupported,
+            PostErrorKind::Unregistered
+            | PostErrorKind::ReadOnly
+            | PostErrorKind::WrongDomain
+            | PostErrorKind::Malformed => ErrorKind::InvalidInput,
+        };
+        Self::new(kind, error.kind.to_string())
+    }
+}

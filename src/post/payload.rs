@@ -1,0 +1,310 @@
+//! What a request can carry, and how each kind turns into the segments of a WQE.
+
+use std::slice;
+
+use uverbs_providers::{Data, Segment};
+
+use super::{Buffers, PostErrorKind};
+use crate::memory::{Buffer, LKey, Slice, WritableBuffer};
+use crate::{Level, Raw, Safe};
+
+/// The longest message that the protocol allows.
+const MAX_MESSAGE: u64 = 1 << 31;
+
+/// What a send or a write can carry.
+///
+/// | Type | Level | Meaning |
+/// |---|---|---|
+/// | `()` | both | no data |
+/// | `&[u8]`, `&[u8; N]` | both | inline data, copied before the post returns |
+/// | any [`Buffer`] | safe | its bytes up to its length |
+/// | [`Buffers`] | safe | those of each buffer, one after another |
+/// | [`Sge`], `&[Sge]`, `&[Sge; N]` | raw | registered memory |
+pub trait Payload<L: Level>: sealed::Payload<L> {}
+
+/// What a receive, a read or an atomic can fill: a [`Payload`] that the adapter may write to.
+///
+/// ```compile_fail,E0277
+/// # fn post(qp: &mut uverbs::QueuePair, shared: uverbs::memory::Buf) {
+/// qp.post_recv(0, shared); // others may be reading it
+/// # }
+/// ```
+pub trait Target<L: Level>: Payload<L> {}
+
+/// A scatter/gather entry: registered memory by address, length and key.
+#[doc(alias = "ibv_sge")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Sge(Segment);
+
+impl Sge {
+    /// `len` bytes at `addr`, which is an address under the registration with `lkey`.
+    #[inline]
+    pub const fn new(addr: u64, len: u32, lkey: LKey) -> Self {
+        Self(Segment {
+            address: addr,
+            len,
+            lkey: lkey.get(),
+        })
+    }
+
+    /// The address of the first byte.
+    #[inline]
+    pub const fn addr(&self) -> u64 {
+        self.0.address
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub const fn len(&self) -> u32 {
+        self.0.len
+    }
+
+    /// Whether the length is zero.
+    #[inline]
+    pub const fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    /// The registration's local key.
+    #[inline]
+    pub const fn lkey(&self) -> LKey {
+        LKey::new(self.0.lkey)
+    }
+}
+
+/// Inline data in pieces, by address and length. The keys are ignored.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct InlineSges<'a>(pub &'a [Sge]);
+
+pub(crate) use sealed::{Extent, Gather};
+
+mod sealed {
+    use super::{Data, PostErrorKind, Segment};
+    use crate::Level;
+
+    pub trait Payload<L: Level> {
+        /// Describes the payload to a provider. `single` is room for one segment.
+        fn describe<'a>(
+            this: &'a Self,
+            extent: Extent,
+            gather: &'a mut Gather,
+            single: &'a mut Segment,
+        ) -> Result<Data<'a>, PostErrorKind>;
+
+        /// What the slot keeps.
+        fn hold(this: Self) -> L::Held;
+    }
+
+    /// Which bytes of a request's buffers take part.
+    #[derive(Clone, Copy, Debug)]
+    pub enum Extent {
+        /// The adapter reads each up to its length.
+        Filled,
+        /// The adapter may write each up to its capacity.
+        Capacity,
+        /// The adapter writes this many bytes.
+        Exactly(u64),
+    }
+
+    /// What a work queue needs to turn buffers into segments.
+    #[derive(Debug)]
+    pub struct Gather {
+        pub(super) pd_id: usize,
+        pub(super) max_segments: u32,
+        /// Has room for `max_segments` from the start, so it never allocates.
+        pub(super) segments: Vec<Segment>,
+    }
+}
+
+impl Gather {
+    pub(crate) fn new<L: Level>(pd_id: usize, max_segments: u32) -> Self {
+        let room = if L::HOLDS_BUFFERS { max_segments } else { 0 };
+        Self {
+            pd_id,
+            max_segments,
+            segments: Vec::with_capacity(room as usize),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn pd_id(&self) -> usize {
+        self.pd_id
+    }
+
+    /// The segments of a receive.
+    #[inline(always)]
+    pub(crate) fn scatter<'a, L: Level, P: Target<L>>(
+        &'a mut self,
+        target: &'a P,
+        single: &'a mut Segment,
+    ) -> Result<&'a [Segment], PostErrorKind> {
+        match P::describe(target, Extent::Capacity, self, single)? {
+            Data::Segments(segments) => Ok(segments),
+            Data::Inline(_) | Data::InlineSegments(_) => Err(PostErrorKind::Malformed),
+        }
+    }
+
+    #[inline(always)]
+    fn check_count(&self, count: usize) -> Result<(), PostErrorKind> {
+        let limit = self.max_segments;
+        if count > limit as usize {
+            return Err(PostErrorKind::TooManyEntries { count, limit });
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn segment(&self, slice: &Slice, len: u64) -> Result<Segment, PostErrorKind> {
+        let (address, lkey) = slice.sge(self.pd_id).ok_or(PostErrorKind::Unregistered)?;
+        fits(len, MAX_MESSAGE)?;
+        Ok(Sge::new(address, len as u32, lkey).0)
+    }
+
+    #[inline(never)]
+    fn several(&mut self, slices: &[Slice], extent: Extent) -> Result<Data<'_>, PostErrorKind> {
+        self.check_count(slices.len())?;
+        self.segments.clear();
+        let mut total = 0;
+        for slice in slices {
+            let room = slice.capacity() as u64;
+            let len = match extent {
+                Extent::Filled => slice.len() as u64,
+                _ if !slice.is_writable() => return Err(PostErrorKind::ReadOnly),
+                Extent::Capacity => room.min(MAX_MESSAGE - total),
+                Extent::Exactly(wanted) => room.min(wanted - total),
+            };
+            let segment = self.segment(slice, len)?;
+            self.segments.push(segment);
+            total += len;
+            fits(total, MAX_MESSAGE)?;
+        }
+        if let Extent::Exactly(wanted) = extent {
+            fits(wanted, total)?;
+        }
+        Ok(Data::Segments(&self.segments))
+    }
+}
+
+#[inline(always)]
+pub(super) fn fits(len: u64, limit: u64) -> Result<(), PostErrorKind> {
+    if len > limit {
+        return Err(PostErrorKind::TooLong { len, limit });
+    }
+    Ok(())
+}
+
+#[inline(always)]
+#[allow(unsafe_code)]
+fn segments(entries: &[Sge]) -> &[Segment] {
+    // SAFETY: `Sge` is a transparent wrapper of `Segment`.
+    unsafe { slice::from_raw_parts(entries.as_ptr().cast(), entries.len()) }
+}
+
+/// Implements [`Payload`] from the bodies of its two functions.
+macro_rules! payload {
+    (
+        impl[$($generics:tt)*] $level:ty, $type:ty;
+        describe($this:pat, $extent:pat, $gather:pat, $single:pat) $describe:block
+        hold($owned:pat) $hold:block
+    ) => {
+        impl<$($generics)*> Payload<$level> for $type {}
+
+        impl<$($generics)*> sealed::Payload<$level> for $type {
+            #[inline(always)]
+            fn describe<'a>(
+                $this: &'a Self,
+                $extent: Extent,
+                $gather: &'a mut Gather,
+                $single: &'a mut Segment,
+            ) -> Result<Data<'a>, PostErrorKind> $describe
+
+            #[inline(always)]
+            fn hold($owned: Self) -> <$level as crate::level::sealed::Level>::Held $hold
+        }
+    };
+}
+
+payload! {
+    impl[L: Level] L, ();
+    describe((), extent, _, _) {
+        if let Extent::Exactly(wanted) = extent {
+            fits(wanted, 0)?;
+        }
+        Ok(Data::Segments(&[]))
+    }
+    hold(()) { Default::default() }
+}
+
+payload! {
+    impl[L: Level] L, &[u8];
+    describe(bytes, _, _, _) { Ok(Data::Inline(bytes)) }
+    hold(_) { Default::default() }
+}
+
+payload! {
+    impl[L: Level, const N: usize] L, &[u8; N];
+    describe(bytes, _, _, _) { Ok(Data::Inline(*bytes)) }
+    hold(_) { Default::default() }
+}
+
+payload! {
+    impl[B: Buffer] Safe, B;
+    describe(buffer, extent, gather, single) {
+        let slice = B::as_slice(buffer);
+        let room = slice.capacity() as u64;
+        let len = match extent {
+            Extent::Filled => slice.len() as u64,
+            Extent::Capacity => room.min(MAX_MESSAGE),
+            Extent::Exactly(wanted) => fits(wanted, room).map(|()| wanted)?,
+        };
+        gather.check_count(1)?;
+        *single = gather.segment(slice, len)?;
+        Ok(Data::Segments(slice::from_ref(single)))
+    }
+    hold(buffer) { Buffers::from(buffer) }
+}
+
+payload! {
+    impl[] Safe, Buffers;
+    describe(buffers, extent, gather, _) { gather.several(buffers.slices(), extent) }
+    hold(buffers) { buffers }
+}
+
+payload! {
+    impl[] Raw, Sge;
+    describe(entry, _, gather, _) {
+        gather.check_count(1).map(|()| Data::Segments(slice::from_ref(&entry.0)))
+    }
+    hold(_) {}
+}
+
+payload! {
+    impl[] Raw, &[Sge];
+    describe(entries, _, gather, _) {
+        gather.check_count(entries.len()).map(|()| Data::Segments(segments(entries)))
+    }
+    hold(_) {}
+}
+
+payload! {
+    impl[const N: usize] Raw, &[Sge; N];
+    describe(entries, _, gather, _) {
+        gather.check_count(N).map(|()| Data::Segments(segments(*entries)))
+    }
+    hold(_) {}
+}
+
+payload! {
+    impl[] Raw, InlineSges<'_>;
+    describe(pieces, _, _, _) { Ok(Data::InlineSegments(segments(pieces.0))) }
+    hold(_) {}
+}
+
+impl<L: Level> Target<L> for () {}
+impl<B: WritableBuffer> Target<Safe> for B {}
+impl Target<Safe> for Buffers {}
+impl Target<Raw> for Sge {}
+impl Target<Raw> for &[Sge] {}
+impl<const N: usize> Target<Raw> for &[Sge; N] {}

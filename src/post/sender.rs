@@ -1,0 +1,310 @@
+//! The one WQE writer under every kind of send queue: checks a request, stages it, fills its slot.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+
+use uverbs_providers::{
+    AnySendRing, Data, Destination, Op, Ops, Segment, SendFlags, SendRequest, SendRing, Service,
+};
+
+use super::payload::fits;
+use super::request::Header;
+use super::{Bounce, Extent, Gather, Payload, PostError, PostErrorKind, Request};
+use crate::level::Held;
+use crate::slots::{Producer, SendSlot};
+use crate::{AddressHandle, Level, Operation, Transport};
+
+/// The size of an atomic's operand.
+const ATOMIC_LEN: u64 = 8;
+
+/// What a send queue was granted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SendLimits {
+    pub(crate) ops: Ops,
+    /// The inline bytes that fit a WQE.
+    pub(crate) native_inline: u32,
+    /// The inline bytes that the queue takes, with the help of bounce buffers.
+    pub(crate) max_inline: u32,
+    /// Flags that every request gets.
+    pub(crate) forced: SendFlags,
+}
+
+/// What the adapter reads on behalf of requests, besides their own buffers.
+#[derive(Debug, Default)]
+pub(super) struct Lent {
+    bounce: Option<Bounce>,
+    /// The address that each slot used last. Replaced only when it differs, so that sending to
+    /// the same peers again touches no reference count.
+    addresses: Box<[Option<AddressHandle>]>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Sender<L: Level> {
+    ring: AnySendRing,
+    pub(super) slots: Producer<SendSlot<L::Held>>,
+    limits: SendLimits,
+    /// The number of the request after the last one that asked for a CQE.
+    reported: u32,
+    gather: Gather,
+    pub(super) lent: Lent,
+}
+
+impl<L: Level> Sender<L> {
+    pub(crate) fn new<T: Transport>(
+        ring: AnySendRing,
+        slots: Producer<SendSlot<L::Held>>,
+        limits: SendLimits,
+        gather: Gather,
+        bounce: Option<Bounce>,
+    ) -> Self {
+        let addresses = match T::SERVICE {
+            Service::Ud => vec![None; slots.depth().next_power_of_two() as usize].into(),
+            Service::Rc | Service::Uc => Box::default(),
+        };
+        Self {
+            ring,
+            slots,
+            limits,
+            reported: 0,
+            gather,
+            lent: Lent { bounce, addresses },
+        }
+    }
+
+    /// Writes the request's WQE, which the adapter sees at the next [`ring`](Self::ring).
+    ///
+    /// # Safety
+    /// At the raw level, the memory that the request names is valid until it has completed.
+    #[inline(always)]
+    pub(super) unsafe fn stage<T: Transport, P: Payload<L>>(
+        &mut self,
+        request: Request<'_, T, P>,
+    ) -> Result<(), PostError<P>> {
+        let Request {
+            header, payload, ..
+        } = request;
+        let mut flags = header.flags | self.limits.forced;
+        let signaled = flags.contains(SendFlags::SIGNALED);
+        let after = self.slots.next().wrapping_add(1);
+        if L::HOLDS_BUFFERS && !signaled && after.wrapping_sub(self.reported) >= self.slots.depth()
+        {
+            // Without a CQE, a queue full of unsignalled requests would never empty.
+            flags |= SendFlags::SIGNALED;
+        }
+        let Some(slot) = self.slots.vacancy() else {
+            return Err(PostError::new(no_vacancy(&self.slots), payload));
+        };
+
+        let (number, extent) = (slot.number(), extent(&header));
+        let (mut single, mut bounced) = (Segment::default(), Segment::default());
+        let pd_id = self.gather.pd_id();
+        let checked = Checks {
+            limits: &self.limits,
+            lent: &mut self.lent,
+            header: &header,
+            number,
+            pd_id,
+        };
+        let request = match P::describe(&payload, extent, &mut self.gather, &mut single) {
+            Ok(data) => checked.pass::<T>(data, flags, &mut bounced),
+            Err(kind) => Err(kind),
+        };
+        let staged = match request {
+            // SAFETY: the slot is vacant and the limits hold. Buffers go into the slot below,
+            // where they stay until the request retires; raw memory is the caller's promise.
+            Ok(request) => {
+                unsafe { self.ring.stage(number, &request) }.map_err(PostErrorKind::of_refusal)
+            }
+            Err(kind) => Err(kind),
+        };
+        let tag = match staged {
+            Ok(tag) => tag,
+            Err(kind) => return Err(PostError::new(kind, payload)),
+        };
+
+        let mut held = P::hold(payload);
+        if let Extent::Exactly(len) = extent {
+            // An unsignalled read has no CQE to tell its length.
+            Held::set_filled(&mut held, len as usize);
+        }
+        slot.fill(SendSlot {
+            cookie: header.cookie,
+            tag,
+            operation: Operation::of(&header.op),
+            signaled,
+            with_immediate: matches!(
+                header.op,
+                Op::SendWithImmediate(_) | Op::WriteWithImmediate(..)
+            ),
+            held,
+        });
+        if L::HOLDS_BUFFERS && flags.contains(SendFlags::SIGNALED) {
+            self.reported = after;
+        }
+        Ok(())
+    }
+
+    /// Hands the staged requests to the poller, and then to the adapter.
+    #[inline(always)]
+    pub(super) fn ring(&mut self) -> uverbs_providers::Result<()> {
+        match self.slots.publish() {
+            0 => Ok(()),
+            // SAFETY: each staged WQE has one slot.
+            count => unsafe { self.ring.ring(count) },
+        }
+    }
+
+    pub(super) fn unstage(&mut self) {
+        self.ring.unstage();
+        self.slots.unstage();
+    }
+
+    /// # Safety
+    /// The queue pair is in the reset state.
+    pub(super) unsafe fn reset(&mut self, slots: Producer<SendSlot<L::Held>>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.ring.reset() };
+        self.slots = slots;
+        self.reported = 0;
+    }
+}
+
+#[cold]
+pub(super) fn no_vacancy<E>(slots: &Producer<E>) -> PostErrorKind {
+    if slots.is_open() {
+        let depth = slots.depth();
+        PostErrorKind::Full { depth }
+    } else {
+        PostErrorKind::NotReady
+    }
+}
+
+#[inline(always)]
+fn extent(header: &Header<'_>) -> Extent {
+    match header.op {
+        Op::Read(_) => Extent::Exactly(header.remote_len),
+        Op::CompareSwap { .. } | Op::FetchAdd { .. } => Extent::Exactly(ATOMIC_LEN),
+        _ => Extent::Filled,
+    }
+}
+
+/// What stands between a described request and the provider.
+struct Checks<'a, 'r> {
+    limits: &'a SendLimits,
+    lent: &'a mut Lent,
+    header: &'a Header<'r>,
+    number: u32,
+    pd_id: usize,
+}
+
+impl<'r> Checks<'_, 'r> {
+    #[inline(always)]
+    fn pass<T: Transport>(
+        mut self,
+        data: Data<'r>,
+        flags: SendFlags,
+        bounced: &'r mut Segment,
+    ) -> Result<SendRequest<'r>, PostErrorKind> {
+        let op = self.header.op;
+        if !self.limits.ops.intersects(op.flag()) {
+            return Err(PostErrorKind::Unsupported);
+        }
+        if T::TYPED {
+            self.check_remote(data)?;
+        }
+        Ok(SendRequest {
+            op,
+            flags,
+            data: self.place_inline::<T>(data, bounced)?,
+            destination: self.destination::<T>()?,
+        })
+    }
+
+    /// Catches here what would otherwise be a fatal error of the connection.
+    #[inline(always)]
+    fn check_remote(&self, data: Data<'_>) -> Result<(), PostErrorKind> {
+        match self.header.op {
+            Op::Write(_) | Op::WriteWithImmediate(..) | Op::Read(_) => {
+                fits(total_len(data), self.header.remote_len)
+            }
+            Op::CompareSwap { remote, .. }
+            | Op::FetchAdd { remote, .. }
+            | Op::AtomicWrite(remote, _) => {
+                if !remote.address.is_multiple_of(ATOMIC_LEN) {
+                    return Err(PostErrorKind::Malformed);
+                }
+                fits(ATOMIC_LEN, self.header.remote_len)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn place_inline<T: Transport>(
+        &mut self,
+        data: Data<'r>,
+        bounced: &'r mut Segment,
+    ) -> Result<Data<'r>, PostErrorKind> {
+        const CARRY_DATA: Ops = Ops::SEND
+            .union(Ops::SEND_WITH_IMMEDIATE)
+            .union(Ops::SEND_WITH_INVALIDATE)
+            .union(Ops::WRITE)
+            .union(Ops::WRITE_WITH_IMMEDIATE);
+
+        if matches!(data, Data::Segments(_)) {
+            return Ok(data);
+        }
+        if !CARRY_DATA.intersects(self.header.op.flag()) {
+            return Err(PostErrorKind::Malformed);
+        }
+        let len = total_len(data);
+        if len <= u64::from(self.limits.native_inline) {
+            return Ok(data);
+        }
+        if T::TYPED
+            && let Data::Inline(bytes) = data
+            && let Some(bounce) = &mut self.lent.bounce
+            && let Some(segment) = bounce.copy(self.number, bytes)
+        {
+            *bounced = segment;
+            return Ok(Data::Segments(slice::from_ref(bounced)));
+        }
+        let limit = self.limits.max_inline;
+        Err(PostErrorKind::TooMuchInline { len, limit })
+    }
+
+    #[inline(always)]
+    fn destination<T: Transport>(&mut self) -> Result<Option<Destination<'r>>, PostErrorKind> {
+        let Some((address, qp_number, qkey)) = self.header.to else {
+            return Ok(None);
+        };
+        if T::TYPED {
+            let index = self.number as usize & self.lent.addresses.len().wrapping_sub(1);
+            let kept = self.lent.addresses.get_mut(index);
+            let kept = kept.ok_or(PostErrorKind::Malformed)?;
+            if !kept.as_ref().is_some_and(|kept| kept.is(address)) {
+                if address.pd().id() != self.pd_id {
+                    return Err(PostErrorKind::WrongDomain);
+                }
+                *kept = Some(address.clone());
+            }
+        }
+        Ok(Some(Destination {
+            address: address.for_provider(),
+            qp_number,
+            qkey,
+        }))
+    }
+}
+
+/// In 64 bits, so that pieces cannot add up to something small.
+#[inline(always)]
+fn total_len(data: Data<'_>) -> u64 {
+    match data {
+        Data::Inline(bytes) => bytes.len() as u64,
+        Data::Segments(segments) | Data::InlineSegments(segments) => {
+            segments.iter().map(|segment| u64::from(segment.len)).sum()
+        }
+    }
+}

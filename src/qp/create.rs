@@ -1,0 +1,239 @@
+//! Making a queue pair from a builder's options: the provider's rings, the kernel's object, slots.
+
+use uverbs_abi::verbs::{QpCap, QpCreateFlags, QpType};
+use uverbs_providers::{self as providers, DriverData, NewQp, Ops, QpCreated, QpRequest, QpSize};
+use uverbs_providers::{INLINE_DATA, SendFlags, Service};
+
+use super::lifecycle::{Identity, Shared};
+use super::{QpBuilder, QpControl, QpLimits, QueuePair};
+use crate::command::{self, Handle};
+use crate::post::{Bounce, Gather, SendLimits, Sender};
+use crate::{Capabilities, Error, ErrorKind, Level, ObjectId};
+use crate::{RecvQueue, Result, SendQueue, SrqHandle, Transport};
+
+/// The most inline data that bounce buffers are made for. Past it, copying is the wrong tool.
+const MAX_BOUNCE: u32 = 1 << 16;
+
+/// A queue pair as the provider and the kernel made it.
+pub(super) struct Made {
+    handle: Handle,
+    number: u32,
+    parts: NewQp,
+}
+
+impl<L: Level> QpBuilder<L> {
+    pub(super) fn checked_size(&self) -> Result<QpSize> {
+        let context = self.pd.context();
+        let parts = [self.send_cq.context(), self.recv_cq.context()].into_iter();
+        for other in parts.chain(self.srq.iter().map(|srq| srq.pd().context())) {
+            context.check_same("a queue of the queue pair", other)?;
+        }
+        let mut size = self.size;
+        if self.srq.is_some() {
+            (size.max_recv_wr, size.max_recv_sge) = (0, 0);
+        }
+        let (depth, entries) = (
+            context.attributes().max_qp_wr(),
+            context.attributes().max_sge(),
+        );
+        Error::check_limit("the send queue's depth", size.max_send_wr, depth)?;
+        Error::check_limit("the receive queue's depth", size.max_recv_wr, depth)?;
+        Error::check_limit(
+            "the number of entries in a send",
+            size.max_send_sge,
+            entries,
+        )?;
+        Error::check_limit(
+            "the number of entries in a receive",
+            size.max_recv_sge,
+            entries,
+        )?;
+        Ok(size)
+    }
+
+    /// No verb tells how much a device can inline, so this asks for less until it is accepted.
+    pub(super) fn make_with_fallback(&self, service: Service) -> Result<(ObjectId, Made)> {
+        let (id, mut size) = (ObjectId::next(), self.checked_size()?);
+        Error::check_limit(INLINE_DATA, size.max_inline, MAX_BOUNCE)?;
+        if size.max_inline > 0 {
+            size.max_send_sge = size.max_send_sge.max(1);
+        }
+        loop {
+            size.max_inline = match self.make(id, service, size) {
+                Ok(made) => return Ok((id, made)),
+                Err(error) if size.max_inline == 0 => return Err(error.into()),
+                Err(providers::Error::Limit { what, limit, .. })
+                    if what == INLINE_DATA && limit < size.max_inline.into() =>
+                {
+                    limit as u32
+                }
+                Err(error) => match Error::from(error) {
+                    error if is_about_size(&error) => 0,
+                    error => return Err(error),
+                },
+            };
+        }
+    }
+
+    pub(super) fn make(
+        &self,
+        id: ObjectId,
+        service: Service,
+        size: QpSize,
+    ) -> providers::Result<Made> {
+        let context = self.pd.context();
+        let mut create = command::CreateQp {
+            id,
+            transport: qp_type(service),
+            pd_handle: self.pd.handle(),
+            send_cq_handle: self.send_cq.kernel_handle()?,
+            recv_cq_handle: self.recv_cq.kernel_handle()?,
+            srq_handle: self
+                .srq
+                .as_ref()
+                .map(SrqHandle::kernel_handle)
+                .transpose()?,
+            cap: QpCap::default(),
+            flags: QpCreateFlags::empty(),
+        };
+        create.flags.set(QpCreateFlags::SQ_SIG_ALL, self.signal_all);
+        let request = QpRequest {
+            service,
+            size,
+            device_max_sge: context.attributes().max_sge(),
+            srq: self.srq.as_ref().map(SrqHandle::view),
+            scatter_to_cqe: self.scatter_to_cqe,
+        };
+
+        let mut answer = None;
+        let submit = &mut |size: QpSize, data: DriverData<'_>| {
+            create.cap = QpCap {
+                max_send_wr: size.max_send_wr,
+                max_recv_wr: size.max_recv_wr,
+                max_send_sge: size.max_send_sge,
+                max_recv_sge: size.max_recv_sge,
+                max_inline_data: size.max_inline,
+            };
+            let (handle, number, cap) = command::create_qp(context.channel(), &create, data)?;
+            let created = QpCreated {
+                handle: handle.id(),
+                number,
+                size: QpSize {
+                    max_send_wr: cap.max_send_wr,
+                    max_recv_wr: cap.max_recv_wr,
+                    max_send_sge: cap.max_send_sge,
+                    max_recv_sge: cap.max_recv_sge,
+                    max_inline: cap.max_inline_data,
+                },
+            };
+            answer = Some((handle, number, cap.max_inline_data));
+            Ok(created)
+        };
+        let mut parts = self.pd.provider()?.create_qp(&request, submit)?;
+        let (handle, number, inline) = answer.ok_or_else(Error::not_submitted)?;
+        if inline < create.cap.max_inline_data {
+            parts.size.max_inline = parts.size.max_inline.min(inline);
+        }
+        Ok(Made {
+            handle,
+            number,
+            parts,
+        })
+    }
+
+    pub(super) fn assemble<T: Transport>(
+        &self,
+        service: Service,
+        (id, made): (ObjectId, Made),
+    ) -> Result<QueuePair<T, L>> {
+        let Made {
+            handle,
+            number,
+            parts,
+        } = made;
+        let limits = self.limits::<T>(parts.size);
+        let bounce = (limits.max_inline > limits.native_inline && limits.send_depth > 0)
+            .then(|| Bounce::new(&self.pd, limits.send_depth, limits.max_inline))
+            .transpose()?;
+        let ops = parts.ops - missing_ops(self.pd.context().attributes().capabilities());
+        let identity = Identity {
+            id,
+            number,
+            transport: qp_type(service),
+            typed: T::TYPED,
+            limits,
+            ops,
+            view: parts.view,
+            srq: self.srq.clone(),
+            send_cq: self.send_cq.clone(),
+            recv_cq: self.recv_cq.clone(),
+            pd: self.pd.clone(),
+        };
+        let mut binding = self.binding;
+        binding.renew_psn();
+        let (shared, send_slots, recv_slots) =
+            Shared::new(identity, handle, parts.backing, binding);
+        let control = QpControl::new(shared);
+
+        let mut send_limits = SendLimits {
+            ops,
+            native_inline: limits.native_inline,
+            max_inline: limits.max_inline,
+            forced: SendFlags::empty(),
+        };
+        send_limits.forced.set(SendFlags::SIGNALED, self.signal_all);
+        let gather = |max_segments| Gather::new::<L>(self.pd.id(), max_segments);
+        let send_gather = gather(limits.max_send_sge);
+        let sender = Sender::new::<T>(parts.send, send_slots, send_limits, send_gather, bounce);
+        Ok(QueuePair {
+            send: SendQueue::new(sender, control.clone()),
+            recv: RecvQueue::new(parts.recv, recv_slots, gather(limits.max_recv_sge), control),
+        })
+    }
+
+    /// Typed queues are exactly as deep as was asked, so that a CQ sized by that cannot overrun.
+    fn limits<T: Transport>(&self, granted: QpSize) -> QpLimits {
+        let mut limits = QpLimits {
+            send_depth: granted.max_send_wr,
+            recv_depth: granted.max_recv_wr,
+            max_send_sge: granted.max_send_sge,
+            max_recv_sge: granted.max_recv_sge,
+            max_inline: granted.max_inline,
+            native_inline: granted.max_inline,
+        };
+        if T::TYPED {
+            limits.send_depth = limits.send_depth.min(self.size.max_send_wr);
+            limits.recv_depth = limits.recv_depth.min(self.size.max_recv_wr);
+            limits.max_inline = limits.max_inline.max(self.size.max_inline);
+        }
+        limits
+    }
+}
+
+fn is_about_size(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::InvalidInput | ErrorKind::LimitExceeded
+    )
+}
+
+fn qp_type(service: Service) -> QpType {
+    match service {
+        Service::Rc => QpType::Rc,
+        Service::Uc => QpType::Uc,
+        Service::Ud => QpType::Ud,
+    }
+}
+
+/// The operations that a provider may be able to write, but that this device does not have.
+fn missing_ops(has: Capabilities) -> Ops {
+    let flush = Capabilities::FLUSH_GLOBAL | Capabilities::FLUSH_PERSISTENT;
+    let needs = [
+        (Capabilities::ATOMICS, Ops::COMPARE_SWAP | Ops::FETCH_ADD),
+        (Capabilities::ATOMIC_WRITE, Ops::ATOMIC_WRITE),
+        (Capabilities::MEMORY_WINDOWS, Ops::BIND),
+        (flush, Ops::FLUSH),
+    ];
+    let missing = needs.into_iter().filter(|(need, _)| !has.intersects(*need));
+    missing.map(|(_, ops)| ops).collect()
+}

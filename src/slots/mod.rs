@@ -1,0 +1,36 @@
+//! Where a request's cookie and buffers wait between posting and polling.
+//!
+//! Posters and pollers may be different threads, and share nothing else on the data path.
+
+mod ordered;
+mod unordered;
+
+pub(crate) use ordered::{Consumer, Producer, Release, Table};
+pub(crate) use unordered::{SharedProducer, SharedTable};
+
+use crate::Operation;
+
+/// What a send request leaves behind.
+#[derive(Debug)]
+pub(crate) struct SendSlot<H> {
+    pub(crate) cookie: u64,
+    /// The provider's name for the WQE.
+    pub(crate) tag: u32,
+    pub(crate) operation: Operation,
+    /// Whether the caller asked for a completion.
+    pub(crate) signaled: bool,
+    pub(crate) with_immediate: bool,
+    pub(crate) held: H,
+}
+
+/// What a receive request leaves behind.
+#[derive(Debug)]
+pub(crate) struct RecvSlot<H> {
+    pub(crate) cookie: u64,
+    pub(crate) held: H,
+}
+
+/// Keeps what one thread writes off the cache lines of another.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub(crate) struct CacheLine<T>(pub(crate) T);

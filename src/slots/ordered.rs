@@ -1,0 +1,365 @@
+//! The slots of a queue that completes in order: a ring with one producer and one consumer.
+//!
+//! ```text
+//!            tail             head          next
+//!   free      | with the adapter | staged only |  free
+//!          (poller)          (poster)      (poster)
+//! ```
+//!
+//! Positions count requests and wrap at 2^32. The poller believes `head`, never the adapter, so
+//! no CQE can make it take a slot twice or take an empty one.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::CacheLine;
+
+/// The shared part. Dropping it drops what the slots still hold, so whoever owns the kernel's
+/// queue keeps a reference until that is destroyed.
+pub(crate) struct Table<E> {
+    poster: CacheLine<Posted>,
+    tail: CacheLine<AtomicU32>,
+    slots: Slots<E>,
+    depth: u32,
+}
+
+#[derive(Default)]
+struct Posted {
+    head: AtomicU32,
+    /// The depth while the queue takes requests, else zero: one comparison covers both.
+    limit: AtomicU32,
+}
+
+/// A power of two of slots. Each side keeps a copy, to save a load.
+struct Slots<E> {
+    start: NonNull<MaybeUninit<E>>,
+    mask: u32,
+}
+
+// SAFETY: a slot belongs to one thread at a time, and `head` and `tail` hand it over.
+unsafe impl<E: Send> Send for Slots<E> {}
+// SAFETY: as above; a shared `Slots` gives out only raw pointers.
+unsafe impl<E: Send> Sync for Slots<E> {}
+
+impl<E> Slots<E> {
+    fn alias(&self) -> Self {
+        Self { ..*self }
+    }
+
+    #[inline(always)]
+    fn at(&self, position: u32) -> NonNull<E> {
+        // SAFETY: the mask keeps the index inside the allocation.
+        unsafe { self.start.add((position & self.mask) as usize).cast() }
+    }
+
+    /// # Safety
+    /// The slots from `from` up to `to` are full and the caller's, and count as empty afterwards.
+    unsafe fn clear(&self, from: u32, to: u32) {
+        for offset in 0..to.wrapping_sub(from) {
+            // SAFETY: the caller's promise.
+            unsafe { self.at(from.wrapping_add(offset)).drop_in_place() };
+        }
+    }
+}
+
+impl<E> Table<E> {
+    /// A closed table for `depth` requests, at most 2^31, with its two ends.
+    pub(crate) fn new(depth: u32) -> (Arc<Self>, Producer<E>, Consumer<E>) {
+        let count = depth.next_power_of_two();
+        let memory = Box::leak(Box::<[E]>::new_uninit_slice(count as usize));
+        let table = Arc::new(Self {
+            poster: CacheLine::default(),
+            tail: CacheLine::default(),
+            slots: Slots {
+                start: NonNull::from(memory).cast(),
+                mask: count - 1,
+            },
+            depth,
+        });
+        let producer = Producer {
+            slots: table.slots.alias(),
+            next: 0,
+            head: 0,
+            seen_tail: 0,
+            table: Arc::clone(&table),
+        };
+        let consumer = Consumer {
+            slots: table.slots.alias(),
+            tail: 0,
+            table: Arc::clone(&table),
+        };
+        (table, producer, consumer)
+    }
+
+    /// Lets the producer add requests, or stops it.
+    pub(crate) fn set_open(&self, open: bool) {
+        let limit = if open { self.depth } else { 0 };
+        self.poster.0.limit.store(limit, Ordering::Relaxed);
+    }
+}
+
+impl<E> Drop for Table<E> {
+    fn drop(&mut self) {
+        let (tail, head) = (*self.tail.0.get_mut(), *self.poster.0.head.get_mut());
+        let count = self.slots.mask as usize + 1;
+        // SAFETY: both ends are gone, these slots are the full ones, and `new` leaked this box.
+        unsafe {
+            self.slots.clear(tail, head);
+            drop(Box::from_raw(
+                NonNull::slice_from_raw_parts(self.slots.start, count).as_ptr(),
+            ));
+        }
+    }
+}
+
+/// The poster's end.
+pub(crate) struct Producer<E> {
+    slots: Slots<E>,
+    next: u32,
+    head: u32,
+    /// An earlier value of the tail, so that the poller's cache line is read only when needed.
+    seen_tail: u32,
+    table: Arc<Table<E>>,
+}
+
+/// Proof that the next slot is free.
+pub(crate) struct Vacancy<'a, E>(&'a mut Producer<E>);
+
+impl<E> Producer<E> {
+    /// The next slot, unless the table is full or closed.
+    #[inline(always)]
+    pub(crate) fn vacancy(&mut self) -> Option<Vacancy<'_, E>> {
+        let limit = self.table.poster.0.limit.load(Ordering::Relaxed);
+        if self.next.wrapping_sub(self.seen_tail) >= limit {
+            self.seen_tail = self.table.tail.0.load(Ordering::Acquire);
+            if self.next.wrapping_sub(self.seen_tail) >= limit {
+                return None;
+            }
+        }
+        Some(Vacancy(self))
+    }
+
+    /// Hands the staged slots to the poller, and returns how many they are.
+    #[inline(always)]
+    pub(crate) fn publish(&mut self) -> u32 {
+        let count = self.next.wrapping_sub(self.head);
+        self.head = self.next;
+        self.table.poster.0.head.store(self.next, Ordering::Release);
+        count
+    }
+
+    /// Drops the staged slots.
+    pub(crate) fn unstage(&mut self) {
+        let end = std::mem::replace(&mut self.next, self.head);
+        // SAFETY: these slots were filled and never published.
+        unsafe { self.slots.clear(self.head, end) };
+    }
+
+    /// The number of the next request.
+    #[inline(always)]
+    pub(crate) fn next(&self) -> u32 {
+        self.next
+    }
+
+    #[inline]
+    pub(crate) fn depth(&self) -> u32 {
+        self.table.depth
+    }
+
+    #[inline]
+    pub(crate) fn free(&self) -> u32 {
+        let tail = self.table.tail.0.load(Ordering::Acquire);
+        self.depth() - self.next.wrapping_sub(tail)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.table.poster.0.limit.load(Ordering::Relaxed) == self.depth()
+    }
+}
+
+impl<E> Vacancy<'_, E> {
+    /// The number that the request gets.
+    #[inline(always)]
+    pub(crate) fn number(&self) -> u32 {
+        self.0.next
+    }
+
+    /// Stages the slot.
+    #[inline(always)]
+    pub(crate) fn fill(self, entry: E) {
+        let next = self.0.next;
+        // SAFETY: fewer than `depth` slots lie between the tail and this one, so it is empty.
+        unsafe { self.0.slots.at(next).write(entry) };
+        self.0.next = next.wrapping_add(1);
+    }
+}
+
+impl<E> Drop for Producer<E> {
+    fn drop(&mut self) {
+        self.unstage();
+    }
+}
+
+/// The poller's end.
+pub(crate) struct Consumer<E> {
+    slots: Slots<E>,
+    tail: u32,
+    table: Arc<Table<E>>,
+}
+
+impl<E> Consumer<E> {
+    /// The number of the oldest request.
+    #[inline(always)]
+    pub(crate) fn tail(&self) -> u32 {
+        self.tail
+    }
+
+    /// How many requests are outstanding.
+    #[inline(always)]
+    pub(crate) fn outstanding(&self) -> u32 {
+        let head = self.table.poster.0.head.load(Ordering::Acquire);
+        head.wrapping_sub(self.tail)
+    }
+
+    /// How many requests come before the oldest one that `wanted` accepts.
+    #[inline]
+    pub(crate) fn position(&self, wanted: impl Fn(&E) -> bool) -> Option<u32> {
+        (0..self.outstanding()).find(|&offset| {
+            // SAFETY: the slots between the tail and the head are full, and this end's.
+            wanted(unsafe { self.slots.at(self.tail.wrapping_add(offset)).as_ref() })
+        })
+    }
+
+    /// Takes the oldest request if `wanted` accepts it. Its WQE stays intact until `release`.
+    #[inline(always)]
+    pub(crate) fn take_if(&mut self, wanted: impl FnOnce(&E) -> bool) -> Option<E> {
+        if self.outstanding() == 0 {
+            return None;
+        }
+        let slot = self.slots.at(self.tail);
+        // SAFETY: the slot is full, and this end's until the tail moves past it.
+        let entry = unsafe { wanted(slot.as_ref()).then(|| slot.read()) }?;
+        self.tail = self.tail.wrapping_add(1);
+        Some(entry)
+    }
+
+    /// Lets the poster reuse the taken slots and their WQEs, once the result is dropped.
+    #[inline(always)]
+    pub(crate) fn release(&self) -> Release<'_> {
+        Release(&self.table.tail.0, self.tail)
+    }
+
+    /// Takes and releases the oldest request.
+    #[inline(always)]
+    pub(crate) fn pop(&mut self) -> Option<E> {
+        let entry = self.take_if(|_| true);
+        drop(self.release());
+        entry
+    }
+}
+
+impl<E> Drop for Consumer<E> {
+    fn drop(&mut self) {
+        // The table must not drop what was taken.
+        drop(self.release());
+    }
+}
+
+/// Publishes a tail when it is dropped.
+pub(crate) struct Release<'a>(&'a AtomicU32, u32);
+
+impl Drop for Release<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(self.1, Ordering::Release);
+    }
+}
+
+impl<E> fmt::Debug for Table<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (head, tail) = (&self.poster.0.head, &self.tail.0);
+        write!(f, "Table({tail:?}..{head:?} of {})", self.depth)
+    }
+}
+
+impl<E> fmt::Debug for Producer<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.table.fmt(f)
+    }
+}
+
+impl<E> fmt::Debug for Consumer<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.table.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn push<E>(producer: &mut Producer<E>, entry: E) -> bool {
+        producer.vacancy().map(|slot| slot.fill(entry)).is_some()
+    }
+
+    #[test]
+    fn holds_exactly_its_depth_and_only_while_open() {
+        let (table, mut producer, mut consumer) = Table::new(3);
+        assert!(!push(&mut producer, 0));
+        table.set_open(true);
+        assert_eq!((1..10).take_while(|&n| push(&mut producer, n)).count(), 3);
+        assert_eq!(consumer.pop(), None, "staged slots are not the poller's");
+        assert_eq!(producer.publish(), 3);
+        assert_eq!(consumer.position(|&n| n == 3), Some(2));
+        assert_eq!(consumer.take_if(|&n| n == 2), None);
+        assert_eq!(consumer.pop(), Some(1));
+        assert_eq!(producer.free(), 1);
+    }
+
+    #[test]
+    fn drops_each_entry_once() {
+        let token = Arc::new(());
+        let (table, mut producer, mut consumer) = Table::new(4);
+        table.set_open(true);
+        for _ in 0..3 {
+            assert!(push(&mut producer, Arc::clone(&token)));
+        }
+        producer.publish();
+        assert!(push(&mut producer, Arc::clone(&token)));
+        drop((consumer.pop(), producer, consumer));
+        assert_eq!(Arc::strong_count(&token), 3, "two are with the adapter");
+        drop(table);
+        assert_eq!(Arc::strong_count(&token), 1);
+    }
+
+    #[test]
+    fn keeps_order_between_threads_as_the_positions_wrap() {
+        let start = u32::MAX - 5_000;
+        let (table, mut producer, mut consumer) = Table::new(5);
+        (producer.next, producer.seen_tail, consumer.tail) = (start, start, start);
+        table.tail.0.store(start, Ordering::Relaxed);
+        producer.publish();
+        table.set_open(true);
+        let poster = std::thread::spawn(move || {
+            for n in 0..10_000 {
+                while !push(&mut producer, Box::new(n)) {
+                    std::thread::park_timeout(std::time::Duration::from_micros(1));
+                }
+                producer.publish();
+            }
+        });
+        let mut expected = 0;
+        while expected < 10_000 {
+            match consumer.pop() {
+                Some(n) => assert_eq!(*n, std::mem::replace(&mut expected, *n + 1)),
+                None => std::thread::park_timeout(std::time::Duration::from_micros(1)),
+            }
+        }
+        poster.join().unwrap();
+    }
+}

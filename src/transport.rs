@@ -1,0 +1,65 @@
+//! The transports, as types: what a queue pair cannot do does not compile.
+
+use std::fmt::Debug;
+
+/// A queue pair's transport: [`Rc`], [`Uc`] or [`Ud`].
+pub trait Transport: Debug + Send + Sync + 'static + sealed::Transport {}
+
+/// A transport with one fixed peer: [`Rc`] or [`Uc`].
+pub trait Connected: Transport {}
+
+/// Reliable connection: messages arrive once and in order, and every operation is available.
+#[doc(alias = "IBV_QPT_RC")]
+#[derive(Debug)]
+pub enum Rc {}
+
+/// Unreliable connection: sends and writes, which may be lost.
+#[doc(alias = "IBV_QPT_UC")]
+#[derive(Debug)]
+pub enum Uc {}
+
+/// Unreliable datagram: sends of up to one MTU to any peer, which may be lost.
+///
+/// A receive buffer gets 40 bytes of [route header](crate::GRH_LEN) before the message.
+#[doc(alias = "IBV_QPT_UD")]
+#[derive(Debug)]
+pub enum Ud {}
+
+/// A transport chosen at run time, with C's rules: no fallbacks, and no checks beyond the ring's.
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Untyped {}
+
+impl Transport for Rc {}
+impl Transport for Uc {}
+impl Transport for Ud {}
+impl Transport for Untyped {}
+impl Connected for Rc {}
+impl Connected for Uc {}
+
+mod sealed {
+    use uverbs_providers::Service;
+
+    pub trait Transport {
+        const SERVICE: Service;
+        const TYPED: bool = true;
+    }
+
+    impl Transport for super::Rc {
+        const SERVICE: Service = Service::Rc;
+    }
+
+    impl Transport for super::Uc {
+        const SERVICE: Service = Service::Uc;
+    }
+
+    impl Transport for super::Ud {
+        const SERVICE: Service = Service::Ud;
+    }
+
+    impl Transport for super::Untyped {
+        /// Only the builder's default.
+        const SERVICE: Service = Service::Rc;
+        const TYPED: bool = false;
+    }
+}
