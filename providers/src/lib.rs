@@ -20,7 +20,6 @@ mod mlx5;
 mod mmio;
 mod mthca;
 mod pages;
-mod pending;
 mod request;
 mod ring;
 mod rxe;

@@ -6,7 +6,7 @@
 use zerocopy::big_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::{Generation, Link, NUMBER_MASK, Opcode};
+use super::{Generation, Link, NUMBER_MASK, Opcode, join, split};
 
 /// A register, by its offset in the UAR page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,14 +30,6 @@ impl Register {
 
 const NUMBER_SHIFT: u32 = 8;
 const FENCE: u32 = 1 << 5;
-
-const fn join(high: u32, low: u32) -> u64 {
-    (high as u64) << u32::BITS | low as u64
-}
-
-const fn split(doorbell: u64) -> (u32, u32) {
-    ((doorbell >> u32::BITS) as u32, doorbell as u32)
-}
 
 /// The low bits of a send doorbell's first word.
 const fn operation(first: Link) -> u32 {

@@ -131,6 +131,16 @@ impl QueueGeometry {
         Some(offset.checked_sub(self.base)? >> self.shift).filter(|slot| *slot < self.slots)
     }
 
+    /// The slot that precedes `slot` round the ring.
+    #[inline]
+    pub const fn previous(&self, slot: u32) -> u32 {
+        if slot == 0 {
+            self.slots.saturating_sub(1)
+        } else {
+            slot - 1
+        }
+    }
+
     /// The slot that follows `slot` round the ring.
     #[inline]
     pub const fn next(&self, slot: u32) -> u32 {

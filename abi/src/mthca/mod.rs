@@ -65,7 +65,17 @@ impl Generation {
 }
 
 /// Queue numbers are 24 bits wide wherever they appear.
-const NUMBER_MASK: u32 = 0x00ff_ffff;
+pub const NUMBER_MASK: u32 = 0x00ff_ffff;
+
+#[inline]
+const fn join(high: u32, low: u32) -> u64 {
+    (high as u64) << u32::BITS | low as u64
+}
+
+#[inline]
+const fn split(doorbell: u64) -> (u32, u32) {
+    ((doorbell >> u32::BITS) as u32, doorbell as u32)
+}
 
 #[cfg(test)]
 mod tests {

@@ -12,7 +12,7 @@ use bitflags::bitflags;
 use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::AddressVector;
+use super::{AddressVector, join, split};
 
 /// The unit in which WQEs are measured, in bytes.
 pub const SEGMENT_SIZE: usize = 16;
@@ -88,34 +88,33 @@ pub struct Link {
 impl Link {
     /// What receive WQEs that are found by their links have for an opcode.
     pub const RECEIVE: u8 = 1;
+    /// The size of the largest WQE, in bytes.
+    pub const MAX_WQE_SIZE: u32 = Self::MAX_SEGMENTS * SEGMENT_SIZE as u32;
     /// The most segments that a link can state.
-    pub const MAX_SEGMENTS: u32 = 0x3f;
+    pub(super) const MAX_SEGMENTS: u32 = 0x3f;
 
     const FENCE: u32 = 1 << 6;
     const NEEDS_DOORBELL: u32 = 1 << 7;
 
-    /// The value of [`NextSegment::address`].
+    /// The value of [`NextSegment::link`].
     #[inline]
-    pub const fn address_word(self) -> U32 {
-        U32::new(self.offset | self.opcode as u32)
-    }
-
-    /// The value of [`NextSegment::size`].
-    #[inline]
-    pub const fn size_word(self) -> U32 {
+    pub const fn encode(self) -> u64 {
         let fence = if self.fence { Self::FENCE } else { 0 };
         let doorbell = if self.needs_doorbell {
             Self::NEEDS_DOORBELL
         } else {
             0
         };
-        U32::new(doorbell | fence | self.segments as u32)
+        join(
+            self.offset | self.opcode as u32,
+            doorbell | fence | self.segments as u32,
+        )
     }
 
-    /// Reads the two words of a link.
+    /// Reads [`NextSegment::link`].
     #[inline]
-    pub const fn from_words(address: U32, size: U32) -> Self {
-        let (address, size) = (address.get(), size.get());
+    pub const fn decode(link: u64) -> Self {
+        let (address, size) = split(link);
         Self {
             offset: address & !Self::MAX_SEGMENTS,
             opcode: (address & Opcode::MASK) as u8,
@@ -132,21 +131,12 @@ impl Link {
 )]
 #[repr(C)]
 pub struct NextSegment {
-    /// Offset and opcode of the next WQE.
-    pub address: U32,
-    /// Size of the next WQE. Written after `address`, since it makes the link valid.
-    pub size: U32,
+    /// The [`Link`] to the next WQE.
+    pub link: U64,
     /// [`WqeFlags`] of this WQE.
     pub flags: U32,
     /// Immediate data of this WQE.
     pub immediate: U32,
-}
-
-impl NextSegment {
-    /// The link to the next WQE.
-    pub const fn link(&self) -> Link {
-        Link::from_words(self.address, self.size)
-    }
 }
 
 /// The remote memory of a write, read or atomic.
@@ -292,12 +282,8 @@ mod tests {
             fence: true,
             needs_doorbell: true,
         };
-        assert_eq!(link.address_word().as_bytes(), [0, 0, 0x01, 0xd0]);
-        assert_eq!(link.size_word().as_bytes(), [0, 0, 0, 0xc3]);
-        assert_eq!(
-            Link::from_words(link.address_word(), link.size_word()),
-            link
-        );
+        assert_eq!(link.encode(), 0x0000_01d0_0000_00c3);
+        assert_eq!(Link::decode(link.encode()), link);
     }
 
     #[test]

@@ -1,0 +1,144 @@
+//! Arbel's doorbell records: counters in host memory, which the adapter finds by their index.
+//!
+//! ```text
+//! index 0                                                          the table's end
+//! | send and arming records -> |  never mapped  | <- receive and consumer records |
+//! ```
+//!
+//! The kernel pins a page when a command first names it, and expects it at the same address until
+//! the context closes. So pages are kept once they exist.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use uverbs_abi::mthca::{RECORD_PAGE_SIZE, RECORDS_PER_PAGE, Record, RecordKind};
+
+use super::memory::Words;
+use crate::{Error, Host, Result};
+
+/// Pages between the two groups that stay unused, as in the kernel's own table.
+const GAP: usize = 2;
+
+/// The records of a context.
+#[derive(Debug)]
+pub(super) struct Table {
+    host: Arc<dyn Host>,
+    pages: usize,
+    /// The group that grows downwards, then the one that grows upwards.
+    groups: Mutex<[Group; 2]>,
+}
+
+/// The records at one end of the table. A record's rank is its distance from that end.
+#[derive(Debug, Default)]
+struct Group {
+    pages: Vec<Words>,
+    /// Ranks from this one on have never been used.
+    fresh: usize,
+    returned: BTreeSet<usize>,
+}
+
+impl Table {
+    /// A table of `size` bytes.
+    pub(super) fn new(host: Arc<dyn Host>, size: u32) -> Arc<Self> {
+        let pages = size as usize / RECORD_PAGE_SIZE;
+        Arc::new(Self {
+            host,
+            pages,
+            groups: Mutex::default(),
+        })
+    }
+
+    fn groups(&self) -> MutexGuard<'_, [Group; 2]> {
+        self.groups.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes the free record nearest to its group's end.
+    pub(super) fn take(self: &Arc<Self>, kind: RecordKind) -> Result<Slot> {
+        let mut groups = self.groups();
+        let mapped: usize = groups.iter().map(|group| group.pages.len()).sum();
+        let group = &mut groups[usize::from(kind.grows_upwards())];
+        let rank = match group.returned.pop_first() {
+            Some(rank) => rank,
+            None => {
+                if group.fresh == group.pages.len() * RECORDS_PER_PAGE {
+                    if mapped + GAP >= self.pages {
+                        return Err(Error::Invalid(
+                            "this context has no doorbell record left: destroy some queues, or open another",
+                        ));
+                    }
+                    group
+                        .pages
+                        .push(Words::allocate(&*self.host, RECORD_PAGE_SIZE)?);
+                }
+                group.fresh += 1;
+                group.fresh - 1
+            }
+        };
+        let last = self.pages * RECORDS_PER_PAGE - 1;
+        Ok(Slot {
+            page: group.pages[rank / RECORDS_PER_PAGE].clone(),
+            index: if kind.grows_upwards() {
+                rank
+            } else {
+                last - rank
+            },
+            blank: Record::default(),
+            kind,
+            rank,
+            table: Arc::clone(self),
+        })
+    }
+}
+
+/// One record, which is cleared and freed on drop.
+#[derive(Debug)]
+pub(super) struct Slot {
+    page: Words,
+    index: usize,
+    blank: Record,
+    kind: RecordKind,
+    rank: usize,
+    table: Arc<Table>,
+}
+
+impl Slot {
+    /// The page's address and the record's index, as commands carry them. Zeros on Tavor.
+    pub(super) fn locate(slot: Option<&Self>) -> (u64, u32) {
+        slot.map_or((0, 0), |slot| {
+            (slot.page.pages().address(), slot.index as u32)
+        })
+    }
+
+    /// Gives the record to the queue that the kernel has just numbered.
+    pub(super) fn assign(mut self, number: u32) -> Arc<Self> {
+        self.blank = Record::new(self.kind, number);
+        self.store(self.blank);
+        Arc::new(self)
+    }
+
+    #[inline(always)]
+    pub(super) fn set(&self, counter: u32) {
+        self.store(Record {
+            counter: counter.into(),
+            ..self.blank
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn store(&self, record: Record) {
+        self.page[self.index % RECORDS_PER_PAGE].store(zerocopy::transmute!(record), Relaxed);
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        // A forked child has neither the page nor, perhaps, the thread that holds the lock.
+        if !self.table.host.is_inherited() {
+            self.store(Record::default());
+            self.table.groups()[usize::from(self.kind.grows_upwards())]
+                .returned
+                .insert(self.rank);
+        }
+    }
+}
