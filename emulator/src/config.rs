@@ -19,7 +19,9 @@ pub enum Model {
 impl Model {
     pub(crate) fn profile(self) -> &'static Profile {
         match self {
-            Self::Mlx5 | Self::MthcaTavor | Self::MthcaArbel => &crate::mlx5::PROFILE,
+            Self::Mlx5 => &crate::mlx5::PROFILE,
+            Self::MthcaTavor => &crate::mthca::TAVOR,
+            Self::MthcaArbel => &crate::mthca::ARBEL,
         }
     }
 }

@@ -23,6 +23,7 @@ pub mod link;
 mod memory;
 mod mlx5;
 mod model;
+mod mthca;
 pub mod transport;
 
 pub use config::{Config, Limits, Model};
