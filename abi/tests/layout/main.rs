@@ -28,11 +28,13 @@ macro_rules! areas {
 
 mod common;
 mod mlx5;
+mod mthca;
 mod rxe;
 
 areas! {
     common,
     mlx5,
+    mthca,
     rxe,
 }
 

@@ -1,0 +1,111 @@
+//! A text of all that a library tells its adapter, such that two libraries can be compared by line.
+//!
+//! ```text
+//! command CreateQp { … }        driver-private data, without addresses
+//! store 0x010 0000106a…         eight bytes, stored to a register
+//! send ring 7+0x40 0000…        a part of a ring or a record that has changed
+//! ```
+//!
+//! The known differences between the libraries each have a name. One that is excused is blanked
+//! out, in the same way for both.
+
+mod command;
+mod memory;
+mod mlx5;
+mod mthca;
+mod watch;
+
+use std::fmt::{self, Debug};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use uverbs_abi::mthca::Generation;
+use uverbs_emulator::Model;
+
+pub(crate) use command::Command;
+pub(crate) use mlx5::{CompletionRing, new_cq as new_mlx5_cq};
+use watch::Watches;
+
+/// What the trace needs to know of an adapter.
+trait Adapter: Debug + Send {
+    /// Describes a command's private data, and watches the memory that it names.
+    fn command(&mut self, command: &Command, watches: &mut Watches) -> Option<String>;
+
+    /// What to show of a store to a register, if anything.
+    fn store(&mut self, offset: usize, value: [u8; 8]) -> Option<(usize, [u8; 8])> {
+        Some((offset, value))
+    }
+}
+
+/// The names of the differences that are left out.
+#[derive(Clone, Copy, Debug)]
+struct Excused(&'static str);
+
+impl Excused {
+    fn has(self, difference: &str) -> bool {
+        self.0.split(',').any(|name| name == difference)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Trace {
+    output: BufWriter<File>,
+    adapter: Box<dyn Adapter>,
+    watches: Watches,
+}
+
+impl Trace {
+    pub(crate) fn create(path: &Path, model: Model, excused: &str) -> io::Result<Self> {
+        let excused = Excused(excused.to_owned().leak());
+        Ok(Self {
+            output: BufWriter::new(File::create(path)?),
+            adapter: match model {
+                Model::Mlx5 => Box::new(mlx5::Mlx5::new(excused)),
+                Model::MthcaTavor => Box::new(mthca::Mthca::new(Generation::Tavor, excused)),
+                Model::MthcaArbel => Box::new(mthca::Mthca::new(Generation::Arbel, excused)),
+            },
+            watches: Watches::default(),
+        })
+    }
+
+    pub(crate) fn command(&mut self, command: &Command) -> io::Result<()> {
+        if command.destroys() {
+            self.watches.forget(command.object());
+        }
+        match self.adapter.command(command, &mut self.watches) {
+            Some(text) => writeln!(self.output, "command {text}"),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn store(&mut self, offset: usize, value: [u8; 8]) -> io::Result<()> {
+        match self.adapter.store(offset, value) {
+            Some((offset, value)) => writeln!(self.output, "store {offset:#05x} {}", Hex(&value)),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn note(&mut self, line: &str) -> io::Result<()> {
+        writeln!(self.output, "{line}")
+    }
+
+    /// A program ends with this, since nothing else flushes the trace.
+    pub(crate) fn look(&mut self) -> io::Result<()> {
+        self.watches.report(&mut self.output)?;
+        self.output.flush()
+    }
+}
+
+/// Bytes in the order of memory, eight at a time.
+struct Hex<'a>(&'a [u8]);
+
+impl fmt::Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (words, rest) = self.0.as_chunks();
+        for word in words {
+            write!(f, "{:016x} ", u64::from_be_bytes(*word))?;
+        }
+        rest.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}

@@ -1,0 +1,78 @@
+//! Debian's libibverbs and its providers as witnesses: for the emulator, and for our providers.
+
+#![cfg(target_arch = "x86_64")]
+
+mod differences;
+mod run;
+
+use run::{Library, Run};
+
+/// The send requests that each comparison covers at least.
+const REQUESTS: u32 = 100_000;
+/// Enough to meet every service type, and every known difference.
+const FEW_REQUESTS: u32 = 4_000;
+
+fn stock_moves_checked_data(model: &str) {
+    let stock = Run::new(Library::Stock, model, FEW_REQUESTS).finish();
+    for kind in ["rc", "uc", "ud", "srq"] {
+        assert!(stock.count(kind) > 0, "no request went over {kind}");
+    }
+}
+
+/// Runs both libraries, and describes the first line in which their traces differ.
+fn compare(model: &str, requests: u32, excused: &[&str]) -> Option<String> {
+    let runs = [Library::Stock, Library::Ours]
+        .map(|library| Run::new(library, model, requests).traced(excused));
+    let [stock, ours] = runs.map(Run::start).map(run::Running::finish);
+    assert!(ours.count("rc") + ours.count("uc") + ours.count("ud") >= requests);
+    run::first_difference(&stock, &ours)
+}
+
+fn ours_does_what_stock_does(model: &str) {
+    if let Some(difference) = compare(model, REQUESTS, &differences::excused(model)) {
+        panic!("{difference}");
+    }
+}
+
+/// Shows that the comparison can fail, and that the documented list has nothing to spare.
+fn every_excused_difference_is_real(model: &str) {
+    let all = differences::excused(model);
+    for name in &all {
+        let others: Vec<_> = all.iter().copied().filter(|other| other != name).collect();
+        assert!(
+            compare(model, FEW_REQUESTS, &others).is_some(),
+            "`{name}` makes no difference"
+        );
+    }
+}
+
+macro_rules! models {
+    ($($module:ident = $model:literal,)*) => {$(
+        mod $module {
+            #[test]
+            #[ignore = "needs a C compiler, libibverbs-dev and ibverbs-providers"]
+            fn stock_moves_checked_data() {
+                super::stock_moves_checked_data($model);
+            }
+
+            #[test]
+            #[ignore = "needs the same, and `cargo xtask dist`"]
+            fn ours_does_what_stock_does() {
+                super::ours_does_what_stock_does($model);
+            }
+
+            #[test]
+            #[ignore = "needs the same, and `cargo xtask dist`"]
+            fn every_excused_difference_is_real() {
+                super::every_excused_difference_is_real($model);
+            }
+        }
+    )*};
+}
+
+models! {
+    mlx5 = "mlx5",
+    mlx5_infiniband = "mlx5-infiniband",
+    tavor = "mthca-tavor",
+    arbel = "mthca-arbel",
+}
