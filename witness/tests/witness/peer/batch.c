@@ -226,7 +226,7 @@ static void check_data(const struct pair *pair, uint32_t i)
 	}
 }
 
-/* Arms the send CQ, which the batch's last request is bound to fire, unless none is solicited. */
+/* Arms the send CQ in both ways. The batch's last request is signalled, so it must fire. */
 static void post_armed(const struct pair *pair, uint32_t count)
 {
 	struct ibv_cq *cq;
@@ -238,7 +238,7 @@ static void post_armed(const struct pair *pair, uint32_t count)
 	ibv_ack_cq_events(cq, 1);
 }
 
-/* To a size that still holds the batch, and one request's completions after it. */
+/* To a size that still holds the batch's completions. */
 static void resize(struct ibv_cq *cq, uint32_t count)
 {
 	uint32_t entries = mostly_small(2 * count, 2 * MAX_DEPTH);

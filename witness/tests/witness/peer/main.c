@@ -7,12 +7,21 @@
 
 enum { PATIENCE_SECONDS = 900 };
 
+static const struct {
+	enum ibv_qp_type type;
+	bool shared;
+} kinds[] = {
+	{ IBV_QPT_RC, false }, { IBV_QPT_UC, false }, { IBV_QPT_UD, false },
+	{ IBV_QPT_RC, true },  { IBV_QPT_RC, false }, { IBV_QPT_UD, true },
+};
+enum { KINDS = sizeof kinds / sizeof kinds[0] };
+
 static uint32_t exercise(struct pair *pair)
 {
 	uint32_t posted = 0;
 	for (;;) {
 		connect_pair(pair);
-		for (uint32_t batches = between(1, 20); batches > 0; batches--)
+		for (uint32_t batches = between(1, 12); batches > 0; batches--)
 			posted += exchange(pair);
 		if (one_in(2))
 			return posted;
@@ -35,9 +44,9 @@ int main(int argc, char **argv)
 	open_device(&device);
 
 	unsigned long rc = 0, uc = 0, ud = 0, shared = 0;
-	while (rc + uc + ud < strtoul(argv[2], NULL, 10)) {
+	for (int i = 0; i < KINDS || rc + uc + ud < strtoul(argv[2], NULL, 10); i++) {
 		struct pair pair;
-		create_pair(&pair, &device);
+		create_pair(&pair, &device, kinds[i % KINDS].type, kinds[i % KINDS].shared);
 		uint32_t posted = exercise(&pair);
 		*(pair.type == IBV_QPT_RC ? &rc : pair.type == IBV_QPT_UC ? &uc : &ud) += posted;
 		shared += pair.srq ? posted : 0;

@@ -88,12 +88,9 @@ static struct ibv_qp *create_qp(const struct pair *pair, struct ibv_srq *srq, st
 	return qp;
 }
 
-void create_pair(struct pair *pair, struct device *device)
+void create_pair(struct pair *pair, struct device *device, enum ibv_qp_type type, bool shared)
 {
-	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD };
-	*pair = (struct pair){ .device = device, .type = types[between(0, 3)] };
-	pair->signal_all = one_in(4);
-	bool shared = pair->type != IBV_QPT_UC && one_in(3);
+	*pair = (struct pair){ .device = device, .type = type, .signal_all = one_in(4) };
 	note("pair of type %d, shared %d", pair->type, shared);
 
 	struct ibv_qp_cap asked;

@@ -61,7 +61,7 @@ void look(void);
 /* pair.c */
 void open_device(struct device *device);
 void close_device(struct device *device);
-void create_pair(struct pair *pair, struct device *device);
+void create_pair(struct pair *pair, struct device *device, enum ibv_qp_type type, bool shared);
 void connect_pair(struct pair *pair);
 void destroy_pair(struct pair *pair);
 void set_state(struct ibv_qp *qp, enum ibv_qp_state state);
