@@ -69,6 +69,9 @@ pub enum Call {
     Mmap,
 }
 
+/// Changes each output of a command before the caller gets it.
+pub type AnswerFilter = Arc<dyn Fn(&mut [u8]) + Send + Sync>;
+
 /// The adapter of one process, and the place where a child of that process puts its own.
 #[derive(Debug)]
 struct Instance {
@@ -218,6 +221,11 @@ impl Device {
     /// Withdraws the failures that have not yet happened. Returns whether there were any.
     pub fn cancel_failures(&self) -> bool {
         self.with(|hca, _| hca.failures.drain().count() != 0)
+    }
+
+    /// Falsifies its answers, all but those that hold a descriptor, to try a caller's checks.
+    pub fn set_answer_filter(&self, filter: Option<AnswerFilter>) {
+        self.with(|hca, _| hca.answer_filter = filter);
     }
 
     /// Unplugs it: a fatal event, no more completions, and `EIO` from every command.

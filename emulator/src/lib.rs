@@ -27,7 +27,7 @@ mod mthca;
 pub mod transport;
 
 pub use config::{Config, Limits, Model};
-pub use device::{Call, Counters, Device, Identity};
+pub use device::{AnswerFilter, Call, Counters, Device, Identity};
 pub use file::File;
 pub use link::{Attachment, Faults};
 pub use memory::Mapping;

@@ -96,9 +96,12 @@ impl Command<'_> {
         T: IntoBytes + Immutable + ?Sized,
     {
         if let Some(attr) = self.message.attr(id) {
-            let bytes = value.as_bytes();
-            let bytes = &bytes[..bytes.len().min(attr.len.into())];
-            self.hca.memory.bus.write(attr.data, bytes)?;
+            let mut bytes = value.as_bytes().to_vec();
+            bytes.truncate(attr.len.into());
+            if let (Some(filter), None) = (&self.hca.answer_filter, &self.opened) {
+                filter(&mut bytes);
+            }
+            self.hca.memory.bus.write(attr.data, &bytes)?;
             self.message.set_written(id);
         }
         Ok(())

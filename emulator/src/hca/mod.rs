@@ -22,7 +22,7 @@ use crate::link::PortAddress;
 use crate::memory::Memory;
 use crate::model::{Doorbell, Target};
 use crate::transport::Transport;
-use crate::{Call, Config, Counters, Errno, Result};
+use crate::{AnswerFilter, Call, Config, Counters, Errno, Result};
 
 /// A host channel adapter, with what its kernel driver keeps for all files together.
 pub(crate) struct Hca {
@@ -46,6 +46,7 @@ pub(crate) struct Hca {
     pub counters: Counters,
     /// For each kind of call: how many are still to succeed, and how the next one fails.
     pub failures: HashMap<Call, (u64, Errno)>,
+    pub answer_filter: Option<AnswerFilter>,
     pub removed: bool,
     paused: bool,
     files_opened: u64,
@@ -71,6 +72,7 @@ impl Hca {
             listeners: Vec::new(),
             counters: Counters::default(),
             failures: HashMap::new(),
+            answer_filter: None,
             removed: false,
             paused: false,
             files_opened: 0,

@@ -209,10 +209,18 @@ impl WorkRings for Rings {
         let mut bytes = [0; MAX_SEND_WQE];
         let (control, segments) = self.read_wqe(counter, &mut bytes)?;
         let blocks = (control.units() * UNIT).div_ceil(BASIC_BLOCK);
-        self.fetched = counter.wrapping_add(blocks.clamp(1, waiting) as u16);
+        // A counter further ahead than the ring is long gives one error, not thousands.
+        let is_possible = waiting <= self.geometry.blocks;
+        let taken = if is_possible {
+            blocks.clamp(1, waiting)
+        } else {
+            waiting
+        };
+        self.fetched = counter.wrapping_add(taken as u16);
         let in_place = control.counter() == counter
             && control.qp_number() == self.number
-            && (blocks..=self.geometry.blocks).contains(&waiting);
+            && is_possible
+            && blocks <= waiting;
         let segments = segments.filter(|_| in_place);
         let request = segments.and_then(|rest| rest.request(&control, self.service, self.is_roce));
         let malformed = Operation::Invalid(Status::LocalQpOperation);
@@ -234,10 +242,11 @@ impl WorkRings for Rings {
 
     fn fetch_recv(&mut self, _: &mut Memory) -> Option<RecvWork> {
         let counter = self.received;
-        if self.record.read().receive.get() as u16 == counter {
+        let waiting = (self.record.read().receive.get() as u16).wrapping_sub(counter);
+        if !(1..=self.geometry.receives).contains(&waiting.into()) {
             return None;
         }
-        let slot = usize::from(counter).checked_rem(self.geometry.receives)?;
+        let slot = usize::from(counter) % self.geometry.receives;
         let stride = self.geometry.receive_stride;
         self.received = counter.wrapping_add(1);
         Some(receive::read_work(

@@ -9,7 +9,7 @@ use uverbs_abi::verbs::{
 use uverbs_emulator::{Attachment, Call, Errno};
 
 use crate::Loop;
-use crate::rig::Rig;
+use crate::client::rig::Rig;
 
 #[test]
 fn a_file_gets_one_context_and_nothing_before_it() {

@@ -13,7 +13,7 @@ use uverbs_abi::verbs::{self, QpState, QpType};
 use uverbs_emulator::Errno;
 
 use crate::Loop;
-use crate::rig::Rig;
+use crate::client::rig::Rig;
 
 /// A change to valid private data, and how the driver answers it.
 type Case<T> = (fn(&mut T), Errno);

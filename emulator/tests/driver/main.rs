@@ -1,12 +1,10 @@
 //! The uverbs core and the mlx5 model, driven by raw commands and hand-written WQEs.
 
-mod arbitrary;
+mod client;
 mod commands;
 mod firmware;
 mod memory;
-mod objects;
 mod queues;
-mod rig;
 
 use std::os::fd::{FromRawFd, OwnedFd};
 
@@ -17,8 +15,8 @@ use uverbs_abi::verbs::{AccessFlags, QpType};
 use uverbs_emulator::Config;
 use zerocopy::{FromBytes, IntoBytes};
 
-use objects::{Queue, SLOTS};
-use rig::Rig;
+use client::objects::{Queue, SLOTS};
+use client::rig::Rig;
 
 const DATA_RIGHTS: AccessFlags = AccessFlags::LOCAL_WRITE
     .union(AccessFlags::REMOTE_WRITE)
@@ -104,9 +102,7 @@ fn next_event<E: FromBytes + IntoBytes>(fd: &OwnedFd) -> Option<E> {
 
 #[test]
 fn arbitrary_bytes_neither_crash_the_device_nor_leave_anything_behind() {
-    for seed in 0..150 {
-        let mut input = [0; 8192];
-        fastrand::Rng::with_seed(seed).fill(&mut input);
-        arbitrary::play(&input);
+    for input in client::seeds() {
+        client::check(&input);
     }
 }

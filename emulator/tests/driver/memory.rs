@@ -8,7 +8,7 @@ use uverbs_abi::verbs::{AccessFlags as Access, Advice, AllocMw, ReregFlags, Rere
 use uverbs_emulator::Errno;
 use zerocopy::IntoBytes;
 
-use crate::rig::{ARENA, Rig};
+use crate::client::rig::{ARENA, Rig};
 use crate::{DATA_RIGHTS, Loop};
 
 impl Loop {

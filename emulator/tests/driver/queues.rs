@@ -13,8 +13,8 @@ use uverbs_abi::verbs::{
 use uverbs_emulator::Errno;
 use zerocopy::{IntoBytes, transmute};
 
-use crate::objects::{Queue, SLOTS, USER_HANDLE};
-use crate::rig::Rig;
+use crate::client::objects::{Queue, SLOTS, USER_HANDLE};
+use crate::client::rig::Rig;
 use crate::{Loop, next_event, own};
 
 fn with_async_events() -> (Loop, OwnedFd) {

@@ -14,7 +14,7 @@ use uverbs_abi::verbs::{
 use uverbs_emulator::Errno;
 use zerocopy::IntoBytes;
 
-use crate::rig::Rig;
+use super::rig::Rig;
 
 /// Slots in every ring.
 pub(crate) const SLOTS: u32 = 16;

@@ -1,7 +1,11 @@
-//! Arbitrary bytes as commands, ring contents and doorbells, for a device that is in full use.
+//! A client of raw commands, and what it makes of arbitrary bytes: commands, ring contents and
+//! doorbells for a device that is in full use.
 //!
 //! The device is confined to the rig's arena, and its link never leaves the process. It must not
 //! panic or hang, and closing the file must leave nothing behind.
+
+pub(crate) mod objects;
+pub(crate) mod rig;
 
 use uverbs_abi::ioctl::Message;
 use uverbs_abi::ioctl::method::{self, async_event_alloc, invoke_write};
@@ -12,8 +16,8 @@ use uverbs_abi::verbs::{
 };
 use zerocopy::IntoBytes;
 
-use crate::objects::Queue;
-use crate::rig::Rig;
+use objects::Queue;
+use rig::Rig;
 
 /// The input, which reads as zeros past its end.
 struct Tape<'a>(&'a [u8]);
@@ -179,8 +183,17 @@ impl Scene {
     }
 }
 
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    let noise = |seed| {
+        let mut input = vec![0; 4096];
+        fastrand::Rng::with_seed(seed).fill(&mut input);
+        input
+    };
+    (0..100).map(noise).collect()
+}
+
 /// Plays `input` as a program of such steps.
-pub(crate) fn play(input: &[u8]) {
+pub(crate) fn check(input: &[u8]) {
     let (mut scene, mut tape) = (Scene::new(), Tape(input));
     while !tape.0.is_empty() {
         let (rig, queue) = (&scene.rig, tape.pick(&scene.queues));
