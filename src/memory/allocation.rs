@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use super::chunks::Chunks;
 use super::keyring::Keyring;
 use super::slice::unregistered;
-use super::{DeviceMemory, Epoch, Lease, Mr};
+use super::{DeviceMemory, Epoch, Mr};
 use crate::Result;
 
 pub(super) type Owner = Box<dyn Any + Send + Sync>;
@@ -42,9 +42,10 @@ pub(super) enum Place {
 /// What keeps an allocation's keys valid.
 pub(super) enum Holder {
     Own(Mr),
-    /// It grants local rights only, so it may safely outlive the memory.
-    Leased {
-        _lease: Lease,
+    /// A lease or an implicit registration. It grants local rights only, so it may safely cover
+    /// more than the memory, and outlive it.
+    Wider {
+        _keeper: Owner,
     },
 }
 

@@ -70,6 +70,30 @@ impl ProtectionDomain {
             .map_err(|_| registered_twice())
     }
 
+    /// Registers a region for local use through an implicit on-demand registration: one that
+    /// covers the whole address space, and so can give peers no rights.
+    pub fn reg_mr_implicit<K: Kind>(&self, region: &Region<K>) -> Result<()> {
+        let allocation = &*region.allocation;
+        let Place::Virtual = allocation.place else {
+            return Err(invalid(
+                "a dma-buf or device memory is not in the address space",
+            ));
+        };
+        // SAFETY: local rights do nothing until a request names the key.
+        let mr = unsafe { self.reg_mr_raw_implicit(Access::LOCAL_WRITE) }?;
+        let keys = Keys {
+            iova: allocation.start.as_ptr().expose_provenance() as u64,
+            ..keys(&mr)
+        };
+        let holder = Holder::Wider {
+            _keeper: Box::new(mr),
+        };
+        allocation
+            .keys
+            .add(keys, holder)
+            .map_err(|_| registered_twice())
+    }
+
     /// Replaces the rights of a region's registration. Its keys may change.
     ///
     /// Fails while a buffer of the region lives, and as [`reg_mr`](Self::reg_mr) does.
@@ -88,9 +112,9 @@ impl ProtectionDomain {
                 *old_keys = keys(mr);
                 Ok(())
             }
-            (_, Holder::Leased { .. }) => {
-                Err(invalid("a registration from a cache can't be changed"))
-            }
+            (_, Holder::Wider { .. }) => Err(invalid(
+                "an implicit or cached registration can't be changed",
+            )),
         }
     }
 

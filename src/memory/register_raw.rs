@@ -67,7 +67,7 @@ impl ProtectionDomain {
     ///
     /// # Safety
     /// As for [`reg_mr_raw`](Self::reg_mr_raw), for all of the process's memory.
-    pub unsafe fn reg_implicit_mr(&self, access: Access) -> Result<Mr> {
+    pub unsafe fn reg_mr_raw_implicit(&self, access: Access) -> Result<Mr> {
         // SAFETY: the caller's promise.
         unsafe { self.reg_mr_raw(ptr::null(), usize::MAX, access | Access::ON_DEMAND) }
     }

@@ -137,10 +137,12 @@ impl MrCache {
             rkey,
         };
         // A new region has no keys that these could clash with.
-        let _ = region
-            .allocation
-            .keys
-            .add(keys, Holder::Leased { _lease: lease });
+        let _ = region.allocation.keys.add(
+            keys,
+            Holder::Wider {
+                _keeper: Box::new(lease),
+            },
+        );
         Ok(region)
     }
 
