@@ -1,6 +1,7 @@
 //! The `uverbs` command. Each subcommand is a module with its `Args` and a `run` function.
 
 mod message;
+mod run;
 
 use std::process::ExitCode;
 
@@ -9,11 +10,16 @@ use clap::Parser;
 /// List, inspect, diagnose and measure RDMA devices.
 #[derive(Parser)]
 #[command(name = "uverbs", version)]
-enum Command {}
+enum Command {
+    /// Run a C program on the drop-in libibverbs
+    Run(run::Args),
+}
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Run(args) => run::run(&args),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The project's tasks: the full test run, the kernel lab, packaging and benchmarks.
 
 mod apt;
+mod dist;
 mod lab;
 mod process;
 mod test;
@@ -20,6 +21,8 @@ enum Task {
     Kernel(test::KernelArgs),
     /// Rewrite the snapshot of the public API
     Api,
+    /// Lay out the command and the drop-in C libraries in target/dist
+    Dist(dist::Args),
     /// Run a command as root on a real kernel with two soft-RoCE devices
     Lab(lab::Args),
 }
@@ -29,6 +32,7 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Kernel(args) => test::run_kernel(&args).map(|()| ExitCode::SUCCESS),
         Task::Api => test::record_api().map(|()| ExitCode::SUCCESS),
+        Task::Dist(args) => dist::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Lab(args) => lab::run(&args),
     };
     outcome.unwrap_or_else(|error| {

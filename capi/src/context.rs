@@ -1,0 +1,124 @@
+//! Opening and closing a device, and the function tables that a context carries.
+
+use std::ffi::c_int;
+use std::mem::offset_of;
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+
+use crate::boundary::{or_minus_one, or_null, required};
+use crate::device::Device;
+use crate::lock::Threading;
+use crate::object::Registry;
+use crate::{c, cq, domain, memory, qp, query, srq};
+
+/// The value of `abi_compat` which says that the extended verbs lie before the context.
+const EXTENDED: usize = usize::MAX;
+
+#[repr(C)]
+pub(crate) struct Context {
+    c: c::Context,
+    pub(crate) context: uverbs::Context,
+    pub(crate) registry: Registry,
+    /// The default for its queues.
+    pub(crate) threading: Threading,
+}
+
+/// `struct verbs_context`, with our context where it has C's.
+#[repr(C)]
+struct Opened {
+    _extended: c::ExtendedOps,
+    context: Context,
+}
+
+const _: () = assert!(offset_of!(Opened, context) == size_of::<c::ExtendedOps>());
+
+fn threading(device: &uverbs::Device) -> Threading {
+    let promised = std::env::var_os("MLX5_SINGLE_THREADED").is_some_and(|value| value == "1");
+    if promised && device.driver() == "mlx5" {
+        // SAFETY: that is what the variable promises, for every queue of such a device.
+        unsafe { Threading::promised() }
+    } else {
+        Threading::LOCKED
+    }
+}
+
+fn ops() -> c::ContextOps {
+    c::ContextOps {
+        _compat_query_device: Some(query::ibv_query_device),
+        _compat_query_port: Some(query::ibv_query_port),
+        alloc_mw: Some(memory::alloc_mw),
+        bind_mw: Some(qp::bind_mw),
+        dealloc_mw: Some(memory::dealloc_mw),
+        poll_cq: Some(cq::poll_cq),
+        req_notify_cq: Some(cq::req_notify_cq),
+        post_srq_recv: Some(srq::post_srq_recv),
+        post_send: Some(qp::post_send),
+        post_recv: Some(qp::post_recv),
+        ..Default::default()
+    }
+}
+
+fn extended_ops() -> c::ExtendedOps {
+    c::ExtendedOps {
+        query_port: Some(query::query_port),
+        advise_mr: Some(memory::advise_mr),
+        reg_dm_mr: Some(memory::reg_dm_mr),
+        alloc_dm: Some(memory::alloc_dm),
+        free_dm: Some(memory::free_dm),
+        alloc_parent_domain: Some(domain::alloc_parent_domain),
+        dealloc_td: Some(domain::dealloc_td),
+        alloc_td: Some(domain::alloc_td),
+        create_cq_ex: Some(cq::create_cq_ex),
+        query_device_ex: Some(query::query_device_ex),
+        create_qp_ex: Some(qp::create_qp_ex),
+        sz: size_of::<c::ExtendedOps>() + size_of::<c::Context>(),
+        ..Default::default()
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_open_device(device: Option<&Device>) -> *const Context {
+    or_null(|| {
+        let device = required(device)?;
+        let threading = threading(&device.device);
+        let context = match threading {
+            Threading::LOCKED => device.device.open()?,
+            _ => device.device.open_single_threaded()?,
+        };
+        let c = c::Context {
+            device: device.into(),
+            ops: ops(),
+            cmd_fd: context.command_fd().map_or(-1, |fd| fd.as_raw_fd()),
+            async_fd: context.event_fd().as_raw_fd(),
+            num_comp_vectors: context.completion_vectors(),
+            mutex: Default::default(),
+            abi_compat: EXTENDED,
+        };
+        let opened = Box::into_raw(Box::new(Opened {
+            _extended: extended_ops(),
+            context: Context {
+                c,
+                context,
+                registry: Registry::default(),
+                threading,
+            },
+        }));
+        Ok(opened
+            .wrapping_byte_add(offset_of!(Opened, context))
+            .cast_const()
+            .cast())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ibv_close_device(context: Option<NonNull<Context>>) -> c_int {
+    or_minus_one(|| {
+        let opened = required(context)?
+            .as_ptr()
+            .wrapping_byte_sub(offset_of!(Opened, context));
+        // SAFETY: `ibv_open_device` made this pointer, and the program is done with it.
+        let opened = unsafe { Box::from_raw(opened.cast::<Opened>()) };
+        opened.context.registry.clear();
+        Ok(())
+    })
+}

@@ -1,0 +1,186 @@
+//! Completion queues: making, arming, resizing and destroying them.
+
+mod poll;
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use uverbs::{CompletionQueue, CqHandle, Raw};
+
+pub(crate) use self::poll::poll_cq;
+use self::poll::{Polling, this_thread};
+use crate::boundary::{Failure, Result, only, or_errno, or_null, required};
+use crate::c;
+use crate::context::Context;
+use crate::event::{Channel, Events};
+use crate::lock::{Lock, Threading};
+use crate::object::{Doomed, Object, Registry, locked};
+
+#[repr(C)]
+pub(crate) struct Cq {
+    pub(crate) c: c::CqEx,
+    polling: Lock<Polling>,
+    /// The thread that is between `ibv_start_poll` and `ibv_end_poll`, or zero.
+    poller: AtomicUsize,
+    /// For new QPs, which must not wait for the poller.
+    handle: Mutex<Option<CqHandle<Raw>>>,
+    channel: Option<Arc<Channel>>,
+    pub(crate) events: Arc<Events>,
+    registry: Registry,
+}
+
+impl Cq {
+    pub(crate) fn handle(&self) -> Result<CqHandle<Raw>> {
+        locked(&self.handle)
+            .clone()
+            .ok_or(Failure::invalid("the completion queue is being destroyed"))
+    }
+
+    /// Reaches the queue, also from within a batch of polls.
+    pub(crate) fn with_queue<T>(&self, action: impl FnOnce(&mut CompletionQueue<Raw>) -> T) -> T {
+        if self.poller.load(Relaxed) == this_thread() {
+            // SAFETY: this thread left the lock held, and is in no other call.
+            action(&mut unsafe { self.polling.kept() }.queue)
+        } else {
+            action(&mut self.polling.lock().queue)
+        }
+    }
+}
+
+impl Object for Cq {
+    fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    fn retire(&self) -> Result<()> {
+        self.with_queue(|queue| {
+            let mut handle = locked(&self.handle);
+            *handle = None;
+            queue
+                .try_close()
+                .inspect_err(|_| *handle = Some(queue.handle().clone()))
+        })?;
+        self.registry.sources().remove(&self.events);
+        if let Some(channel) = &self.channel {
+            channel.c.refcnt.fetch_sub(1, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+fn create(context: &Context, attributes: &c::CqInitAttrEx) -> Result<*const Cq> {
+    let fields = c::IBV_WC_STANDARD_FLAGS | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+    only(
+        attributes.wc_flags,
+        fields,
+        "a completion's VLAN, flow tag, tag or wall-clock time",
+    )?;
+    let known = c::IBV_CQ_INIT_ATTR_MASK_FLAGS | c::IBV_CQ_INIT_ATTR_MASK_PD;
+    only(
+        attributes.comp_mask,
+        known,
+        "this comp_mask of ibv_create_cq_ex",
+    )?;
+    let mut threading = context.threading;
+    if attributes.comp_mask & c::IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 && attributes.flags != 0 {
+        only(
+            attributes.flags,
+            c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+            "a completion queue that ignores overruns",
+        )?;
+        // SAFETY: that is what the flag promises.
+        threading = unsafe { Threading::promised() };
+    }
+
+    let channel = attributes
+        .channel
+        .map(|channel| context.registry.share(channel))
+        .transpose()?;
+    let mut builder = context
+        .context
+        .cq_builder(attributes.cqe)
+        .raw()
+        .vector(attributes.comp_vector);
+    if let Some(channel) = &channel {
+        builder = builder.channel(&channel.channel);
+    }
+    if attributes.wc_flags & c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP != 0 {
+        builder = builder.timestamps();
+    }
+    let queue = builder.build()?;
+
+    let cq = Arc::new(Cq {
+        c: poll::public_part(
+            context,
+            attributes,
+            queue.handle().kernel_handle()?,
+            queue.capacity(),
+        ),
+        poller: AtomicUsize::new(0),
+        handle: Mutex::new(Some(queue.handle().clone())),
+        channel,
+        events: Events::new(queue.id()),
+        polling: Lock::new(Polling::new(queue), threading),
+        registry: context.registry.clone(),
+    });
+    if let Some(channel) = &cq.channel {
+        channel.c.refcnt.fetch_add(1, Relaxed);
+    }
+    context.registry.sources().add(&*cq, &cq.events);
+    Ok(context.registry.adopt(cq))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_create_cq(
+    context: Option<&Context>,
+    cqe: u32,
+    cq_context: *const c_void,
+    channel: Option<&Channel>,
+    comp_vector: u32,
+) -> *const Cq {
+    let attributes = c::CqInitAttrEx {
+        cqe,
+        cq_context,
+        channel,
+        comp_vector,
+        wc_flags: 0,
+        comp_mask: 0,
+        flags: 0,
+        parent_domain: 0,
+    };
+    or_null(|| create(required(context)?, &attributes))
+}
+
+pub(crate) extern "C" fn create_cq_ex(
+    context: &Context,
+    attributes: Option<&c::CqInitAttrEx>,
+) -> *const Cq {
+    or_null(|| create(context, required(attributes)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_resize_cq(cq: Option<&Cq>, capacity: u32) -> c_int {
+    or_errno(|| {
+        let cq = required(cq)?;
+        cq.with_queue(|queue| {
+            queue.resize(capacity)?;
+            cq.c.cqe.store(queue.capacity(), Relaxed);
+            Ok(())
+        })
+    })
+}
+
+pub(crate) extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
+    let arm = if solicited_only == 0 {
+        CompletionQueue::arm
+    } else {
+        CompletionQueue::arm_solicited
+    };
+    or_errno(|| Ok(cq.with_queue(arm)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_destroy_cq(cq: Doomed<Cq>) -> c_int {
+    cq.destroy()
+}

@@ -1,0 +1,182 @@
+//! `ibv_poll_cq`, and the extended CQ's polling, which holds the lock from start to end.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+
+use uverbs::{Completion, CompletionQueue, Raw};
+
+use super::Cq;
+use crate::boundary::{Failure, guard};
+use crate::c;
+use crate::context::Context;
+
+/// The queue, and the completion that the `ibv_wc_read_*` functions look at.
+pub(super) struct Polling {
+    pub(super) queue: CompletionQueue<Raw>,
+    current: c::Wc,
+    timestamp: u64,
+}
+
+impl Polling {
+    pub(super) fn new(queue: CompletionQueue<Raw>) -> Self {
+        Self {
+            queue,
+            current: c::Wc::default(),
+            timestamp: 0,
+        }
+    }
+
+    /// Makes the next completion the current one. Returns zero, or `ENOENT` if there is none.
+    #[inline(always)]
+    fn advance(&mut self, cq: &Cq) -> c_int {
+        let Some(completion) = self.queue.poll() else {
+            return libc::ENOENT;
+        };
+        (self.current, self.timestamp) = (to_c(&completion), completion.timestamp());
+        cq.c.status.store(self.current.status, Relaxed);
+        cq.c.wr_id.store(self.current.wr_id, Relaxed);
+        0
+    }
+}
+
+/// The library's statuses, operations and flags have C's numbers.
+#[inline(always)]
+fn to_c(completion: &Completion<Raw>) -> c::Wc {
+    let arrival = completion.arrival();
+    let flags = u32::from(arrival.flags.bits());
+    let is_key = flags & c::IBV_WC_WITH_INV != 0;
+    c::Wc {
+        wr_id: completion.cookie(),
+        // Those that C lacks come last.
+        status: (completion.status() as u32).min(c::IBV_WC_GENERAL_ERR),
+        opcode: completion.operation() as u32,
+        vendor_err: completion.vendor_error(),
+        byte_len: completion.byte_len(),
+        imm_data: if is_key {
+            arrival.immediate
+        } else {
+            arrival.immediate.to_be()
+        },
+        qp_num: completion.qp_number(),
+        src_qp: arrival.source_qp,
+        wc_flags: flags & (c::IBV_WC_GRH | c::IBV_WC_WITH_IMM | c::IBV_WC_WITH_INV),
+        pkey_index: arrival.pkey_index,
+        slid: arrival.source_lid,
+        sl: arrival.service_level,
+        dlid_path_bits: arrival.path_bits,
+    }
+}
+
+pub(crate) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut c::Wc) -> c_int {
+    guard(
+        |errno| -errno,
+        #[inline(always)]
+        || {
+            let count = cq.polling.lock().queue.poll_batch(
+                room.max(0) as usize,
+                #[inline(always)]
+                |completion| {
+                    // SAFETY: the program's array has `room` entries.
+                    unsafe {
+                        next.write(to_c(&completion));
+                        next = next.add(1);
+                    }
+                },
+            );
+            Ok(count as c_int)
+        },
+    )
+}
+
+/// A number that no other live thread has, and that isn't zero.
+#[inline(always)]
+pub(super) fn this_thread() -> usize {
+    // SAFETY: it has no precondition.
+    unsafe { libc::pthread_self() as usize }
+}
+
+extern "C" fn start_poll(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
+    guard(
+        |errno| errno,
+        #[inline(always)]
+        || {
+            if comp_mask.is_some_and(|&mask| mask != 0) {
+                return Err(Failure::invalid("ibv_start_poll takes no comp_mask"));
+            }
+            let mut polling = cq.polling.lock();
+            let status = polling.advance(cq);
+            if status == 0 {
+                cq.poller.store(this_thread(), Relaxed);
+                polling.keep();
+            }
+            Ok(status)
+        },
+    )
+}
+
+unsafe extern "C" fn next_poll(cq: &Cq) -> c_int {
+    // SAFETY: this thread's `start_poll` left the lock held.
+    guard(
+        |errno| errno,
+        #[inline(always)]
+        || Ok(unsafe { cq.polling.kept() }.advance(cq)),
+    )
+}
+
+unsafe extern "C" fn end_poll(cq: &Cq) {
+    cq.poller.store(0, Relaxed);
+    // SAFETY: this thread's `start_poll` left the lock held.
+    drop(unsafe { cq.polling.resume() });
+}
+
+/// Makes a function that reads part of the current completion.
+macro_rules! reader {
+    ($type:ty, $($field:ident).+) => {{
+        unsafe extern "C" fn read(cq: &Cq) -> $type {
+            // SAFETY: this thread's `start_poll` left the lock held.
+            unsafe { cq.polling.kept() }.$($field).+.into()
+        }
+        read
+    }};
+}
+
+/// What the program sees of a new CQ.
+pub(super) fn public_part(
+    context: &Context,
+    attributes: &c::CqInitAttrEx,
+    handle: u32,
+    capacity: u32,
+) -> c::CqEx {
+    c::CqEx {
+        context: context.into(),
+        channel: attributes.channel.into(),
+        cq_context: attributes.cq_context.into(),
+        handle,
+        cqe: capacity.into(),
+        mutex: Default::default(),
+        cond: Default::default(),
+        comp_events_completed: 0.into(),
+        async_events_completed: 0.into(),
+        comp_mask: 0,
+        status: 0.into(),
+        wr_id: 0.into(),
+        start_poll,
+        next_poll,
+        end_poll,
+        read_opcode: reader!(u32, current.opcode),
+        read_vendor_err: reader!(u32, current.vendor_err),
+        read_byte_len: reader!(u32, current.byte_len),
+        read_imm_data: reader!(u32, current.imm_data),
+        read_qp_num: reader!(u32, current.qp_num),
+        read_src_qp: reader!(u32, current.src_qp),
+        read_wc_flags: reader!(u32, current.wc_flags),
+        read_slid: reader!(u32, current.slid),
+        read_sl: reader!(u8, current.sl),
+        read_dlid_path_bits: reader!(u8, current.dlid_path_bits),
+        read_completion_ts: reader!(u64, timestamp),
+        read_cvlan: 0,
+        read_flow_tag: 0,
+        read_tm_info: 0,
+        read_completion_wallclock_ns: 0,
+    }
+}

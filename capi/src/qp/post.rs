@@ -1,0 +1,259 @@
+//! `ibv_post_send`, `ibv_post_recv` and `ibv_bind_mw`: lists of C requests, one doorbell each.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+
+use uverbs::Request;
+use uverbs::memory::RKey;
+use uverbs::untyped::InlineSges;
+use uverbs::untyped::{Bind, Op, Remote, SendFlags};
+
+use super::{Qp, RESET, SendQueue};
+use crate::ah::Ah;
+use crate::boundary::{Failure, Result, array, or_errno, required};
+use crate::c::{self, Sge};
+use crate::memory::Mw;
+
+/// The address of a datagram: the path, the QP number and the Q_Key.
+pub(super) type Destination<'a> = (&'a uverbs::AddressHandle, u32, u32);
+
+/// A send request, but for its data.
+#[derive(Clone, Copy)]
+pub(super) struct Header<'a> {
+    pub(super) cookie: u64,
+    pub(super) op: Op,
+    pub(super) flags: u32,
+    pub(super) to: Option<Destination<'a>>,
+}
+
+impl Header<'_> {
+    /// Writes the WQE.
+    ///
+    /// # Safety
+    ///
+    /// The program keeps the memory of `data` valid, as the verbs require.
+    #[inline(always)]
+    pub(super) unsafe fn stage(
+        self,
+        queue: &mut SendQueue,
+        data: impl uverbs::Payload<uverbs::Raw>,
+    ) -> Result<()> {
+        let flags = SendFlags::from_bits_truncate(self.flags as u8);
+        let request = Request::untyped(self.op, flags, data, self.to).cookie(self.cookie);
+        // SAFETY: the caller's promise.
+        Ok(unsafe { queue.stage(request) }?)
+    }
+}
+
+/// Calls `post` on each request of a list, and points `bad` at the first that fails.
+///
+/// # Safety
+///
+/// `first` and each `next` are null or point to a request, and `bad` is null or writable.
+#[inline(always)]
+pub(crate) unsafe fn for_each<R>(
+    first: *const R,
+    bad: *mut *const R,
+    mut post: impl FnMut(&R) -> Result<*const R>,
+) -> Result<()> {
+    let mut next = first;
+    // SAFETY: the caller's promise.
+    while let Some(request) = unsafe { next.as_ref() } {
+        match post(request) {
+            Ok(following) => next = following,
+            Err(failure) => {
+                if !bad.is_null() {
+                    // SAFETY: the caller's promise.
+                    unsafe { bad.write(next) };
+                }
+                return Err(failure);
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) unsafe extern "C" fn post_recv(
+    qp: &Qp,
+    first: *const c::RecvWr,
+    bad: *mut *const c::RecvWr,
+) -> c_int {
+    or_errno(
+        #[inline(always)]
+        || {
+            let refused = qp.c.qp_base.state.load(Relaxed) == RESET && qp.refuses_receives_in_reset;
+            let mut queue = qp.receives.lock();
+            let mut batch = queue.batch();
+            // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
+            unsafe {
+                for_each(
+                    first,
+                    bad,
+                    #[inline(always)]
+                    |request| {
+                        if refused {
+                            return Err(Failure::invalid(
+                                "a queue pair takes no receives in the reset state",
+                            ));
+                        }
+                        batch.push(
+                            request.wr_id,
+                            array(request.sg_list, request.num_sge as usize)?,
+                        )?;
+                        Ok(request.next)
+                    },
+                )
+            }
+        },
+    )
+}
+
+pub(crate) unsafe extern "C" fn post_send(
+    qp: &Qp,
+    first: *const c::SendWr,
+    bad: *mut *const c::SendWr,
+) -> c_int {
+    or_errno(
+        #[inline(always)]
+        || {
+            let queue = &mut qp.sends.lock().queue;
+            // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
+            let staged = unsafe {
+                for_each(
+                    first,
+                    bad,
+                    #[inline(always)]
+                    |request| stage(qp, queue, request).map(|()| request.next),
+                )
+            };
+            if let Err(error) = queue.ring() {
+                // SAFETY: as above. A software device has refused the whole list.
+                return unsafe { for_each(first, bad, |_| Err(error.clone().into())) };
+            }
+            staged
+        },
+    )
+}
+
+/// # Safety
+///
+/// The request is valid, as the verbs require.
+#[inline(always)]
+unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<()> {
+    // SAFETY: the caller's promise. The opcode and the QP's type tell which members are set.
+    unsafe {
+        let header = Header {
+            cookie: request.wr_id,
+            op: operation(request)?,
+            flags: request.send_flags,
+            to: if qp.is_datagram() {
+                let c::Datagram {
+                    ah,
+                    remote_qpn,
+                    remote_qkey,
+                } = request.wr.ud;
+                Some((
+                    &required::<&Ah>(ah.as_ref())?.handle,
+                    remote_qpn,
+                    remote_qkey,
+                ))
+            } else {
+                None
+            },
+        };
+        let entries: &[Sge] = array(request.sg_list, request.num_sge as usize)?;
+        if request.send_flags & c::IBV_SEND_INLINE != 0 && !entries.is_empty() {
+            header.stage(queue, InlineSges(entries))
+        } else {
+            header.stage(queue, entries)
+        }
+    }
+}
+
+/// # Safety
+///
+/// The members that the opcode uses are set.
+#[inline(always)]
+unsafe fn operation(request: &c::SendWr) -> Result<Op> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let immediate = || u32::from_be(request.imm_data);
+        let rdma = || Remote {
+            address: request.wr.rdma.remote_addr,
+            rkey: request.wr.rdma.rkey,
+        };
+        let atomic = &request.wr.atomic;
+        let word = || Remote {
+            address: atomic.remote_addr,
+            rkey: atomic.rkey,
+        };
+        Ok(match request.opcode {
+            c::IBV_WR_RDMA_WRITE => Op::Write(rdma()),
+            c::IBV_WR_RDMA_WRITE_WITH_IMM => Op::WriteWithImmediate(rdma(), immediate()),
+            c::IBV_WR_SEND => Op::Send,
+            c::IBV_WR_SEND_WITH_IMM => Op::SendWithImmediate(immediate()),
+            c::IBV_WR_SEND_WITH_INV => Op::SendWithInvalidate(request.imm_data),
+            c::IBV_WR_RDMA_READ => Op::Read(rdma()),
+            c::IBV_WR_ATOMIC_CMP_AND_SWP => Op::CompareSwap {
+                remote: word(),
+                compare: atomic.compare_add,
+                swap: atomic.swap,
+            },
+            c::IBV_WR_ATOMIC_FETCH_AND_ADD => Op::FetchAdd {
+                remote: word(),
+                add: atomic.compare_add,
+            },
+            c::IBV_WR_LOCAL_INV => Op::LocalInvalidate(request.imm_data),
+            c::IBV_WR_BIND_MW => {
+                let bind = &request.bind_mw;
+                binding(required(bind.mw.as_ref())?, bind.rkey, &bind.bind_info)?
+            }
+            _ => return Err(Failure::invalid("ibv_post_send has no such opcode")),
+        })
+    }
+}
+
+/// # Safety
+///
+/// The region in `info` is null or live.
+pub(super) unsafe fn binding(window: &Mw, new_rkey: u32, info: &c::MwBindInfo) -> Result<Op> {
+    // SAFETY: the caller's promise.
+    let region_lkey = match unsafe { info.mr.as_ref() } {
+        Some(region) => region.c.lkey.load(Relaxed),
+        None if info.length == 0 => 0,
+        None => return Err(Failure::invalid("a window can't be bound to no region")),
+    };
+    Ok(Op::Bind(Bind {
+        window_rkey: window.c.rkey.load(Relaxed),
+        new_rkey,
+        tied_to_qp: window.c.r#type == c::IBV_MW_TYPE_2,
+        region_lkey,
+        address: info.addr,
+        len: info.length,
+        access: info.mw_access_flags,
+    }))
+}
+
+/// Binds a window of type 1, under its next key.
+pub(crate) unsafe extern "C" fn bind_mw(qp: &Qp, window: &Mw, bind: &c::MwBind) -> c_int {
+    or_errno(|| {
+        if bind.bind_info.mw_access_flags & c::IBV_ACCESS_ZERO_BASED != 0 {
+            return Err(Failure::invalid("a window of type 1 can't be zero-based"));
+        }
+        let rkey = RKey::new(window.c.rkey.load(Relaxed)).next().get();
+        let queue = &mut qp.sends.lock().queue;
+        // SAFETY: the program passes a live region, and the request has no data.
+        unsafe {
+            let op = binding(window, rkey, &bind.bind_info)?;
+            Header {
+                cookie: bind.wr_id,
+                op,
+                flags: bind.send_flags,
+                to: None,
+            }
+            .stage(queue, ())?;
+        }
+        window.c.rkey.store(rkey, Relaxed);
+        Ok(queue.ring()?)
+    })
+}

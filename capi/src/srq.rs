@@ -1,0 +1,152 @@
+//! Shared receive queues.
+
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex};
+
+use uverbs::{Raw, SharedReceiveQueue, SrqHandle};
+use uverbs_abi::verbs::SrqAttrMask;
+
+use crate::boundary::{Failure, Result, array, or_errno, or_null, required};
+use crate::c::{self, Out};
+use crate::domain::Pd;
+use crate::event::Events;
+use crate::lock::Lock;
+use crate::object::{Doomed, Object, Registry, locked};
+use crate::qp::for_each;
+
+#[repr(C)]
+pub(crate) struct Srq {
+    pub(crate) c: c::Srq,
+    queue: Lock<SharedReceiveQueue<Raw>>,
+    /// For the verbs that must not wait for a poster.
+    handle: Mutex<Option<SrqHandle<Raw>>>,
+    pub(crate) events: Arc<Events>,
+    pd: Arc<Pd>,
+}
+
+impl Srq {
+    pub(crate) fn handle(&self) -> Result<SrqHandle<Raw>> {
+        locked(&self.handle).clone().ok_or(Failure::invalid(
+            "the shared receive queue is being destroyed",
+        ))
+    }
+}
+
+impl Object for Srq {
+    fn registry(&self) -> &Registry {
+        self.pd.registry()
+    }
+
+    fn retire(&self) -> Result<()> {
+        {
+            let (mut queue, mut handle) = (self.queue.lock(), locked(&self.handle));
+            *handle = None;
+            queue
+                .try_close()
+                .inspect_err(|_| *handle = Some(queue.handle().clone()))?;
+        }
+        self.registry().sources().remove(&self.events);
+        Ok(())
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_create_srq(
+    pd: Option<&Pd>,
+    attributes: Option<&mut c::SrqInitAttr>,
+) -> *const Srq {
+    or_null(|| {
+        let (pd, attributes) = (required(pd)?, required(attributes)?);
+        let size = &mut attributes.attr;
+        let queue = pd.domain().create_raw_srq(size.max_wr, size.max_sge)?;
+        (size.max_wr, size.max_sge) = (queue.depth(), queue.max_sge());
+        let srq = Arc::new(Srq {
+            c: c::Srq {
+                context: pd.c.context.clone(),
+                srq_context: attributes.srq_context.clone(),
+                pd: pd.into(),
+                handle: queue.handle().kernel_handle()?,
+                mutex: Default::default(),
+                cond: Default::default(),
+                events_completed: 0.into(),
+            },
+            handle: Mutex::new(Some(queue.handle().clone())),
+            events: Events::new(queue.handle().id()),
+            queue: Lock::new(queue, pd.threading),
+            pd: pd.share()?,
+        });
+        pd.registry().sources().add(&*srq, &srq.events);
+        Ok(pd.registry().adopt(srq))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_modify_srq(
+    srq: Option<&Srq>,
+    attributes: Option<&mut c::SrqAttr>,
+    mask: u32,
+) -> c_int {
+    or_errno(|| {
+        let (srq, attributes) = (required(srq)?, required(attributes)?);
+        let mask = SrqAttrMask::from_bits(mask)
+            .ok_or(Failure::invalid("ibv_modify_srq has no such attribute"))?;
+        if mask.contains(SrqAttrMask::MAX_WR) {
+            let mut queue = srq.queue.lock();
+            queue.resize(attributes.max_wr)?;
+            attributes.max_wr = queue.depth();
+        }
+        if mask.contains(SrqAttrMask::LIMIT) {
+            srq.handle()?.set_limit(attributes.srq_limit)?;
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_srq(srq: Option<&Srq>, attributes: Out<c::SrqAttr>) -> c_int {
+    or_errno(|| {
+        let srq = required(srq)?;
+        let srq_limit = srq.handle()?.limit()?;
+        let queue = srq.queue.lock();
+        required(attributes)?.write(c::SrqAttr {
+            max_wr: queue.depth(),
+            max_sge: queue.max_sge(),
+            srq_limit,
+        });
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_destroy_srq(srq: Doomed<Srq>) -> c_int {
+    srq.destroy()
+}
+
+pub(crate) unsafe extern "C" fn post_srq_recv(
+    srq: &Srq,
+    first: *const c::RecvWr,
+    bad: *mut *const c::RecvWr,
+) -> c_int {
+    or_errno(
+        #[inline(always)]
+        || {
+            let mut queue = srq.queue.lock();
+            let mut batch = queue.batch();
+            // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
+            unsafe {
+                for_each(
+                    first,
+                    bad,
+                    #[inline(always)]
+                    |request| {
+                        batch.push(
+                            request.wr_id,
+                            array(request.sg_list, request.num_sge as usize)?,
+                        )?;
+                        Ok(request.next)
+                    },
+                )
+            }
+        },
+    )
+}

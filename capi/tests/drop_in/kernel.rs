@@ -1,0 +1,183 @@
+//! On kernel rxe: Debian's tools with our library at one end and at both, and the C program.
+
+use std::process::Command;
+
+use crate::process::Library::{self, Ours, Stock};
+use crate::process::wait_until;
+use crate::{program, tools};
+
+/// The libraries of the server and of the client.
+const PAIRINGS: [(Library, Library); 3] = [(Ours, Stock), (Stock, Ours), (Ours, Ours)];
+
+fn pingpong(command: &str, (server, client): (Library, Library)) {
+    let command = format!("{command} -g 1");
+    tools::pingpong(&command, (server, "-d rxe0"), (client, "-d rxe1 127.0.0.1"));
+}
+
+/// Each command runs with ours at both ends, and at one end, which alternates.
+fn at_one_end_and_both(commands: &[&str], run: impl Fn(&str, (Library, Library))) {
+    for (index, command) in commands.iter().enumerate() {
+        run(command, PAIRINGS[index % 2]);
+        run(command, (Ours, Ours));
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn devices_and_devinfo_print_what_they_print_on_stock() {
+    for (tool, args) in [("ibv_devices", &[][..]), ("ibv_devinfo", &["-v"])] {
+        let [stock, ours] = [Stock, Ours].map(|library| library.launch(tool).args(args).run());
+        assert!(stock.contains("rxe0") && stock.contains("rxe1"), "{stock}");
+        assert_eq!(ours, stock);
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn asyncwatch_sees_a_port_go_down() {
+    let ip = |args: &str| {
+        assert!(
+            Command::new("ip")
+                .args(args.split(' '))
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
+    let rdma = |args: &str| {
+        assert!(
+            Command::new("rdma")
+                .args(args.split(' '))
+                .status()
+                .unwrap()
+                .success()
+        )
+    };
+    // A link of its own, since the others would lose their addresses.
+    ip("link add watched0 up type veth peer name watched1");
+    ip("link set watched1 up");
+    rdma("link add watched type rxe netdev watched0");
+
+    let watcher = Ours
+        .launch("ibv_asyncwatch")
+        .args(["-d", "watched"])
+        .spawn();
+    let shows = |text: &str| wait_until(|| watcher.stdout().contains(text));
+    let mut seen = shows("async event FD");
+    ip("link set watched0 down");
+    seen &= shows("IBV_EVENT_PORT_ERR (10), port 1");
+    watcher.confirm_library();
+    let output = watcher.describe();
+    drop(watcher);
+    rdma("link delete watched");
+    ip("link delete watched0");
+    assert!(seen, "{output}");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_pingpongs_work_with_events() {
+    let commands = [
+        "ibv_rc_pingpong -e",
+        "ibv_uc_pingpong -e",
+        "ibv_ud_pingpong -e -s 1000",
+        "ibv_srq_pingpong -e -q 4",
+    ];
+    at_one_end_and_both(&commands, pingpong);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_kernel_6_1_the_rc_pingpong_works_polling_and_with_the_new_post_interface() {
+    at_one_end_and_both(&["ibv_rc_pingpong", "ibv_rc_pingpong -N"], pingpong);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_kernel_odp_the_rc_pingpong_works_with_prefetched_on_demand_paging() {
+    for pairing in PAIRINGS {
+        pingpong("ibv_rc_pingpong -o -P", pairing);
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn rping_works_through_the_stock_librdmacm() {
+    for (server, client) in PAIRINGS {
+        let [_, client] = tools::exchange(
+            "rping -a 192.0.2.1 -C 3 -V -v",
+            (server, "-s"),
+            (client, "-c"),
+        );
+        assert!(
+            client.stdout().contains("rdma-ping-2"),
+            "{}",
+            client.describe()
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_kernel_6_1_perftest_works() {
+    let commands = [
+        "ib_send_bw -s 4096",
+        "ib_write_lat",
+        "ib_read_bw -s 4096",
+        "ib_atomic_lat",
+    ];
+    at_one_end_and_both(&commands, |command, (server, client)| {
+        tools::perftest(
+            &format!("{command} -x 1"),
+            (server, "-d rxe0"),
+            (client, "-d rxe1 127.0.0.1"),
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_kernel_6_1_perftest_works_through_the_connection_manager() {
+    let commands = [
+        "ib_send_lat",
+        "ib_write_bw -s 4096",
+        "ib_read_lat",
+        "ib_atomic_bw",
+    ];
+    at_one_end_and_both(&commands, |command, (server, client)| {
+        tools::perftest(
+            &format!("{command} -R -d rxe0"),
+            (server, ""),
+            (client, "192.0.2.1"),
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_c_program_sees_the_same_on_both_libraries() {
+    for library in [Stock, Ours] {
+        program::tests(library, &["loopback", "conventions", "events"]).run();
+    }
+    for variables in [
+        &[][..],
+        &[("CALL_FORK_INIT", "1")],
+        &[("RDMAV_FORK_SAFE", "1")],
+    ] {
+        let [stock, ours] =
+            [Stock, Ours].map(|library| program::tests(library, &["fork"]).env(variables).run());
+        // Older releases refuse a late `ibv_fork_init` even where it is unneeded.
+        let compared = if stock.starts_with("unneeded") {
+            stock.replace(": 22", ": 0")
+        } else {
+            stock
+        };
+        assert_eq!(ours, compared, "with {variables:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_extended_verbs_work_and_eight_threads_lose_no_completion() {
+    program::tests(Ours, &["extended", "threads"]).run();
+}

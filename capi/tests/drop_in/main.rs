@@ -1,0 +1,11 @@
+//! Unmodified C programs on the libraries in `target/dist`, with the stock ones as the witness.
+
+mod emulated;
+mod kernel;
+#[path = "../../symbols/map.rs"]
+mod map;
+mod process;
+mod program;
+mod python;
+mod symbols;
+mod tools;

@@ -1,0 +1,25 @@
+/* Runs the named tests on the first device. Each exits at its first failed check. */
+#include "common.h"
+
+static const struct {
+	const char *name;
+	void (*run)(void);
+} tests[] = {
+	{ "loopback", test_loopback }, { "extended", test_extended },
+	{ "memory", test_memory },     { "fork", test_fork },
+	{ "threads", test_threads },   { "conventions", test_conventions },
+	{ "events", test_events },     { "refusals", test_refusals },
+	{ "helpers", test_helpers },   { "symbols", test_symbols },
+};
+
+int main(int argc, char **argv)
+{
+	CHECK(argc > 1);
+	for (int i = 1; i < argc; i++) {
+		size_t test = 0;
+		while (strcmp(tests[test].name, argv[i]))
+			CHECK(++test < COUNT(tests));
+		tests[test].run();
+	}
+	return 0;
+}

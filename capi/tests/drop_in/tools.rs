@@ -1,0 +1,94 @@
+//! Debian's clients and servers, run against each other.
+
+use std::fs;
+use std::net::TcpListener;
+use std::process::Command;
+
+use crate::process::{Library, Process, wait_until};
+
+/// One end of a run: its library, and its own flags.
+pub(crate) type End<'a> = (Library, &'a str);
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
+}
+
+fn tcp_listens(port: u16) -> bool {
+    const LISTEN: &str = "0A";
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
+        .map(|path| fs::read_to_string(path).unwrap_or_default());
+    tables.iter().flat_map(|table| table.lines()).any(|line| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        fields[1].ends_with(&format!(":{port:04X}")) && fields[3] == LISTEN
+    })
+}
+
+fn rdma_cm_listens(port: u16) -> bool {
+    let output = Command::new("rdma")
+        .args(["resource", "show", "cm_id"])
+        .output()
+        .unwrap();
+    let ids = String::from_utf8(output.stdout).unwrap();
+    ids.lines()
+        .any(|id| id.contains("LISTEN") && id.contains(&format!(":{port} ")))
+}
+
+/// Runs `command` at both ends, which must succeed, and returns the server and the client.
+pub(crate) fn exchange(command: &str, server: End, client: End) -> [Process; 2] {
+    let port = free_port();
+    let start = |(library, flags): End| {
+        let line = format!("{command} -p {port} {flags}");
+        let mut words = line.split_whitespace();
+        let launch = library.launch(words.next().unwrap()).args(words);
+        launch.env(&[("IBV_SHOW_WARNINGS", "1")]).spawn()
+    };
+    let through_cm = command.starts_with("rping") || command.contains(" -R");
+    let listens = if through_cm {
+        rdma_cm_listens
+    } else {
+        tcp_listens
+    };
+
+    let mut server = start(server);
+    wait_until(|| listens(port) || server.status().is_some());
+    assert!(
+        server.status().is_none(),
+        "the server ended: {}",
+        server.describe()
+    );
+    let mut ends = [server, start(client)];
+    // If one fails, the other may wait for ever.
+    let failed = |end: &mut Process| end.status().is_some_and(|status| !status.success());
+    wait_until(|| ends.iter_mut().any(failed) || ends.iter_mut().all(|end| end.status().is_some()));
+    let succeeded = ends
+        .iter_mut()
+        .all(|end| end.status().is_some_and(|status| status.success()));
+    assert!(succeeded, "{}\n{}", ends[0].describe(), ends[1].describe());
+    ends.map(Process::succeed)
+}
+
+/// Runs a stock ping-pong, with its check of the data.
+pub(crate) fn pingpong(command: &str, server: End, client: End) {
+    for end in exchange(&format!("{command} -c -n 20"), server, client) {
+        let output = end.stdout();
+        assert!(
+            output.contains("20 iters in") && !output.contains("invalid data"),
+            "{}",
+            end.describe()
+        );
+    }
+}
+
+/// Runs a perftest program, whose client must print a result.
+pub(crate) fn perftest(command: &str, server: End, client: End) {
+    let [_, client] = exchange(&format!("{command} -F -n 20"), server, client);
+    let output = client.stdout();
+    let reported = output
+        .lines()
+        .any(|line| line.split_whitespace().nth(1) == Some("20"));
+    assert!(reported, "{}", client.describe());
+}

@@ -1,0 +1,111 @@
+//! `uverbs run`: becomes a C program, with the drop-in libraries in place of the system's.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+
+use crate::message;
+
+const LIBRARIES: [&str; 3] = ["libibverbs.so.1", "libmlx5.so.1", "libefa.so.1"];
+
+// The shells' statuses for a program that doesn't start.
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Add an emulated device: mlx5, mlx5@ADDRESS, mthca-tavor or mthca-arbel; may be repeated
+    #[arg(long, value_name = "MODEL", value_parser = model)]
+    emulate: Vec<String>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    command: Vec<OsString>,
+}
+
+fn model(text: &str) -> uverbs::Result<String> {
+    text.parse::<uverbs::emulator::Builder>()
+        .map(|_| text.to_owned())
+}
+
+/// The libraries lie beside `bin`; or, for a command in cargo's own folder, in `target/dist`.
+fn library_folder() -> Result<PathBuf> {
+    let mut top = env::current_exe().context("cannot tell where this command is installed")?;
+    top.pop();
+    let installed = top.ends_with("bin");
+    top.pop();
+    let folder = top.join(if installed { "lib" } else { "dist/lib" });
+    // The system's own are links to files with longer names.
+    let is_ours = |name| {
+        folder
+            .join(name)
+            .symlink_metadata()
+            .is_ok_and(|file| file.is_file())
+    };
+    if !LIBRARIES.into_iter().all(is_ours) {
+        bail!(
+            "the drop-in libraries are not in {folder:?}; run `cargo xtask dist` and use target/dist/bin/uverbs"
+        );
+    }
+    if folder
+        .as_os_str()
+        .as_bytes()
+        .iter()
+        .any(|byte| b":;$".contains(byte))
+    {
+        bail!("the loader cannot search {folder:?}; move it to a path without ':', ';' or '$'");
+    }
+    Ok(folder)
+}
+
+/// The list in the variable `name`, with `first` put before it and `last` after.
+fn surround(first: &OsStr, name: &str, last: &OsStr) -> OsString {
+    let old = env::var_os(name).unwrap_or_default();
+    let parts: Vec<_> = [first, &old, last]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect();
+    parts.join(OsStr::new(":"))
+}
+
+/// Returns only if it fails.
+pub(crate) fn run(args: &Args) -> Result<ExitCode> {
+    let folder = library_folder()?;
+    let (program, none) = (&args.command[0], OsStr::new(""));
+    let mut command = Command::new(program);
+    command.args(&args.command[1..]);
+    command.env(
+        "LD_LIBRARY_PATH",
+        surround(folder.as_ref(), "LD_LIBRARY_PATH", none),
+    );
+
+    // A program's own RPATH outranks that variable, but not a library that is loaded already.
+    // LD_PRELOAD splits at spaces.
+    if !folder.as_os_str().as_bytes().contains(&b' ') {
+        let ours = LIBRARIES
+            .map(|name| folder.join(name).into_os_string())
+            .join(OsStr::new(":"));
+        command.env("LD_PRELOAD", surround(none, "LD_PRELOAD", &ours));
+        // AddressSanitizer refuses to follow a preloaded library, in case that replaces `malloc`.
+        command.env(
+            "ASAN_OPTIONS",
+            surround("verify_asan_link_order=0".as_ref(), "ASAN_OPTIONS", none),
+        );
+    }
+    if !args.emulate.is_empty() {
+        command.env("UVERBS_EMULATE", args.emulate.join(","));
+    }
+    let cause = command.exec();
+    message::say(format_args!("cannot run {program:?}: {cause}"));
+    Ok(if cause.kind() == io::ErrorKind::NotFound {
+        NOT_FOUND
+    } else {
+        NOT_EXECUTABLE
+    }
+    .into())
+}
