@@ -1,6 +1,8 @@
 //! The `uverbs` command. Each subcommand is a module with its `Args` and a `run` function.
 
+mod device;
 mod message;
+mod pingpong;
 mod run;
 
 use std::process::ExitCode;
@@ -13,12 +15,15 @@ use clap::Parser;
 enum Command {
     /// Run a C program on the drop-in libibverbs
     Run(run::Args),
+    /// Measure round trips with another `uverbs pingpong`, a stock ping-pong, or itself
+    Pingpong(pingpong::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(&args),
+            Self::Pingpong(args) => pingpong::run(&args),
         }
     }
 }
