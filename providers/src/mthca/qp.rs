@@ -32,7 +32,20 @@ pub(super) fn create(
         Service::Rc | Service::Uc => abi::Service::Connected,
         Service::Ud => abi::Service::Datagram,
     };
-    let geometry = lay_out(context, service, asked)?;
+    // The firmware's limit on a WQE is not reported, but the kernel derives `max_sge` from it. More
+    // may fit, so this only explains a refusal.
+    let known_to_fit = abi::Service::Datagram
+        .send_size(request.device_max_sge, 0)
+        .min(Link::MAX_WQE_SIZE);
+    let explain = |error| {
+        let limit = within(
+            INLINE_DATA,
+            asked.max_inline,
+            service.max_inline(known_to_fit),
+        );
+        limit.err().unwrap_or(error)
+    };
+    let geometry = lay_out(context, service, asked).map_err(explain)?;
     // Even a QP without queues must name a region.
     let len = geometry.send.end().max(1) as usize;
     let region = context.region(domain, len, Use::WorkQueue)?;
@@ -53,16 +66,7 @@ pub(super) fn create(
         input: command.as_bytes(),
         output: &mut [],
     };
-    let created = submit(asked, data).or_else(|error| {
-        // The firmware's limit on a WQE is not reported, but the kernel derives `max_sge` from it.
-        let known_to_fit = abi::Service::Datagram.send_size(request.device_max_sge, 0);
-        within(
-            INLINE_DATA,
-            asked.max_inline,
-            service.max_inline(known_to_fit),
-        )?;
-        Err(error)
-    })?;
+    let created = submit(asked, data).map_err(explain)?;
     let qpn = number("the QP's number", created.number)?;
     let size = check_grant(service, geometry, asked, created.size)?;
 
