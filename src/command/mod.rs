@@ -11,6 +11,8 @@ mod handle;
 mod host;
 mod memory;
 mod queue;
+#[cfg(all(test, feature = "emulator"))]
+mod tests;
 
 pub(crate) use address::*;
 pub(crate) use device::*;

@@ -9,7 +9,7 @@ use uverbs::{
 };
 use uverbs_emulator::Config;
 
-use crate::{PATIENCE, assert_refused};
+use crate::{PATIENCE, absurd_answers, assert_refused};
 
 fn mlx5(change: impl FnOnce(&mut Config)) -> Emulator {
     let mut config = Config::new(uverbs_emulator::Model::Mlx5);
@@ -233,4 +233,21 @@ fn gids_and_mtus_convert_both_ways() {
         assert_eq!((mtu.code(), Mtu::from_code(code)), (code, Some(mtu)));
     }
     assert_eq!((Mtu::from_bytes(1500), Mtu::from_code(0)), (None, None));
+}
+
+#[test]
+fn absurd_answers_are_survived() {
+    let mut random = fastrand::Rng::with_seed(1);
+    absurd_answers::seeds()
+        .iter()
+        .for_each(|seed| absurd_answers::check(seed));
+    for model in 0..Model::ALL.len() as u8 {
+        let words = absurd_answers::run(&[model]).unwrap() as u16;
+        assert!(words < absurd_answers::WORDS);
+        let refusals = (0..words).filter(|&word| {
+            let value = random.choice([0, 1 << 31, u32::MAX]).unwrap();
+            absurd_answers::run(&absurd_answers::input(model, word, value)).is_err()
+        });
+        assert_ne!(refusals.count(), 0, "the lies went unheard");
+    }
 }

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "emulator")]
 
+mod absurd_answers;
 mod child;
 mod emulated;
 mod environment;
