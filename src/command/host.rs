@@ -11,7 +11,7 @@ use uverbs_providers::{Error, Pages, Protection, Result, RingRegistration};
 
 use super::handle::Kind;
 use super::{Handle, alloc_pd, kick_send, reg_mr, req_notify_cq, run_with};
-use crate::memory::{Epoch, Mapping};
+use crate::memory::{Epoch, Mapping, memlock};
 use crate::sys::Channel;
 
 /// The [`Host`] of one open device.
@@ -79,7 +79,8 @@ impl Host for ProviderHost {
         };
         // SAFETY: the range lies in pages that no reference points into, and that the
         // registration keeps until it has been destroyed.
-        let region = unsafe { reg_mr(&self.channel, &command, ring.data) }?;
+        let region = unsafe { reg_mr(&self.channel, &command, ring.data) }
+            .map_err(|error| memlock::explain(error, ring.len))?;
         let registration = RegisteredRing {
             handle: region.handle,
             pages: Some(ring.pages),

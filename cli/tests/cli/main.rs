@@ -1,6 +1,8 @@
 //! The `uverbs` command, run as its users run it.
 
+mod doctor;
 mod greeting;
+mod inspection;
 mod kernel;
 mod linking;
 mod loopback;

@@ -122,7 +122,7 @@ fn text(file: &NamedTempFile) -> String {
 #[derive(Debug)]
 pub(crate) struct Outcome {
     line: String,
-    status: Option<i32>,
+    pub(crate) status: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
 }
