@@ -102,10 +102,13 @@ struct Hex<'a>(&'a [u8]);
 
 impl fmt::Display for Hex<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (words, rest) = self.0.as_chunks();
-        for word in words {
-            write!(f, "{:016x} ", u64::from_be_bytes(*word))?;
+        // Padded numbers would take most of a run's time.
+        let mut text = Vec::with_capacity(3 * self.0.len());
+        for word in self.0.chunks(size_of::<u64>()) {
+            let digits = word.iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
+            text.extend(digits.map(|digit| b"0123456789abcdef"[usize::from(digit)]));
+            text.push(b' ');
         }
-        rest.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        f.write_str(&String::from_utf8_lossy(&text))
     }
 }

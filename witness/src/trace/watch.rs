@@ -11,6 +11,8 @@ use super::{Hex, memory};
 
 /// Memory is compared in stretches of this size first, since most of it doesn't change.
 const STRETCH: usize = 4096;
+/// An element is shown from the first piece of this size that changed, to the last.
+const PIECE: usize = 16;
 
 /// Blanks what is excused in one element of a ring.
 type Blank = Box<dyn Fn(&mut [u8]) + Send>;
@@ -77,14 +79,21 @@ impl Watch {
                 }
                 let mut blanked = element.to_vec();
                 (self.blank)(&mut blanked);
-                if blanked != self.shown[place.clone()] {
+                let shown = &mut self.shown[place];
+                let differs = |(new, old): (&[u8], &[u8])| new != old;
+                let pieces = || blanked.chunks(PIECE).zip(shown.chunks(PIECE));
+                if let (Some(first), Some(last)) =
+                    (pieces().position(differs), pieces().rposition(differs))
+                {
+                    let (start, end) = (first * PIECE, blanked.len().min((last + 1) * PIECE));
                     writeln!(
                         output,
-                        "{} {serial}+{offset:#x} {}",
+                        "{} {serial}+{:#x} {}",
                         self.name,
-                        Hex(&blanked)
+                        offset + start,
+                        Hex(&blanked[start..end])
                     )?;
-                    self.shown[place].copy_from_slice(&blanked);
+                    shown.copy_from_slice(&blanked);
                 }
             }
         }

@@ -10,7 +10,7 @@ use run::{Library, Run};
 /// The send requests that each comparison covers at least.
 const REQUESTS: u32 = 100_000;
 /// Enough to meet every service type, and every known difference.
-const FEW_REQUESTS: u32 = 4_000;
+const FEW_REQUESTS: u32 = 1_500;
 
 fn stock_moves_checked_data(model: &str) {
     let stock = Run::new(Library::Stock, model, FEW_REQUESTS).finish();

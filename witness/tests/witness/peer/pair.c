@@ -115,6 +115,7 @@ void create_pair(struct pair *pair, struct device *device, enum ibv_qp_type type
 		pair->cap.max_recv_sge = attr.attr.max_sge;
 		asked.max_recv_wr = asked.max_recv_sge = 0;
 	}
+	asked.max_send_wr = between(1, 4);
 	pair->receiver = create_qp(pair, pair->srq, &asked);
 
 	pair->address_count = pair->type == IBV_QPT_UD ? mostly_small(1, MAX_ADDRESSES) : 0;
