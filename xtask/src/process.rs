@@ -33,13 +33,11 @@ impl Bounded for Command {
 
     fn read(&mut self) -> Result<String> {
         let mut file = tempfile::tempfile()?;
-        let outcome = self.stdout(file.try_clone()?).run();
+        self.stdout(file.try_clone()?).run()?;
         let mut output = Vec::new();
         file.rewind()?;
         file.read_to_end(&mut output)?;
-        let output = String::from_utf8_lossy(&output).into_owned();
-        outcome.inspect_err(|_| eprint!("{output}"))?;
-        Ok(output)
+        Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
     fn status_within(&mut self, limit: Duration) -> Result<ExitStatus> {

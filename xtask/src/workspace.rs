@@ -14,9 +14,9 @@ pub(crate) fn root() -> &'static Path {
         .expect("xtask lies in the workspace")
 }
 
-/// The folder that cargo builds in.
+/// The folder for what the tasks build.
 pub(crate) fn target() -> PathBuf {
-    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+    root().join("target")
 }
 
 /// A cargo command that runs at the top of the checkout.

@@ -34,4 +34,5 @@ exec 3>&-
 # What the job left running may hold the pipe open.
 (sleep 3 && kill $relay) &
 wait $relay
+sync
 exec /run/busybox poweroff -f

@@ -15,7 +15,7 @@ use crate::apt;
 use crate::process::Bounded;
 
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off \
-    no_timer_check cryptomgr.notests init_on_alloc=0";
+    no_timer_check cryptomgr.notests init_on_alloc=0 norandmaps";
 
 /// The commands of one boot. All of them run; the status is that of the last to fail.
 #[derive(Default)]

@@ -16,6 +16,6 @@ share=trans=virtio,version=9p2000.L,msize=512000
 /busybox mount -t tmpfs run /host/run
 /busybox mkdir -m 1777 /host/run/job /host/run/tmp
 /busybox mount -t 9p -o $share job /host/run/job
-/busybox mount -t 9p -o $share,cache=mmap writable "/host$(/busybox cat /host/run/job/writable)"
+/busybox mount -t 9p -o $share,cache=loose writable "/host$(/busybox cat /host/run/job/writable)"
 /busybox cp /busybox /host/run/busybox
 exec /busybox switch_root /host /bin/bash /run/job/boot.sh

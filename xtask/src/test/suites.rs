@@ -15,7 +15,7 @@ use crate::workspace;
 pub(super) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
 
 /// Selects the tests on one adapter, less the long ones.
-const VALGRIND_CORE: [&str; 4] = ["mlx5", "--skip=load", "--skip=stress", "--skip=wrap"];
+const VALGRIND_CORE: [&str; 4] = ["mlx5::", "--skip=load", "--skip=stress", "--skip=wrap"];
 
 #[derive(clap::Args)]
 pub(crate) struct KernelArgs {
