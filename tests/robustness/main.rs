@@ -1,0 +1,30 @@
+//! Trying to break the library: failing calls, load, a device that goes, and absurd requests.
+
+mod calls;
+mod failures;
+mod interpose;
+mod limits;
+mod load;
+mod process;
+mod removal;
+
+use std::time::Duration;
+
+use uverbs::emulator::Model;
+use uverbs::{QueuePair, Result};
+
+/// How long anything may take on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(60);
+const MODELS: [Model; 3] = [Model::Mlx5, Model::MthcaTavor, Model::MthcaArbel];
+
+fn connect(a: &QueuePair, b: &QueuePair) -> Result<()> {
+    a.connect(&b.endpoint()?)?;
+    b.connect(&a.endpoint()?)
+}
+
+#[test]
+fn any_sequence_of_safe_calls_returns_every_buffer_once() {
+    for input in calls::seeds() {
+        calls::check(&input);
+    }
+}
