@@ -66,8 +66,12 @@ impl Program {
 
     fn create_qp(&mut self, a: u8, b: u8) -> Option<()> {
         let mut builder = self.pd.qp_builder(pick(&mut self.cqs, a)?);
-        builder = builder.recv_cq(pick(&mut self.cqs, a >> 4)?).max_inline((b & 0xf0).into());
-        builder = builder.send_depth((b % 8).into()).recv_depth((b % 7).into());
+        builder = builder
+            .recv_cq(pick(&mut self.cqs, a >> 4)?)
+            .max_inline((b & 0xf0).into());
+        builder = builder
+            .send_depth((b % 8).into())
+            .recv_depth((b % 7).into());
         if let Some(srq) = pick(&mut self.srqs, b).filter(|_| a & 4 != 0) {
             builder = builder.srq(srq);
         }
@@ -92,7 +96,11 @@ impl Program {
     fn send(&mut self, a: u8, b: u8, cookie: u64) -> Option<u32> {
         let (qp, mut buffer) = (pick(&mut self.qps, a)?, self.pool.get()?);
         let whole = self.target.remote(&self.pd).ok()?;
-        let rkey = if a == u8::MAX { RKey::new(0) } else { whole.rkey() };
+        let rkey = if a == u8::MAX {
+            RKey::new(0)
+        } else {
+            whole.rkey()
+        };
         let remote = RemoteBuf::new(whole.addr(), whole.len(), rkey);
         buffer.set_len(if b % 8 == 5 { 8 } else { b.into() }).ok()?;
         let request = match b % 8 {
@@ -106,15 +114,24 @@ impl Program {
             5 => Request::fetch_add(buffer, remote, 1),
             _ => Request::write(buffer, remote).fenced(),
         };
-        let request = if a & 0x40 == 0 { request } else { request.unsignaled() };
-        qp.post_send(request.cookie(cookie)).ok().map(|()| qp.number())
+        let request = if a & 0x40 == 0 {
+            request
+        } else {
+            request.unsignaled()
+        };
+        qp.post_send(request.cookie(cookie))
+            .ok()
+            .map(|()| qp.number())
     }
 
     fn poll(&mut self, a: u8, most: usize) -> Option<()> {
         pick(&mut self.cqs, a)?.poll_each(most, |completion| {
             let qp = self.posted.remove(&completion.cookie());
             let qp = qp.unwrap_or_else(|| panic!("{completion:?} was not outstanding"));
-            assert!(qp.is_none_or(|qp| qp == completion.qp_number()), "{completion:?}");
+            assert!(
+                qp.is_none_or(|qp| qp == completion.qp_number()),
+                "{completion:?}"
+            );
         });
         Some(())
     }
@@ -126,10 +143,16 @@ impl Program {
         match call % 64 {
             0 if self.cqs.len() < MOST => {
                 let builder = self.context.cq_builder(b.into());
-                let builder = if a % 2 == 0 { builder.blocking() } else { builder };
+                let builder = if a % 2 == 0 {
+                    builder.blocking()
+                } else {
+                    builder
+                };
                 self.cqs.push(builder.build().ok()?);
             }
-            1 if self.srqs.len() < MOST => self.srqs.push(self.pd.create_srq((b % 16).into(), 1).ok()?),
+            1 if self.srqs.len() < MOST => {
+                self.srqs.push(self.pd.create_srq((b % 16).into(), 1).ok()?)
+            }
             2..6 if self.qps.len() < MOST => self.create_qp(a, b)?,
             6 if self.cqs.len() > 1 => drop(take(&mut self.cqs, a)),
             7 => drop(take(&mut self.srqs, a)?.close()),
@@ -144,13 +167,18 @@ impl Program {
             }
             14 => pick(&mut self.cqs, a)?.resize(b.into()).ok()?,
             15 => pick(&mut self.cqs, a)?.arm().ok()?,
-            16 => pick(&mut self.srqs, a)?.handle().set_limit((b % 8).into()).ok()?,
+            16 => pick(&mut self.srqs, a)?
+                .handle()
+                .set_limit((b % 8).into())
+                .ok()?,
             17 => drop(self.context.events().ok()?.try_next()),
             18 => self.emulator.raw().set_paused(a % 4 == 0),
             19 => self.emulator.set_port_up(a % 8 != 0),
             20 if (a, b % 4) == (0, 0) => self.emulator.remove(),
             21..26 => {
-                pick(&mut self.srqs, a)?.post(cookie, self.pool.get()?).ok()?;
+                pick(&mut self.srqs, a)?
+                    .post(cookie, self.pool.get()?)
+                    .ok()?;
                 self.posted.insert(cookie, None);
             }
             26..36 => {
@@ -170,7 +198,11 @@ impl Program {
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(1);
-    let mut program = || std::iter::repeat_with(|| random.u8(..)).take(1500).collect();
+    let mut program = || {
+        std::iter::repeat_with(|| random.u8(..))
+            .take(1500)
+            .collect()
+    };
     (0..90).map(|_| program()).collect()
 }
 

@@ -43,8 +43,13 @@ fn scenario(device: &Device) -> Result<()> {
     let mut region = Region::new(4096)?;
     pd.reg_mr(&region, Access::LOCAL_WRITE)?;
     if_supported(pd.rereg_mr(&mut region, Access::REMOTE_READ))?;
-    let has_windows = context.attributes().capabilities().contains(Capabilities::MEMORY_WINDOWS);
-    let window = has_windows.then(|| pd.alloc_mw(WindowType::One)).transpose()?;
+    let has_windows = context
+        .attributes()
+        .capabilities()
+        .contains(Capabilities::MEMORY_WINDOWS);
+    let window = has_windows
+        .then(|| pd.alloc_mw(WindowType::One))
+        .transpose()?;
     let device_memory = if_supported(context.alloc_dm(64, 64))?.map(Region::from);
     if let Some(region) = &device_memory {
         pd.reg_mr(region, Access::LOCAL_WRITE)?;
@@ -52,7 +57,12 @@ fn scenario(device: &Device) -> Result<()> {
 
     srq.post(0, pool.get().expect("a free buffer"))?;
     sender.post_send(Request::send(&[7; 2000]))?;
-    datagram.post_send(Request::send_to((), &address, datagram.number(), DEFAULT_QKEY))?;
+    datagram.post_send(Request::send_to(
+        (),
+        &address,
+        datagram.number(),
+        DEFAULT_QKEY,
+    ))?;
     cq.resize(64)?;
     for _ in 0..3 {
         cq.wait(PATIENCE)?.check()?;
@@ -103,7 +113,9 @@ fn run_with(device: &Device, fault: Fault, after: u64) -> (bool, Result<()>) {
 
 /// Everything that a run could leave behind.
 fn holdings(device: &Device) -> [(&'static str, i64); 6] {
-    let counters = Emulator::of(device).map(|it| it.raw().counters()).unwrap_or_default();
+    let counters = Emulator::of(device)
+        .map(|it| it.raw().counters())
+        .unwrap_or_default();
     [
         ("objects", (counters.files + counters.objects) as i64),
         ("pinned bytes", counters.pinned_bytes as i64),
@@ -135,22 +147,36 @@ fn fail_every_call(device: &Device, faults: &[Fault]) {
 
 fn on_emulator(model: Model) {
     let device = Emulator::new(model).expect("a device").device();
-    fail_every_call(&device, &[Fault::Command, Fault::DeviceMapping, Fault::Mmap, Fault::Madvise]);
+    fail_every_call(
+        &device,
+        &[
+            Fault::Command,
+            Fault::DeviceMapping,
+            Fault::Mmap,
+            Fault::Madvise,
+        ],
+    );
 }
 
 #[test]
 fn no_failure_leaves_anything_on_mlx5() {
-    alone("failures::no_failure_leaves_anything_on_mlx5", || on_emulator(Model::Mlx5));
+    alone("failures::no_failure_leaves_anything_on_mlx5", || {
+        on_emulator(Model::Mlx5)
+    });
 }
 
 #[test]
 fn no_failure_leaves_anything_on_tavor() {
-    alone("failures::no_failure_leaves_anything_on_tavor", || on_emulator(Model::MthcaTavor));
+    alone("failures::no_failure_leaves_anything_on_tavor", || {
+        on_emulator(Model::MthcaTavor)
+    });
 }
 
 #[test]
 fn no_failure_leaves_anything_on_arbel() {
-    alone("failures::no_failure_leaves_anything_on_arbel", || on_emulator(Model::MthcaArbel));
+    alone("failures::no_failure_leaves_anything_on_arbel", || {
+        on_emulator(Model::MthcaArbel)
+    });
 }
 
 #[test]

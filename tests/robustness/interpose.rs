@@ -51,7 +51,17 @@ unsafe extern "C" fn mmap64(
     }
     let [protection, flags, fd] = [protection, flags, fd].map(c_long::from);
     // SAFETY: as above.
-    let start = unsafe { libc::syscall(libc::SYS_mmap, address, length, protection, flags, fd, offset) };
+    let start = unsafe {
+        libc::syscall(
+            libc::SYS_mmap,
+            address,
+            length,
+            protection,
+            flags,
+            fd,
+            offset,
+        )
+    };
     MAPPINGS.set(MAPPINGS.get() + i64::from(start != -1));
     std::ptr::with_exposed_provenance_mut(start as usize)
 }

@@ -16,7 +16,9 @@ fn refused<T: Debug>(context: &Context, limit: u32, mut attempt: impl FnMut(u32)
     let commands = || Emulator::of(context.device()).map(|it| it.counters().commands());
     for size in [limit + 1, u32::MAX] {
         let before = commands();
-        [&IOCTL, &MMAP].into_iter().for_each(|calls| calls.set(Some(0)));
+        [&IOCTL, &MMAP]
+            .into_iter()
+            .for_each(|calls| calls.set(Some(0)));
         let outcome = attempt(size);
         let untouched = [IOCTL.take(), MMAP.take()] == [Some(0); 2] && commands() == before;
         let error = outcome.expect_err("a refusal");
@@ -32,13 +34,24 @@ fn oversize_queues_are_refused(context: &Context) -> Result<()> {
     let qp = pd.qp_builder(&cq);
     refused(context, limits.max_cqe, |size| context.create_cq(size));
     refused(context, limits.max_cqe, |size| cq.resize(size));
-    refused(context, limits.max_qp_wr, |size| qp.clone().send_depth(size).build::<Rc>());
-    refused(context, limits.max_qp_wr, |size| qp.clone().recv_depth(size).build::<Rc>());
-    refused(context, limits.max_sge, |size| qp.clone().max_send_sge(size).build::<Rc>());
-    refused(context, limits.max_sge, |size| qp.clone().max_recv_sge(size).build::<Rc>());
+    refused(context, limits.max_qp_wr, |size| {
+        qp.clone().send_depth(size).build::<Rc>()
+    });
+    refused(context, limits.max_qp_wr, |size| {
+        qp.clone().recv_depth(size).build::<Rc>()
+    });
+    refused(context, limits.max_sge, |size| {
+        qp.clone().max_send_sge(size).build::<Rc>()
+    });
+    refused(context, limits.max_sge, |size| {
+        qp.clone().max_recv_sge(size).build::<Rc>()
+    });
     refused(context, limits.max_srq_wr, |size| pd.create_srq(size, 1));
     refused(context, limits.max_srq_sge, |size| pd.create_srq(1, size));
-    let error = qp.max_inline(u32::MAX).build::<Rc>().expect_err("a refusal");
+    let error = qp
+        .max_inline(u32::MAX)
+        .build::<Rc>()
+        .expect_err("a refusal");
     assert_eq!(error.kind(), ErrorKind::LimitExceeded, "{error}");
     Ok(())
 }
@@ -60,7 +73,9 @@ fn sizes_that_overflow_are_refused() -> Result<()> {
     let context = Emulator::new(MODELS[0])?.open()?;
     let (pd, huge) = (context.alloc_pd()?, usize::MAX);
     let limit = context.attributes().raw().max_dm_size;
-    refused(&context, limit as u32, |size| context.alloc_dm(size as usize, 64));
+    refused(&context, limit as u32, |size| {
+        context.alloc_dm(size as usize, 64)
+    });
     for error in [
         Region::new(huge).err(),
         pd.alloc_buf(huge).err(),
@@ -70,7 +85,13 @@ fn sizes_that_overflow_are_refused() -> Result<()> {
         context.alloc_dm(huge, 64).err(),
     ] {
         let error = error.expect("a refusal");
-        assert!(matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::LimitExceeded), "{error}");
+        assert!(
+            matches!(
+                error.kind(),
+                ErrorKind::InvalidInput | ErrorKind::LimitExceeded
+            ),
+            "{error}"
+        );
     }
     Ok(())
 }

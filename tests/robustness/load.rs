@@ -59,7 +59,8 @@ impl Hub {
     fn add(&mut self, sender: QueuePair) -> Result<()> {
         let receiver = self.builder().build()?;
         connect(&sender, &receiver)?;
-        self.expected.extend([(sender.number(), 0), (receiver.number(), 0)]);
+        self.expected
+            .extend([(sender.number(), 0), (receiver.number(), 0)]);
         self.senders.push(sender);
         self.receivers.push(receiver);
         self.sent.push(0);
@@ -81,7 +82,10 @@ impl Hub {
         receives.ring();
         for _ in 0..DEPTH / batch {
             self.next = (self.next + 1) % self.senders.len();
-            let (sent, to) = (&mut self.sent[self.next], self.receivers[self.next].number());
+            let (sent, to) = (
+                &mut self.sent[self.next],
+                self.receivers[self.next].number(),
+            );
             let mut sends = self.senders[self.next].send_queue().batch();
             for _ in 0..batch {
                 let message = label(to, *sent);
@@ -144,7 +148,9 @@ fn thousand_queue_pairs(model: Model) -> Result<()> {
             connect(&builder.build()?, &builder.build()?)?;
         }
         drop(stop);
-        drivers.into_iter().try_for_each(|driver| driver.join().expect("no panic"))
+        drivers
+            .into_iter()
+            .try_for_each(|driver| driver.join().expect("no panic"))
     })?;
     drop((builders, pd));
     assert_eq!(emulator.raw().counters().files, 0);
@@ -172,29 +178,44 @@ fn long_run(model: Model, messages: u64) -> Result<()> {
         hub.round(DEPTH)?;
     }
     let growth = resident_bytes().saturating_sub(warm);
-    eprintln!("{model:?}: {messages} messages in {:?}, growth {growth} bytes", start.elapsed());
+    eprintln!(
+        "{model:?}: {messages} messages in {:?}, growth {growth} bytes",
+        start.elapsed()
+    );
     assert!(growth < SLACK);
     Ok(())
 }
 
 #[test]
 fn traffic_goes_past_the_wrap_of_the_wqe_counters() {
-    alone("load::traffic_goes_past_the_wrap_of_the_wqe_counters", || {
-        MODELS.into_iter().for_each(|model| long_run(model, 66_000).unwrap());
-    });
+    alone(
+        "load::traffic_goes_past_the_wrap_of_the_wqe_counters",
+        || {
+            MODELS
+                .into_iter()
+                .for_each(|model| long_run(model, 66_000).unwrap());
+        },
+    );
 }
 
 /// Two completions a message take the CQ's 24-bit index past its wrap too.
 #[test]
 #[ignore = "needs minutes"]
 fn ten_million_messages_go_past_every_wrap() {
-    alone("load::ten_million_messages_go_past_every_wrap", || long_run(Model::Mlx5, 10_000_000).unwrap());
+    alone("load::ten_million_messages_go_past_every_wrap", || {
+        long_run(Model::Mlx5, 10_000_000).unwrap()
+    });
 }
 
 #[test]
 fn making_and_dropping_queues_keeps_memory_flat() {
     alone("load::making_and_dropping_queues_keeps_memory_flat", || {
-        let pd = Emulator::new(Model::Mlx5).unwrap().open().unwrap().alloc_pd().unwrap();
+        let pd = Emulator::new(Model::Mlx5)
+            .unwrap()
+            .open()
+            .unwrap()
+            .alloc_pd()
+            .unwrap();
         let mut hub = Hub::with_connections(&pd, 1).unwrap();
         let mut churn = |times| {
             for time in 0..times {
@@ -214,7 +235,13 @@ fn making_and_dropping_queues_keeps_memory_flat() {
 fn hundred_thousand_regions(emulator: &Emulator) -> Result<()> {
     let pd = emulator.open()?.alloc_pd()?;
     let mut hub = Hub::with_connections(&pd, 1)?;
-    let held = || (emulator.counters().regions(), fork_tree_nodes(), unforked_mappings());
+    let held = || {
+        (
+            emulator.counters().regions(),
+            fork_tree_nodes(),
+            unforked_mappings(),
+        )
+    };
     let before = held();
     let register = |_| {
         let region = Region::new(1)?;
@@ -241,7 +268,9 @@ fn fork_and_work(context: &Context, inherited: Hub) -> Hub {
     // SAFETY: the child keeps to this library, which is made for it, and to the C library's
     // allocator, which survives a fork.
     match unsafe { fork() }.expect("a fork") {
-        ForkResult::Parent { child } => assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0))),
+        ForkResult::Parent { child } => {
+            assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)))
+        }
         ForkResult::Child => {
             nix::unistd::alarm::set(PATIENCE.as_secs() as u32);
             let work = || {
@@ -258,7 +287,10 @@ fn fork_and_work(context: &Context, inherited: Hub) -> Hub {
 
 fn fork_during_traffic(context: &Context) -> Result<()> {
     let pd = context.alloc_pd()?;
-    let (mut busy, mut own) = (Hub::with_connections(&pd, 4)?, Hub::with_connections(&pd, 1)?);
+    let (mut busy, mut own) = (
+        Hub::with_connections(&pd, 4)?,
+        Hub::with_connections(&pd, 1)?,
+    );
     let forked = &AtomicBool::new(false);
     thread::scope(|scope| {
         let traffic = scope.spawn(move || {
@@ -289,7 +321,10 @@ fn forking_during_traffic_disturbs_neither_side() {
 #[test]
 #[ignore = "needs the lab's kernel"]
 fn forking_during_the_kernels_traffic_disturbs_neither_side() {
-    alone("load::forking_during_the_kernels_traffic_disturbs_neither_side", || {
-        fork_during_traffic(&uverbs::Device::find("rxe0").unwrap().open().unwrap()).unwrap();
-    });
+    alone(
+        "load::forking_during_the_kernels_traffic_disturbs_neither_side",
+        || {
+            fork_during_traffic(&uverbs::Device::find("rxe0").unwrap().open().unwrap()).unwrap();
+        },
+    );
 }

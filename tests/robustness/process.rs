@@ -34,6 +34,9 @@ pub(crate) fn unforked_mappings() -> usize {
 
 pub(crate) fn resident_bytes() -> usize {
     let statm = fs::read_to_string("/proc/self/statm").expect("procfs");
-    let pages = statm.split(' ').nth(1).and_then(|pages| pages.parse::<usize>().ok());
+    let pages = statm
+        .split(' ')
+        .nth(1)
+        .and_then(|pages| pages.parse::<usize>().ok());
     pages.expect("a page count") * rustix::param::page_size()
 }

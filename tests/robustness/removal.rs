@@ -25,7 +25,10 @@ struct End {
 
 impl End {
     fn new(context: &Context) -> Result<Self> {
-        let (pd, cq) = (context.alloc_pd()?, context.cq_builder(64).blocking().build()?);
+        let (pd, cq) = (
+            context.alloc_pd()?,
+            context.cq_builder(64).blocking().build()?,
+        );
         let (pool, qp) = (pd.alloc_pool(2 * DEPTH, 64)?, pd.create_qp(&cq)?);
         Ok(Self { pool, cq, qp })
     }
@@ -43,7 +46,10 @@ impl End {
         (0..2 * DEPTH).try_for_each(|slot| self.post(slot < DEPTH))?;
         loop {
             let completion = self.cq.wait(PATIENCE)?;
-            let (failed, receive) = (completion.check().is_err(), completion.operation().is_recv());
+            let (failed, receive) = (
+                completion.check().is_err(),
+                completion.operation().is_recv(),
+            );
             if failed {
                 return Ok(completion.status());
             }
@@ -84,10 +90,17 @@ fn remove_under_traffic(model: Model) -> Result<()> {
         ends.map(|end| end.join().expect("no panic").map_err(|error| error.kind()))
     });
     assert!(completions.into_inner() >= 500);
-    assert_eq!(outcomes, [Err(ErrorKind::DeviceGone), Ok(Status::RetryExceeded)]);
+    assert_eq!(
+        outcomes,
+        [Err(ErrorKind::DeviceGone), Ok(Status::RetryExceeded)]
+    );
 
     expect_event(&context.events()?, AsyncEvent::DeviceFatal)?;
-    let refusals = [context.alloc_pd().err(), near.qp.query().err(), doomed.open().err()];
+    let refusals = [
+        context.alloc_pd().err(),
+        near.qp.query().err(),
+        doomed.open().err(),
+    ];
     for error in refusals {
         assert_eq!(error.expect("a refusal").kind(), ErrorKind::DeviceGone);
     }
