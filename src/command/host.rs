@@ -119,7 +119,8 @@ impl KernelObject for RegisteredRing {
 
 impl Drop for RegisteredRing {
     fn drop(&mut self) {
-        if self.handle.destroy().is_err() {
+        // A drop can't report a failure, so it tries twice.
+        if self.handle.destroy().is_err() && self.handle.destroy().is_err() {
             // The adapter may still use them.
             std::mem::forget(self.pages.take());
         }

@@ -160,29 +160,23 @@ fn on_emulator(model: Model) {
 
 #[test]
 fn no_failure_leaves_anything_on_mlx5() {
-    alone("failures::no_failure_leaves_anything_on_mlx5", || {
-        on_emulator(Model::Mlx5)
-    });
+    alone(|| on_emulator(Model::Mlx5));
 }
 
 #[test]
 fn no_failure_leaves_anything_on_tavor() {
-    alone("failures::no_failure_leaves_anything_on_tavor", || {
-        on_emulator(Model::MthcaTavor)
-    });
+    alone(|| on_emulator(Model::MthcaTavor));
 }
 
 #[test]
 fn no_failure_leaves_anything_on_arbel() {
-    alone("failures::no_failure_leaves_anything_on_arbel", || {
-        on_emulator(Model::MthcaArbel)
-    });
+    alone(|| on_emulator(Model::MthcaArbel));
 }
 
 #[test]
 #[ignore = "needs the lab's kernel"]
 fn no_failure_leaves_anything_on_kernel_6_1() {
-    alone("failures::no_failure_leaves_anything_on_kernel_6_1", || {
+    alone(|| {
         let device = Device::find("rxe0").expect("the lab's device");
         fail_every_call(&device, &[Fault::Command, Fault::Mmap, Fault::Madvise]);
     });

@@ -6,8 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
-use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, fork};
 use uverbs::emulator::{Emulator, Model};
 use uverbs::memory::internals::fork_tree_nodes;
 use uverbs::memory::{Access, BufMut, Pool, Region};
@@ -16,6 +14,7 @@ use uverbs::{
     SharedReceiveQueue,
 };
 
+use crate::isolation::forked;
 use crate::process::{alone, resident_bytes, unforked_mappings};
 use crate::{MODELS, PATIENCE, connect};
 
@@ -188,28 +187,29 @@ fn long_run(model: Model, messages: u64) -> Result<()> {
 
 #[test]
 fn traffic_goes_past_the_wrap_of_the_wqe_counters() {
-    alone(
-        "load::traffic_goes_past_the_wrap_of_the_wqe_counters",
-        || {
-            MODELS
-                .into_iter()
-                .for_each(|model| long_run(model, 66_000).unwrap());
-        },
-    );
+    alone(|| {
+        MODELS
+            .into_iter()
+            .for_each(|model| long_run(model, 66_000).unwrap());
+    });
 }
 
 /// Two completions a message take the CQ's 24-bit index past its wrap too.
 #[test]
 #[ignore = "needs minutes"]
 fn ten_million_messages_go_past_every_wrap() {
-    alone("load::ten_million_messages_go_past_every_wrap", || {
-        long_run(Model::Mlx5, 10_000_000).unwrap()
+    alone(|| {
+        {
+            // Each completion has a deadline of its own.
+            nix::unistd::alarm::cancel();
+            long_run(Model::Mlx5, 10_000_000).unwrap()
+        }
     });
 }
 
 #[test]
 fn making_and_dropping_queues_keeps_memory_flat() {
-    alone("load::making_and_dropping_queues_keeps_memory_flat", || {
+    alone(|| {
         let pd = Emulator::new(Model::Mlx5)
             .unwrap()
             .open()
@@ -227,8 +227,8 @@ fn making_and_dropping_queues_keeps_memory_flat() {
             }
             resident_bytes()
         };
-        let (warm, end) = (churn(100), churn(2000));
-        assert!(end < warm + SLACK / 8, "from {warm} to {end} bytes");
+        let (warm, end) = (churn(100), churn(1000));
+        assert!(end < warm + SLACK / 16, "from {warm} to {end} bytes");
     });
 }
 
@@ -257,32 +257,9 @@ fn hundred_thousand_regions(emulator: &Emulator) -> Result<()> {
 
 #[test]
 fn a_hundred_thousand_regions_come_and_go() {
-    alone("load::a_hundred_thousand_regions_come_and_go", || {
+    alone(|| {
         hundred_thousand_regions(&Emulator::new(Model::Mlx5).unwrap()).unwrap();
     });
-}
-
-/// Forks a child that drops what it inherited, and then moves data through a context of its own.
-#[allow(unsafe_code)]
-fn fork_and_work(context: &Context, inherited: Hub) -> Hub {
-    // SAFETY: the child keeps to this library, which is made for it, and to the C library's
-    // allocator, which survives a fork.
-    match unsafe { fork() }.expect("a fork") {
-        ForkResult::Parent { child } => {
-            assert_eq!(waitpid(child, None), Ok(WaitStatus::Exited(child, 0)))
-        }
-        ForkResult::Child => {
-            nix::unistd::alarm::set(PATIENCE.as_secs() as u32);
-            let work = || {
-                drop(inherited);
-                Hub::with_connections(&context.device().open()?.alloc_pd()?, 1)?.round(4)
-            };
-            let worked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-            // SAFETY: ends the child without running the parent's exit handlers.
-            unsafe { libc::_exit(i32::from(!matches!(worked, Ok(Ok(()))))) }
-        }
-    }
-    inherited
 }
 
 fn fork_during_traffic(context: &Context) -> Result<()> {
@@ -291,17 +268,25 @@ fn fork_during_traffic(context: &Context) -> Result<()> {
         Hub::with_connections(&pd, 4)?,
         Hub::with_connections(&pd, 1)?,
     );
-    let forked = &AtomicBool::new(false);
+    let done = &AtomicBool::new(false);
     thread::scope(|scope| {
         let traffic = scope.spawn(move || {
-            while !forked.load(Relaxed) {
+            while !done.load(Relaxed) {
                 busy.round(4)?;
             }
             busy.round(4)
         });
-        let stop = Stop(forked);
+        let stop = Stop(done);
         for _ in 0..8 {
-            own = fork_and_work(context, own);
+            let mut inherited = Some(own);
+            // The child drops what it inherited, and moves data through a context of its own.
+            forked(|| {
+                drop(inherited.take());
+                let work =
+                    || Hub::with_connections(&context.device().open()?.alloc_pd()?, 1)?.round(4);
+                work().expect("the child's own traffic");
+            });
+            own = inherited.expect("the parent's is untouched");
             own.round(4)?;
         }
         drop(stop);
@@ -311,7 +296,7 @@ fn fork_during_traffic(context: &Context) -> Result<()> {
 
 #[test]
 fn forking_during_traffic_disturbs_neither_side() {
-    alone("load::forking_during_traffic_disturbs_neither_side", || {
+    alone(|| {
         for model in MODELS {
             fork_during_traffic(&Emulator::new(model).unwrap().open().unwrap()).unwrap();
         }
@@ -321,10 +306,7 @@ fn forking_during_traffic_disturbs_neither_side() {
 #[test]
 #[ignore = "needs the lab's kernel"]
 fn forking_during_the_kernels_traffic_disturbs_neither_side() {
-    alone(
-        "load::forking_during_the_kernels_traffic_disturbs_neither_side",
-        || {
-            fork_during_traffic(&uverbs::Device::find("rxe0").unwrap().open().unwrap()).unwrap();
-        },
-    );
+    alone(|| {
+        fork_during_traffic(&uverbs::Device::find("rxe0").unwrap().open().unwrap()).unwrap();
+    });
 }

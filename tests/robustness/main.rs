@@ -3,6 +3,10 @@
 mod calls;
 mod failures;
 mod interpose;
+#[path = "../memory/process.rs"]
+#[expect(dead_code, reason = "the memory tests use the rest")]
+#[allow(unsafe_code)]
+mod isolation;
 mod limits;
 mod load;
 mod process;

@@ -1,24 +1,10 @@
 //! What the whole process holds, and a process of its own for a test that measures it.
 
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
 
-const ALONE: &str = "UVERBS_TEST_ALONE";
-
-/// Runs `body` in a process that runs only the test `name`, which must be the caller.
-pub(crate) fn alone(name: &str, body: impl FnOnce()) {
-    if env::var_os(ALONE).is_some() {
-        return body();
-    }
-    let output = Command::new(env::current_exe().expect("this executable"))
-        .args(["--exact", name, "--include-ignored", "--nocapture"])
-        .env(ALONE, "1")
-        .env("UVERBS_FORK", "always")
-        .output()
-        .expect("this executable runs");
-    let [out, errors] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    println!("{errors}");
-    assert!(output.status.success() && out.contains("1 passed"), "{out}");
+/// Runs the calling test's `body` in a process of its own, which tracks regions for fork.
+pub(crate) fn alone(body: impl FnOnce()) {
+    crate::isolation::isolated(&[("UVERBS_FORK", "always")], body);
 }
 
 pub(crate) fn descriptors() -> usize {

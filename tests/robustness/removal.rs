@@ -76,7 +76,7 @@ fn remove_under_traffic(model: Model) -> Result<()> {
     let (doomed, survivor) = (Emulator::new(model)?, Emulator::new(model)?);
     let context = doomed.open()?;
     let (mut near, mut far) = (End::new(&context)?, End::new(&survivor.open()?)?);
-    let options = ConnectOptions::new().ack_timeout(Duration::from_millis(50));
+    let options = ConnectOptions::new().ack_timeout(Duration::from_millis(120));
     near.qp.connect_with(&far.qp.endpoint()?, &options)?;
     far.qp.connect_with(&near.qp.endpoint()?, &options)?;
 

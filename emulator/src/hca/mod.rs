@@ -82,7 +82,7 @@ impl Hca {
 
     pub(crate) fn open(&mut self) -> Result<FileId> {
         if self.removed {
-            return Err(Errno::NODEV);
+            return Err(Errno::IO);
         }
         self.files_opened += 1;
         self.counters.files += 1;

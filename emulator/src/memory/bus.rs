@@ -43,7 +43,7 @@ impl Bus {
             can_populate: populate(page.address(), true).is_ok(),
         };
         if bus.copy(page.address(), page.address() + 1, 1).is_err() {
-            bus.relay = Some(memfd_create("uverbs-emulator", MemfdFlags::CLOEXEC)?);
+            bus.relay = Some(relay()?);
         }
         Ok(bus)
     }
@@ -144,6 +144,10 @@ impl Bus {
     }
 }
 
+fn relay() -> Result<OwnedFd> {
+    memfd_create("uverbs-emulator", MemfdFlags::CLOEXEC)
+}
+
 fn pointer(address: u64) -> *mut c_void {
     with_exposed_provenance_mut(address as usize)
 }
@@ -160,4 +164,24 @@ fn populate(page: u64, writable: bool) -> Result<()> {
 /// The errno of a failed system call.
 pub(crate) fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::INVAL)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_of_copying_survive_a_fault() {
+        let page = Mapping::anonymous(page_size()).unwrap();
+        for relay in [None, Some(relay().unwrap())] {
+            let mut bus = Bus::new(None).unwrap();
+            bus.relay = relay.or(bus.relay);
+            let (sent, mut received) = ([bus.relay.is_some().into(), 7], [0; 2]);
+            bus.write(page.address(), &sent).unwrap();
+            bus.read(page.address(), &mut received).unwrap();
+            assert_eq!(received, sent);
+            assert_eq!(bus.write(8, &sent), Err(Errno::FAULT));
+            assert_eq!(bus.read(8, &mut received), Err(Errno::FAULT));
+        }
+    }
 }

@@ -49,7 +49,7 @@ impl Keys {
             let mut random = [0; size_of::<u32>()];
             match &mut self.seeded {
                 Some(seeded) => seeded.fill(&mut random),
-                None => drop(getrandom(&mut random, GetRandomFlags::empty())?),
+                None => _ = getrandom(&mut random, GetRandomFlags::empty())?,
             }
             let key = u32::from_ne_bytes(random);
             if index(key) >= FIRST_INDEX && !self.entries.contains_key(&index(key)) {

@@ -179,6 +179,35 @@ fn prefetching_takes_the_fault_count_to_zero() {
 }
 
 #[test]
+fn prefetching_without_faults_maps_only_the_pages_that_are_there() {
+    let mut it = Loop::new(|_| ());
+    // One page is touched, and one lies further off than a huge page reaches.
+    let (length, far) = (ARENA as u32 - (1 << 16), 3 << 20);
+    let access = DATA_RIGHTS | Access::ON_DEMAND;
+    let lkey = it
+        .rig
+        .register(it.pd, it.page, length.into(), access)
+        .unwrap()
+        .lkey;
+    it.rig.store(it.page, &1u8);
+    let range = Sge {
+        addr: it.page,
+        length,
+        lkey,
+    };
+    it.rig
+        .advise(it.pd, Advice::PrefetchNoFault.raw().into(), true, range)
+        .unwrap();
+    for (offset, faults) in [(8, 0), (far, 1)] {
+        assert_eq!(
+            it.write_to(it.page + offset, lkey, Data::new(it.page, 8, lkey)),
+            Ok(())
+        );
+        assert_eq!(it.rig.device.counters().page_faults, faults);
+    }
+}
+
+#[test]
 fn advice_fails_with_the_drivers_distinct_errors() {
     let Loop {
         mut rig,

@@ -232,5 +232,5 @@ fn ports_and_removal_raise_events() {
     it.nop();
     assert_eq!(it.poll(), None);
     assert_eq!(it.rig.write(AllocPd::default()), Err(Errno::IO));
-    assert_eq!(it.rig.device.open().err(), Some(Errno::NODEV));
+    assert_eq!(it.rig.device.open().err(), Some(Errno::IO));
 }
