@@ -61,7 +61,11 @@ fn describe(device: &Device, only_port: Option<u8>) -> uverbs::Result<Value> {
 
     let mut object = devices::identity(device);
     object["sys_image_guid"] = json!(attributes.system_image_guid().to_string());
-    object["fw_ver"] = json!(device.firmware_version());
+    object["fw_ver"] = json!(
+        device
+            .firmware_version()
+            .unwrap_or_else(|| dotted(raw.base.fw_ver))
+    );
     object["board_id"] = json!(device.board_id());
     object["vendor_id"] = hex(attributes.vendor_id());
     object["vendor_part_id"] = json!(attributes.vendor_part_id());
@@ -120,6 +124,13 @@ fn describe_port(context: &Context, number: u8) -> uverbs::Result<Value> {
 /// As text, which also keeps all 64 bits from a JSON reader that has only doubles.
 fn hex(number: impl Into<u64>) -> Value {
     json!(format!("{:#x}", number.into()))
+}
+
+/// A firmware version of a driver that doesn't spell it out: three numbers of 16 bits.
+fn dotted(version: u64) -> String {
+    [32, 16, 0]
+        .map(|shift| ((version >> shift) as u16).to_string())
+        .join(".")
 }
 
 fn names(flags: &impl Flags) -> Value {
