@@ -68,7 +68,7 @@ pub struct ErrorCqe {
     pub owner: u8,
 }
 
-/// Why a request failed.
+/// Why a request failed, without the codes of reliable datagrams, which Linux never offered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, zerocopy::TryFromBytes)]
 #[repr(u8)]
 pub enum Syndrome {
@@ -76,8 +76,6 @@ pub enum Syndrome {
     LocalLength = 0x01,
     /// The WQE is malformed.
     LocalQpOperation = 0x02,
-    /// The same, for reliable datagrams.
-    LocalEecOperation = 0x03,
     /// An entry's key doesn't cover it.
     LocalProtection = 0x04,
     /// The QP is in the error state.
@@ -98,16 +96,8 @@ pub enum Syndrome {
     RetryExceeded = 0x15,
     /// The peer posted no receive.
     RnrRetryExceeded = 0x16,
-    /// Reliable datagrams: wrong domain.
-    LocalRddViolation = 0x20,
-    /// Reliable datagrams: invalid request.
-    RemoteInvalidRdRequest = 0x21,
-    /// Reliable datagrams: the peer gave up.
+    /// The peer gave up.
     RemoteAborted = 0x22,
-    /// Reliable datagrams: no such context.
-    InvalidEecNumber = 0x23,
-    /// Reliable datagrams: the context is in the wrong state.
-    InvalidEecState = 0x24,
 }
 
 /// What kind of message used up a receive WQE.

@@ -147,7 +147,6 @@ fn status(syndrome: Syndrome) -> Status {
     match syndrome {
         Syndrome::LocalLength => Status::LocalLength,
         Syndrome::LocalQpOperation => Status::LocalQpOperation,
-        Syndrome::LocalEecOperation => Status::LocalEecOperation,
         Syndrome::LocalProtection => Status::LocalProtection,
         Syndrome::Flushed => Status::Flushed,
         Syndrome::WindowBind => Status::WindowBind,
@@ -158,10 +157,6 @@ fn status(syndrome: Syndrome) -> Status {
         Syndrome::RemoteOperation => Status::RemoteOperation,
         Syndrome::RetryExceeded => Status::RetryExceeded,
         Syndrome::RnrRetryExceeded => Status::RnrRetryExceeded,
-        Syndrome::LocalRddViolation => Status::LocalRddViolation,
-        Syndrome::RemoteInvalidRdRequest => Status::RemoteInvalidRdRequest,
         Syndrome::RemoteAborted => Status::RemoteAborted,
-        Syndrome::InvalidEecNumber => Status::InvalidEecNumber,
-        Syndrome::InvalidEecState => Status::InvalidEecState,
     }
 }

@@ -280,10 +280,14 @@ fn relink(header: &mut NextSegment, change: impl FnOnce(Link) -> Link) {
 /// Gives a failure any syndrome, known or not, and a receive any source.
 fn vary(entry: &mut [u8], rng: &mut Rng) {
     const PAST_THE_LAST_SYNDROME: u8 = 0x28;
+    const OF_RELIABLE_DATAGRAMS: [u8; 5] = [0x03, 0x20, 0x21, 0x23, 0x24];
     edit(entry, |cqe: &mut Cqe| match cqe.error() {
         _ if cqe.owner == Cqe::ADAPTER_OWNS => {}
         Some(error) => {
             let (syndrome, vendor_syndrome) = (rng.u8(..PAST_THE_LAST_SYNDROME), rng.u8(..));
+            if OF_RELIABLE_DATAGRAMS.contains(&syndrome) {
+                return;
+            }
             *cqe = ErrorCqe {
                 syndrome,
                 vendor_syndrome,
