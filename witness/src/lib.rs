@@ -8,6 +8,7 @@
 //! | `WITNESS_MODEL` | The adapter: see `config` below |
 //! | `SYSFS_PATH` | An empty directory, in which the device is described |
 //! | `WITNESS_DOORBELLS=ignored` | Doorbell pages are ordinary memory, and the adapter never runs |
+//! | `WITNESS_ADDRESS` | The address of a RoCE port; by default a free one on loopback |
 //! | `WITNESS_TRACE` | A file for the trace |
 //! | `WITNESS_EXCUSED` | Comma-separated names of the differences to leave out of the trace |
 //!
@@ -78,7 +79,14 @@ impl Witness {
 
 fn config(name: &str) -> Option<Config> {
     let config = match name {
-        "mlx5" => Config::new(Model::Mlx5),
+        "mlx5" => Config {
+            attachment: Attachment::Roce(
+                env::var("WITNESS_ADDRESS")
+                    .ok()
+                    .and_then(|text| text.parse().ok()),
+            ),
+            ..Config::new(Model::Mlx5)
+        },
         // What the first doesn't reach: InfiniBand addressing, and an older driver.
         "mlx5-infiniband" => Config {
             attachment: Attachment::InfiniBand,

@@ -5,6 +5,8 @@
 mod differences;
 mod run;
 
+use std::net::Ipv4Addr;
+
 use run::{Library, Run};
 
 /// The send requests that each comparison covers at least.
@@ -21,9 +23,19 @@ fn stock_moves_checked_data(model: &str) {
 
 /// Runs both libraries, and describes the first line in which their traces differ.
 fn compare(model: &str, requests: u32, excused: &[&str]) -> Option<String> {
-    let runs = [Library::Stock, Library::Ours]
-        .map(|library| Run::new(library, model, requests).traced(excused));
-    let [stock, ours] = runs.map(Run::start).map(run::Running::finish);
+    // Address vectors hold the port's address, so the two runs take turns at the same one.
+    let address = Ipv4Addr::new(
+        127,
+        fastrand::u8(1..255),
+        fastrand::u8(..),
+        fastrand::u8(..),
+    );
+    let run = |library| {
+        Run::new(library, model, requests)
+            .traced(address, excused)
+            .finish()
+    };
+    let [stock, ours] = [Library::Stock, Library::Ours].map(run);
     assert!(ours.count("rc") + ours.count("uc") + ours.count("ud") >= requests);
     run::first_difference(&stock, &ours)
 }

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, iter};
 
@@ -76,19 +77,31 @@ impl Run {
         }
     }
 
-    pub(crate) fn traced(mut self, excused: &[&str]) -> Self {
+    pub(crate) fn traced(mut self, address: Ipv4Addr, excused: &[&str]) -> Self {
         self.command
+            .env("WITNESS_ADDRESS", address.to_string())
             .env("WITNESS_TRACE", self.folder.path().join("trace"))
             .env("WITNESS_EXCUSED", excused.join(","));
         self
     }
 
-    pub(crate) fn start(mut self) -> Running {
-        Running(self.command.spawn().unwrap(), self)
-    }
-
-    pub(crate) fn finish(self) -> Self {
-        self.start().finish()
+    /// The program waits for nothing, and ends itself with an alarm if a library hangs.
+    pub(crate) fn finish(mut self) -> Self {
+        let status = self.command.status().unwrap();
+        let errors = self.read("stderr");
+        let last_words = errors.lines().last().unwrap_or_default();
+        assert!(
+            status.success(),
+            "{:?}: {status}: {last_words}",
+            self.library
+        );
+        let is_ours = self.reported("library").contains("/target/dist/");
+        assert_eq!(
+            is_ours,
+            self.library == Library::Ours,
+            "the wrong library was loaded"
+        );
+        self
     }
 
     fn read(&self, name: &str) -> String {
@@ -115,30 +128,6 @@ impl Run {
         lines
             .map(|line| Some(line.unwrap()))
             .chain(iter::repeat(None))
-    }
-}
-
-/// The program waits for nothing, and ends itself with an alarm if a library hangs.
-pub(crate) struct Running(Child, Run);
-
-impl Running {
-    pub(crate) fn finish(self) -> Run {
-        let Self(mut child, run) = self;
-        let status = child.wait().unwrap();
-        let errors = run.read("stderr");
-        let last_words = errors.lines().last().unwrap_or_default();
-        assert!(
-            status.success(),
-            "{:?}: {status}: {last_words}",
-            run.library
-        );
-        let is_ours = run.reported("library").contains("/target/dist/");
-        assert_eq!(
-            is_ours,
-            run.library == Library::Ours,
-            "the wrong library was loaded"
-        );
-        run
     }
 }
 
