@@ -76,6 +76,11 @@ pub trait Adapter: Debug + Send + Sync {
         &[]
     }
 
+    /// Whether a QP with outstanding sends is clean only after two moves to the reset state.
+    fn needs_second_reset(&self) -> bool {
+        false
+    }
+
     /// The private input of the command that sets a shared receive queue's limit.
     fn modify_srq_input(&self) -> &[u8] {
         &[]

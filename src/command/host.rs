@@ -38,7 +38,9 @@ impl Host for ProviderHost {
     }
 
     fn allocate(&self, len: usize) -> Result<Pages> {
-        Ok(Mapping::unforked(len)?.into_pages())
+        let pages = Mapping::unforked(len)?.into_pages();
+        memlock::count_ring(pages.size());
+        Ok(pages)
     }
 
     fn map(&self, offset: u64, len: usize, protection: Protection) -> Result<Pages> {

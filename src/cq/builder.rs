@@ -4,10 +4,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use uverbs_abi::verbs::CqFlags;
-use uverbs_providers::{CqCreated, CqRequest};
+use uverbs_providers::{CqCreated, CqRequest, DriverData};
 
 use super::handle::Events;
 use super::{CompletionChannel, CompletionQueue, CqHandle};
+use crate::memory::memlock::pinning_rings;
 use crate::poll::{Mailbox, Poller};
 use crate::{Capabilities, Context, Error, ErrorKind, Level, ObjectId, Raw, Result, Safe, command};
 
@@ -109,20 +110,19 @@ impl<'a, L: Level> CqBuilder<'a, L> {
         };
 
         let (id, mut handle) = (ObjectId::next(), None);
-        let new = context
-            .provider()
-            .create_cq(&options.request, &mut |entries, data| {
-                let cq = command::CreateCq {
-                    id,
-                    entries,
-                    comp_channel: events.channel().map(CompletionChannel::kernel_fd),
-                    comp_vector: options.vector,
-                    flags: options.flags,
-                };
-                let (made, entries) = command::create_cq(context.channel(), &cq, data)?;
-                let handle = handle.insert(made).id();
-                Ok(CqCreated { handle, entries })
-            })?;
+        let submit = &mut |entries, data: DriverData<'_>| {
+            let cq = command::CreateCq {
+                id,
+                entries,
+                comp_channel: events.channel().map(CompletionChannel::kernel_fd),
+                comp_vector: options.vector,
+                flags: options.flags,
+            };
+            let (made, entries) = command::create_cq(context.channel(), &cq, data)?;
+            let handle = handle.insert(made).id();
+            Ok(CqCreated { handle, entries })
+        };
+        let new = pinning_rings(|| context.provider().create_cq(&options.request, submit))?;
         let handle = handle.ok_or_else(Error::not_submitted)?;
 
         let mailbox = Arc::new(Mailbox::new());

@@ -130,14 +130,19 @@ impl CompletionChannel {
     }
 
     /// Reads the kernel's descriptor once.
-    #[doc(hidden)]
-    pub fn read_event(&self) -> Result<ObjectId> {
+    fn read_event(&self) -> Result<ObjectId> {
         let event: CompEventDesc = command::read_event(self.kernel_fd())?;
-        let id = ObjectId::from_user_handle(event.cq_handle);
+        Ok(self.note_event(event.cq_handle))
+    }
+
+    /// Accounts for an event that was read from the kernel's descriptor.
+    #[doc(hidden)]
+    pub fn note_event(&self, cq_handle: u64) -> ObjectId {
+        let id = ObjectId::from_user_handle(cq_handle);
         if let Some(control) = lock(&self.0.members).get(&id).and_then(Weak::upgrade) {
             control.event_delivered();
         }
-        Ok(id)
+        id
     }
 
     /// The open device.

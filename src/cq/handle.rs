@@ -152,7 +152,8 @@ impl<L: Level> Shared<L> {
 
 impl<L: Level> Drop for Shared<L> {
     fn drop(&mut self) {
-        let _ = self.destroy();
+        // Nobody hears of a failure here, so a passing one gets a second try.
+        let _ = self.destroy().or_else(|_| self.destroy());
         // If it is still there, the adapter may write to its ring, or the ring is the parent's.
         mem::forget(self.kernel.take());
     }

@@ -12,6 +12,7 @@ pub use builder::CqBuilder;
 pub use channel::CompletionChannel;
 pub use handle::CqHandle;
 
+use crate::memory::memlock::pinning_rings;
 use crate::poll::Poller;
 use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command};
 
@@ -139,7 +140,7 @@ impl<L: Level> CompletionQueue<L> {
         };
         let poller = &mut self.poller;
         self.capacity = with_ring!(AnyCompletionRing, &mut self.ring, ring => {
-            poller.while_settled(ring, |ring| ring.resize(capacity, submit))
+            poller.while_settled(ring, |ring| pinning_rings(|| ring.resize(capacity, submit)))
         })?;
         Ok(())
     }

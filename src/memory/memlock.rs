@@ -1,5 +1,6 @@
 //! The locked-memory limit, which is what most first registrations run into.
 
+use std::cell::Cell;
 use std::fs;
 
 use rustix::process::{Resource, getrlimit};
@@ -37,6 +38,28 @@ pub(crate) fn explain(error: Error, needed: usize) -> Error {
         ),
     )
     .with_errno(errno)
+}
+
+thread_local! {
+    /// The ring memory that providers have asked for on this thread.
+    static RING_BYTES: Cell<usize> = const { Cell::new(0) };
+}
+
+pub(crate) fn count_ring(len: usize) {
+    RING_BYTES.set(RING_BYTES.get().saturating_add(len));
+}
+
+/// Runs a provider's `make`, and [`explain`]s its failure by the rings that it had allocated.
+pub(crate) fn pinning_rings<T>(
+    make: impl FnOnce() -> uverbs_providers::Result<T>,
+) -> uverbs_providers::Result<T> {
+    RING_BYTES.set(0);
+    make().map_err(|error| match (error, RING_BYTES.get()) {
+        (error @ uverbs_providers::Error::Host(_), needed @ 1..) => {
+            explain(error.into(), needed).into()
+        }
+        (error, _) => error,
+    })
 }
 
 fn pinned_bytes() -> Option<u64> {

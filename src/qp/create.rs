@@ -7,6 +7,7 @@ use uverbs_providers::{INLINE_DATA, SendFlags, Service};
 use super::lifecycle::{Identity, Shared};
 use super::{QpBuilder, QpControl, QpLimits, QueuePair};
 use crate::command::{self, Handle};
+use crate::memory::memlock::pinning_rings;
 use crate::post::{Bounce, Gather, SendLimits, Sender};
 use crate::{Capabilities, Error, ErrorKind, Level, ObjectId};
 use crate::{RecvQueue, Result, SendQueue, SrqHandle, Transport};
@@ -129,7 +130,7 @@ impl<L: Level> QpBuilder<L> {
             answer = Some((handle, number, cap.max_inline_data));
             Ok(created)
         };
-        let mut parts = self.pd.provider()?.create_qp(&request, submit)?;
+        let mut parts = pinning_rings(|| self.pd.provider()?.create_qp(&request, submit))?;
         let (handle, number, inline) = answer.ok_or_else(Error::not_submitted)?;
         if inline < create.cap.max_inline_data {
             parts.size.max_inline = parts.size.max_inline.min(inline);

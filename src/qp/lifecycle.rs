@@ -299,8 +299,18 @@ impl<L: Level> Shared<L> {
     /// Resets the queue pair, and lets `restart` give the halves their new slots.
     pub(super) fn reset(&self, restart: impl FnOnce(SendSlots<L>, RecvSlots<L>)) -> Result<()> {
         let (qp, mut state) = (&self.identity, self.lock()?);
+        let before = state.set;
         let live = state.live.as_mut().ok_or_else(closed)?;
-        qp.move_to(live, QpState::Reset)?;
+        let reset = || qp.move_to(live, QpState::Reset);
+        // rxe lets a queue pair that is still draining go to the error state only.
+        reset().or_else(|error| match before {
+            QpState::SendDraining => qp.move_to(live, QpState::Error).and_then(|()| reset()),
+            _ => Err(error),
+        })?;
+        if qp.context().provider().needs_second_reset() {
+            // The adapter has let go already, so the reset must be seen through.
+            let _ = reset();
+        }
         qp.end(&live.tables, Ending::Gone);
         let (tables, send_slots, recv_slots) = qp.attach();
         live.tables = tables;
@@ -351,7 +361,9 @@ impl<L: Level> Abort for Shared<L> {
 
 impl<L: Level> Drop for Shared<L> {
     fn drop(&mut self) {
-        let _ = self.leave_groups_and_destroy();
+        // Nobody hears of a failure here, so a passing one gets a second try.
+        let destroy = || self.leave_groups_and_destroy();
+        let _ = destroy().or_else(|_| destroy());
         let state = self.state.get_mut();
         // If it is still there, the adapter may use its memory, or that memory is the parent's.
         mem::forget(

@@ -13,6 +13,7 @@ pub use handle::SrqHandle;
 
 use crate::command;
 use crate::level::Held;
+use crate::memory::memlock::pinning_rings;
 use crate::post::Gather;
 use crate::slots::{RecvSlot, SharedProducer, SharedTable};
 use crate::{
@@ -94,9 +95,8 @@ impl<L: Level> SharedReceiveQueue<L> {
             handle = Some(made);
             Ok(size)
         };
-        let new = pd
-            .provider()?
-            .create_srq(SrqSize { max_wr, max_sge }, submit)?;
+        let size = SrqSize { max_wr, max_sge };
+        let new = pinning_rings(|| pd.provider()?.create_srq(size, submit))?;
         let handle = handle.ok_or_else(Error::not_submitted)?;
 
         let (table, slots) = SharedTable::new(new.ring.slots());

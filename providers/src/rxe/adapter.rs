@@ -44,7 +44,15 @@ impl Adapter for Rxe {
     }
 
     fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq> {
+        if request.wide_entries {
+            return Err(Error::Unsupported("a CQ with 128-byte entries"));
+        }
         completion::create(&self.host, request.entries, submit)
+    }
+
+    /// A reset notes where the send queue resumes before it empties that queue.
+    fn needs_second_reset(&self) -> bool {
+        true
     }
 
     fn modify_srq_input(&self) -> &[u8] {

@@ -200,7 +200,14 @@ impl Entry for Completion {
 
     fn arrival(&self) -> Arrival {
         let cqe = &self.0;
-        let mut flags = ArrivalFlags::from_bits_truncate(cqe.wc_flags as u8);
+        // The kernel's own flags, which agree with libibverbs' in the two lowest bits only.
+        const WITH_INVALIDATE: u32 = 1 << 2;
+        let mut flags = ArrivalFlags::from_bits_truncate(cqe.wc_flags as u8)
+            & (ArrivalFlags::GRH | ArrivalFlags::IMMEDIATE);
+        flags.set(
+            ArrivalFlags::INVALIDATED,
+            cqe.wc_flags & WITH_INVALIDATE != 0,
+        );
         flags.set(
             ArrivalFlags::WRITE,
             self.opcode() == Some(CqeOpcode::RecvRdmaWithImm),
