@@ -1,4 +1,4 @@
-//! The C symbols: those of libc that lead to a device, and two for test programs.
+//! The C symbols: those of libc that lead to a device, and three for test programs.
 //!
 //! Whatever doesn't concern the device goes straight to the kernel. `open` and `ioctl` are
 //! variadic in C, which on x86-64 passes their arguments as a fixed list would.
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use uverbs_abi::ioctl::{Header, RDMA_VERBS_IOCTL};
 use uverbs_abi::mlx5::mmap::Command as Mlx5Page;
-use uverbs_emulator::{Errno, File, Model};
+use uverbs_emulator::{Errno, File};
 
 use crate::trace::Command;
 use crate::{WITNESS, Witness, die, lock, sysfs, trap};
@@ -136,15 +136,15 @@ unsafe extern "C" fn ioctl(fd: c_int, number: c_ulong, argument: *mut c_void) ->
         let length = argument.cast::<Header>().read_unaligned().length;
         std::slice::from_raw_parts_mut(argument.cast(), length.into())
     };
-    let command = Command::before(request);
+    let is_watched = witness.trace.is_some() || witness.paused.is_some();
+    let command = is_watched.then(|| Command::before(request)).flatten();
     // SAFETY: the caller has made the kernel the very same promises.
     if let Err(errno) = unsafe { file.ioctl(request) } {
         return fail(errno);
     }
     if let Some(command) = command.and_then(|command| command.after(request)) {
-        if witness.device.config().model == Model::Mlx5 {
-            let mut last = lock(&witness.last_cq);
-            *last = crate::trace::new_mlx5_cq(&command).or(*last);
+        if let Some(paused) = &witness.paused {
+            lock(paused).command(&command);
         }
         witness.record(|trace| trace.command(&command));
     }
@@ -201,7 +201,7 @@ unsafe extern "C" fn mmap(
         if is_data {
             copy.cast::<u8>()
                 .copy_from(original.as_ptr(), length.min(original.size()));
-        } else if witness.catches_doorbells {
+        } else if witness.paused.is_none() {
             trap::guard(copy.cast(), &file, offset as u64);
         }
     }
@@ -239,10 +239,18 @@ extern "C" fn witness_look() {
     }
 }
 
-/// Tells a benchmark where to write CQEs for the newest mlx5 CQ. False if there is none.
+/// Completes the next `count` sends or receives of a QP, in place of an adapter whose doorbells
+/// are ignored. False if there is no such QP.
+///
+/// # Safety
+///
+/// The QP and its CQ exist, the requests were posted, and the CQ has room.
 #[unsafe(no_mangle)]
-extern "C" fn witness_last_cq(ring: &mut u64, record: &mut u64, cqe_size: &mut u32) -> bool {
-    let last = WITNESS.get().and_then(|witness| *lock(&witness.last_cq));
-    last.map(|cq| (*ring, *record, *cqe_size) = (cq.ring, cq.record, cq.entry_size))
-        .is_some()
+unsafe extern "C" fn witness_complete(qp_number: u32, sends: bool, count: u32) -> bool {
+    let Some(paused) = WITNESS.get().and_then(|witness| witness.paused.as_ref()) else {
+        return false;
+    };
+    let mut paused = lock(paused);
+    // SAFETY: the caller's promise.
+    (0..count).all(|_| unsafe { paused.complete(qp_number, sends) }.is_some())
 }

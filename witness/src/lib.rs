@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `WITNESS_MODEL` | The adapter: see `config` below |
 //! | `SYSFS_PATH` | An empty directory, in which the device is described |
-//! | `WITNESS_DOORBELLS=ignored` | Doorbell pages are ordinary memory, and the adapter never runs |
+//! | `WITNESS_DOORBELLS=ignored` | Doorbell pages are ordinary memory, and CQEs come from `witness_complete` |
 //! | `WITNESS_ADDRESS` | The address of a RoCE port; by default a free one on loopback |
 //! | `WITNESS_TRACE` | A file for the trace |
 //! | `WITNESS_EXCUSED` | Comma-separated names of the differences to leave out of the trace |
@@ -29,7 +29,7 @@ use std::{env, io};
 
 use uverbs_emulator::{Attachment, Config, Device, File, Model};
 
-use trace::{CompletionRing, Trace};
+use trace::{Paused, Trace};
 
 static WITNESS: OnceLock<Witness> = OnceLock::new();
 
@@ -37,10 +37,10 @@ static WITNESS: OnceLock<Witness> = OnceLock::new();
 #[derive(Debug)]
 struct Witness {
     device: Device,
-    catches_doorbells: bool,
     files: Mutex<BTreeMap<c_int, Arc<File>>>,
     trace: Option<Mutex<Trace>>,
-    last_cq: Mutex<Option<CompletionRing>>,
+    /// Present if doorbells are ignored.
+    paused: Option<Mutex<Paused>>,
 }
 
 impl Witness {
@@ -56,12 +56,11 @@ impl Witness {
         let excused = env::var("WITNESS_EXCUSED").unwrap_or_default();
         let trace = env::var_os("WITNESS_TRACE")
             .map(|path| Trace::create(Path::new(&path), device.config().model, &excused));
+        let ignored = env::var_os("WITNESS_DOORBELLS").is_some_and(|value| value == "ignored");
         Ok(Self {
-            catches_doorbells: env::var_os("WITNESS_DOORBELLS")
-                .is_none_or(|value| value != "ignored"),
             files: Mutex::default(),
             trace: trace.transpose()?.map(Mutex::new),
-            last_cq: Mutex::default(),
+            paused: ignored.then(|| Mutex::new(Paused::new(device.config().model))),
             device,
         })
     }

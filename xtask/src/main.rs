@@ -1,6 +1,7 @@
 //! The project's tasks: the full test run, the kernel lab, packaging and benchmarks.
 
 mod apt;
+mod bench;
 mod dist;
 mod lab;
 mod process;
@@ -19,6 +20,8 @@ enum Task {
     Test(test::Args),
     /// Build the kernel tests here and run them in the lab, in one boot per kernel
     Kernel(test::KernelArgs),
+    /// Measure the cost of each operation, beside the stock library
+    Bench(bench::Args),
     /// Rewrite the snapshot of the public API
     Api,
     /// Lay out the command and the drop-in C libraries in target/dist
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test(args) => test::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Kernel(args) => test::run_kernel(&args).map(|()| ExitCode::SUCCESS),
+        Task::Bench(args) => bench::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Api => test::record_api().map(|()| ExitCode::SUCCESS),
         Task::Dist(args) => dist::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Lab(args) => lab::run(&args),

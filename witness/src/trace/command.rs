@@ -59,6 +59,11 @@ impl Command {
             .unwrap_or_default()
     }
 
+    /// The handle of an object that it names.
+    pub(super) fn handle(&self, id: AttrId) -> u64 {
+        self.attr(id).data
+    }
+
     /// An input, with zeros for what is missing.
     pub(super) fn input<T: FromBytes + IntoBytes>(&self, id: AttrId) -> T {
         let input = self.inputs.iter().find(|input| input.0 == id);
@@ -102,7 +107,7 @@ impl Command {
                 let resize: ResizeCq = self.input(invoke_write::CORE_IN);
                 (Object::Cq.raw(), resize.cq_handle.into())
             }
-            _ => (self.method.object, self.attr(HANDLE).data),
+            _ => (self.method.object, self.handle(HANDLE)),
         }
     }
 }

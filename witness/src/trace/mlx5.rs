@@ -6,31 +6,11 @@ use uverbs_abi::ioctl::method::{create_cq, create_qp, create_srq, get_context, i
 use uverbs_abi::mlx5::command::{AllocContext, CreateCq, CreateQp, CreateSrq, ResizeCq};
 use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Kind, Scatter};
 use uverbs_abi::mlx5::doorbell::{CqRecord, QpRecord, SrqRecord};
+use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, UNIT};
 use uverbs_abi::verbs::{self, WriteOpcode};
 
 use super::watch::{Watch, Watches, edit};
 use super::{Adapter, Command, Excused};
-
-const BASIC_BLOCK: usize = 64;
-const SEGMENT: usize = 16;
-
-/// Where a CQ's entries and its doorbell record are.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct CompletionRing {
-    pub ring: u64,
-    pub record: u64,
-    pub entry_size: u32,
-}
-
-/// The CQ that `command` made, if it made one.
-pub(crate) fn new_cq(command: &Command) -> Option<CompletionRing> {
-    let data: CreateCq = (command.method == create_cq::ID).then(|| command.input(UHW_IN))?;
-    Some(CompletionRing {
-        ring: data.buf_addr,
-        record: data.db_addr,
-        entry_size: data.cqe_size,
-    })
-}
 
 #[derive(Debug)]
 pub(super) struct Mlx5 {
@@ -115,7 +95,7 @@ impl Adapter for Mlx5 {
                     command.input(create_srq::MAX_WR),
                     command.input(create_srq::MAX_SGE),
                 );
-                let stride = (SEGMENT * (1 + entries.max(1) as usize)).next_power_of_two();
+                let stride = (UNIT * (1 + entries.max(1) as usize)).next_power_of_two();
                 let relinking = self.excused.has("srq-relinking");
                 let ring = Watch::new(
                     "shared ring",
@@ -125,7 +105,7 @@ impl Adapter for Mlx5 {
                 );
                 watch(ring.blanking(move |wqe| {
                     if relinking {
-                        wqe[..SEGMENT].fill(0);
+                        wqe[..UNIT].fill(0);
                     }
                 }));
                 watch(Watch::new(

@@ -13,6 +13,7 @@ mod command;
 mod memory;
 mod mlx5;
 mod mthca;
+mod paused;
 mod watch;
 
 use std::fmt::{self, Debug};
@@ -24,7 +25,7 @@ use uverbs_abi::mthca::Generation;
 use uverbs_emulator::Model;
 
 pub(crate) use command::Command;
-pub(crate) use mlx5::{CompletionRing, new_cq as new_mlx5_cq};
+pub(crate) use paused::Paused;
 use watch::Watches;
 
 /// What the trace needs to know of an adapter.
@@ -35,6 +36,14 @@ trait Adapter: Debug + Send {
     /// What to show of a store to a register, if anything.
     fn store(&mut self, offset: usize, value: [u8; 8]) -> Option<(usize, [u8; 8])> {
         Some((offset, value))
+    }
+}
+
+fn adapter(model: Model, excused: Excused) -> Box<dyn Adapter> {
+    match model {
+        Model::Mlx5 => Box::new(mlx5::Mlx5::new(excused)),
+        Model::MthcaTavor => Box::new(mthca::Mthca::new(Generation::Tavor, excused)),
+        Model::MthcaArbel => Box::new(mthca::Mthca::new(Generation::Arbel, excused)),
     }
 }
 
@@ -60,11 +69,7 @@ impl Trace {
         let excused = Excused(excused.to_owned().leak());
         Ok(Self {
             output: BufWriter::new(File::create(path)?),
-            adapter: match model {
-                Model::Mlx5 => Box::new(mlx5::Mlx5::new(excused)),
-                Model::MthcaTavor => Box::new(mthca::Mthca::new(Generation::Tavor, excused)),
-                Model::MthcaArbel => Box::new(mthca::Mthca::new(Generation::Arbel, excused)),
-            },
+            adapter: adapter(model, excused),
             watches: Watches::default(),
         })
     }

@@ -102,6 +102,21 @@ impl Watch {
     }
 }
 
+/// The place of a [`Watch`].
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Array {
+    pub(super) address: u64,
+    pub(super) element: u64,
+    pub(super) count: u64,
+}
+
+impl Array {
+    /// The address of the element that `number` comes to in a ring.
+    pub(super) fn at(self, number: u64) -> u64 {
+        self.address + number % self.count * self.element
+    }
+}
+
 /// Changes the `T` at the start of `bytes`.
 pub(super) fn edit<T: FromBytes + IntoBytes + Immutable>(
     bytes: &mut [u8],
@@ -137,6 +152,17 @@ impl Watches {
             .retain(|(owner, _, old)| (*owner, old.name) != (object, watch.name));
         self.all.push((object, self.made, watch));
         self.made += 1;
+    }
+
+    /// Where the watched memory of `object` with this name lies.
+    pub(super) fn array(&self, object: ObjectId, name: &str) -> Option<Array> {
+        let mut all = self.all.iter();
+        let (.., watch) = all.find(|(owner, _, watch)| (*owner, watch.name) == (object, name))?;
+        Some(Array {
+            address: watch.address,
+            element: watch.element as u64,
+            count: (watch.seen.len() / watch.element) as u64,
+        })
     }
 
     pub(super) fn forget(&mut self, object: ObjectId) {

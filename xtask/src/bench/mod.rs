@@ -1,0 +1,186 @@
+//! `cargo xtask bench`: our cost per operation beside the stock library's, in one run.
+//!
+//! The programs in `bench/` do the timing. This builds them, runs them in alternation
+//! on one CPU, and sets out the results. docs/performance.md explains the method.
+
+mod chart;
+mod report;
+mod subject;
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+
+use crate::apt;
+use crate::workspace::root;
+use subject::{Programs, Subject};
+
+const MLX5: &str = "mlx5";
+const MTHCA: [&str; 2] = ["mthca-tavor", "mthca-arbel"];
+
+/// Rounds of each row in one process.
+const ROUNDS: u32 = 101;
+
+/// An operation, and the most of the stock library's time that we aim to take for it.
+struct Row {
+    name: &'static str,
+    title: &'static str,
+    raw: f64,
+    safe: f64,
+    drop_in: f64,
+}
+
+const fn row(name: &'static str, title: &'static str, [raw, safe, drop_in]: [f64; 3]) -> Row {
+    Row {
+        name,
+        title,
+        raw,
+        safe,
+        drop_in,
+    }
+}
+
+const ROWS: [Row; 7] = [
+    row("write", "post one write", [0.5, 0.7, 0.8]),
+    row("inline", "post 64 bytes inline", [0.6, 0.7, 0.8]),
+    row("batch", "post a batch of 32, each", [0.4, 0.6, 0.8]),
+    row("receive", "post a receive", [0.5, 0.9, 0.9]),
+    row("poll-1", "poll 1", [0.3, 0.5, 0.7]),
+    row("poll-16", "poll 16, each", [0.3, 0.5, 0.6]),
+    row("empty", "empty poll", [0.6, 0.7, 0.9]),
+];
+
+/// Polling one CQ for a hundred QPs, and for a thousand.
+const SPREAD: [&str; 2] = ["qps-100", "qps-1000"];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How often each program runs, in turn with the others
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    passes: u32,
+    /// A folder with another stock libibverbs.so.1 than the system's
+    #[arg(long, value_name = "DIR")]
+    stock: Option<PathBuf>,
+    /// Put the tables and the chart into docs/
+    #[arg(long)]
+    record: bool,
+}
+
+type Key = (&'static str, Subject, String);
+
+/// What was measured, by adapter model, subject and row.
+#[derive(Default)]
+struct Results {
+    samples: HashMap<Key, Vec<f64>>,
+    instructions: HashMap<Key, f64>,
+}
+
+impl Results {
+    fn add(&mut self, model: &'static str, subject: Subject, output: &str) -> Result<()> {
+        for line in output.lines() {
+            let mut words = line.split(' ');
+            let key = (model, subject, words.next().unwrap_or_default().to_owned());
+            let samples = self.samples.entry(key).or_default();
+            for word in words {
+                samples.push(
+                    word.parse()
+                        .with_context(|| format!("{subject:?} printed {line:?}"))?,
+                );
+            }
+            samples.sort_by(f64::total_cmp);
+        }
+        Ok(())
+    }
+
+    fn minimum(&self, model: &'static str, subject: Subject, row: &str) -> f64 {
+        self.samples[&(model, subject, row.to_owned())][0]
+    }
+
+    fn median(&self, model: &'static str, subject: Subject, row: &str) -> f64 {
+        let samples = &self.samples[&(model, subject, row.to_owned())];
+        samples[samples.len() / 2]
+    }
+
+    fn instructions(&self, subject: Subject, row: &str) -> f64 {
+        self.instructions[&(MLX5, subject, row.to_owned())]
+    }
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    apt::install(&["gcc", "libibverbs-dev", "ibverbs-providers", "valgrind"])?;
+    let programs = Programs::build(args.stock.clone())?;
+    let mut one_cpu = CpuSet::new();
+    one_cpu.set(sched_getcpu());
+    sched_setaffinity(None, &one_cpu)?;
+
+    let results = measure(&programs, args.passes)?;
+    let report = report::render(&results, &programs.describe()?)?;
+    print!("{report}");
+    if args.record {
+        fs::write(
+            root().join("docs/performance.svg"),
+            chart::render(&results)?,
+        )?;
+        record(&report)?;
+    }
+    Ok(())
+}
+
+fn measure(programs: &Programs, passes: u32) -> Result<Results> {
+    let rows = ROWS.map(|row| row.name);
+    let mut results = Results::default();
+    for pass in 1..=passes {
+        eprintln!("Pass {pass} of {passes}");
+        let mut time = |model, subject, rows: &[&str]| {
+            results.add(
+                model,
+                subject,
+                &programs.time_data_path(model, subject, rows)?,
+            )
+        };
+        for subject in Subject::ALL {
+            time(MLX5, subject, &rows)?;
+        }
+        for subject in report::SPREAD_SUBJECTS {
+            time(MLX5, subject, &SPREAD)?;
+        }
+        for model in MTHCA {
+            for subject in report::MTHCA_SUBJECTS {
+                time(model, subject, &rows)?;
+            }
+        }
+        // The slow row needs no more than a few turns.
+        let once = ["open", "memory", "register"];
+        for row in &once[..if pass <= 3 { 3 } else { 1 }] {
+            for subject in [Subject::Stock, Subject::DropIn] {
+                results.add(MLX5, subject, &programs.time_set_up(subject, row)?)?;
+            }
+        }
+    }
+    eprintln!("Counting instructions");
+    for subject in Subject::ALL {
+        for (row, count) in rows
+            .iter()
+            .zip(programs.count_instructions(subject, &rows)?)
+        {
+            results
+                .instructions
+                .insert((MLX5, subject, (*row).to_owned()), count);
+        }
+    }
+    Ok(results)
+}
+
+/// Replaces the part of the manual between its two marks.
+fn record(report: &str) -> Result<()> {
+    const MARK: &str = "<!-- cargo xtask bench --record -->\n";
+    let path = root().join("docs/performance.md");
+    let manual = fs::read_to_string(&path)?;
+    let [before, _, after] = manual.split(MARK).collect::<Vec<_>>()[..] else {
+        anyhow::bail!("{} should hold the line {MARK:?} twice", path.display());
+    };
+    Ok(fs::write(&path, [before, report, after].join(MARK))?)
+}
