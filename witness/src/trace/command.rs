@@ -1,12 +1,12 @@
 //! A command that succeeded, with its inputs as they were before it ran.
 
 use uverbs_abi::ioctl::method::{
-    self, destroy_cq, destroy_mr, destroy_qp, destroy_srq, invoke_write,
+    self, create_qp, destroy_cq, destroy_mr, destroy_qp, destroy_srq, invoke_write,
 };
 use uverbs_abi::ioctl::{
     Attr, AttrId, AttrKind, Input, Message, MethodId, Object, UHW_IN, UHW_OUT,
 };
-use uverbs_abi::verbs::{ResizeCq, WriteOpcode, read_extensible};
+use uverbs_abi::verbs::{QpCreateFlags, ResizeCq, WriteOpcode, read_extensible};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::memory;
@@ -88,6 +88,12 @@ impl Command {
     pub(super) fn write_opcode(&self) -> Option<WriteOpcode> {
         let opcode = || WriteOpcode::from_raw(self.input::<u64>(invoke_write::WRITE_CMD) as u32);
         (self.method == invoke_write::ID).then(opcode)?
+    }
+
+    /// Whether the QP that it makes completes every send.
+    pub(super) fn signals_all(&self) -> bool {
+        QpCreateFlags::from_bits_retain(self.input(create_qp::FLAGS))
+            .contains(QpCreateFlags::SQ_SIG_ALL)
     }
 
     pub(super) fn destroys(&self) -> bool {

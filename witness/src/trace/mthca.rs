@@ -8,7 +8,7 @@ use uverbs_abi::ioctl::{Object, UHW_IN};
 use uverbs_abi::mthca::{
     AddressVector, Cqe, CreateCq, CreateQp, CreateSrq, ErrorCqe, Generation, Link, NextSegment,
     QpGeometry, QueueGeometry, RECORD_PAGE_SIZE, RECORDS_PER_PAGE, Record, RegMr, ResizeCq,
-    Service, TavorUdSegment,
+    Service, TavorUdSegment, WqeFlags,
 };
 use uverbs_abi::verbs::{self, QpCap, QpType, WriteOpcode};
 
@@ -226,12 +226,18 @@ impl Mthca {
         )?;
 
         let immediate = self.excused.has("unused-immediate");
+        let signals = self.excused.has("signal-all") && command.signals_all();
         let has_pointer = is_datagram && self.generation == Generation::Tavor;
         let sends = self
             .wqes("send ring", data.lkey, send)?
             .blanking(move |wqe| {
                 if immediate {
                     edit(wqe, |header: &mut NextSegment| header.immediate = 0.into());
+                }
+                if signals {
+                    edit(wqe, |header: &mut NextSegment| {
+                        header.flags &= !WqeFlags::SIGNALED.bits()
+                    });
                 }
                 if has_pointer {
                     let body = &mut wqe[size_of::<NextSegment>()..];
