@@ -1,144 +1,160 @@
 //! mlx5's part of the trace.
 
+use std::mem::{offset_of, take};
+
 use fastrand::Rng;
 use uverbs_abi::ioctl::UHW_IN;
 use uverbs_abi::ioctl::method::{create_cq, create_qp, create_srq, get_context, invoke_write};
 use uverbs_abi::mlx5::command::{AllocContext, CreateCq, CreateQp, CreateSrq, ResizeCq};
 use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Kind, Scatter};
-use uverbs_abi::mlx5::doorbell::{CqRecord, QpRecord, SrqRecord};
-use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, UNIT};
-use uverbs_abi::verbs::{self, WriteOpcode};
+use uverbs_abi::mlx5::doorbell::{BLUEFLAME_OFFSET, CqRecord, QpRecord, SrqRecord};
+use uverbs_abi::mlx5::wqe::{Atomic, BASIC_BLOCK, Control, Opcode, RemoteAddress, SrqNext, UNIT};
+use uverbs_abi::verbs::{self, WriteOpcode, read_extensible};
 
 use super::watch::{Watch, Watches, edit};
 use super::{Adapter, Command, Excused};
+use crate::trap::BLUEFLAME_BUFFER;
+
+/// Where an atomic's WQE has the value to compare with.
+const COMPARE: usize =
+    size_of::<Control>() + size_of::<RemoteAddress>() + offset_of!(Atomic, compare);
 
 #[derive(Debug)]
 pub(super) struct Mlx5 {
     excused: Excused,
-}
-
-impl Mlx5 {
-    pub(super) fn new(excused: Excused) -> Self {
-        Self { excused }
-    }
+    /// The WQE that is being copied to a BlueFlame register is a fetch-and-add.
+    copies_addition: bool,
 }
 
 impl Adapter for Mlx5 {
     fn command(&mut self, command: &Command, watches: &mut Watches) -> Option<String> {
-        let mut watch = |watch| watches.add(command.object(), watch);
+        let watch = &mut |watch| watches.add(command.object(), watch);
         let text = match (command.method, command.write_opcode()) {
-            (get_context::ID, _) => format!("{:?}", command.input::<AllocContext>(UHW_IN)),
-            (create_cq::ID, _) => {
-                let data: CreateCq = command.input(UHW_IN);
-                let entries = command.input(create_cq::CQE);
-                watch(cq_ring(data.buf_addr, entries, data.cqe_size as usize));
-                watch(Watch::new(
-                    "cq record",
-                    data.db_addr,
-                    1,
-                    size_of::<CqRecord>(),
-                ));
-                format!(
-                    "{:?} of {entries}",
-                    CreateCq {
-                        buf_addr: 0,
-                        db_addr: 0,
-                        ..data
-                    }
-                )
+            (get_context::ID, _) => {
+                let mut data: AllocContext = command.input(UHW_IN);
+                self.excused.blank("cqe-version", &mut data.max_cqe_version);
+                format!("{data:?}")
             }
+            (create_cq::ID, _) => self.create_cq(command, watch),
+            (create_qp::ID, _) => self.create_qp(command, watch),
+            (create_srq::ID, _) => self.create_srq(command, watch),
             (_, Some(WriteOpcode::ResizeCq)) => {
-                let data: ResizeCq = command.input(UHW_IN);
+                let mut data: ResizeCq = command.input(UHW_IN);
                 let entries = command.input::<verbs::ResizeCq>(invoke_write::CORE_IN).cqe;
-                watch(cq_ring(data.buf_addr, entries, data.cqe_size.into()));
-                format!(
-                    "{:?} of {entries}",
-                    ResizeCq {
-                        buf_addr: 0,
-                        ..data
-                    }
-                )
-            }
-            (create_qp::ID, _) => {
-                let data: CreateQp = command.input(UHW_IN);
-                let send_ring = data.buf_addr + (u64::from(data.rq_wqe_count) << data.rq_wqe_shift);
-                watch(Watch::new(
-                    "receive ring",
-                    data.buf_addr,
-                    data.rq_wqe_count,
-                    1 << data.rq_wqe_shift,
-                ));
-                watch(Watch::new(
-                    "send ring",
-                    send_ring,
-                    data.sq_wqe_count,
-                    BASIC_BLOCK,
-                ));
-                watch(Watch::new(
-                    "qp record",
-                    data.db_addr,
-                    1,
-                    size_of::<QpRecord>(),
-                ));
-                format!(
-                    "{:?}",
-                    CreateQp {
-                        buf_addr: 0,
-                        db_addr: 0,
-                        ..data
-                    }
-                )
-            }
-            (create_srq::ID, _) => {
-                let data: CreateSrq = command.input(UHW_IN);
-                let (depth, entries): (u32, u32) = (
-                    command.input(create_srq::MAX_WR),
-                    command.input(create_srq::MAX_SGE),
-                );
-                let stride = (UNIT * (1 + entries.max(1) as usize)).next_power_of_two();
-                let relinking = self.excused.has("srq-relinking");
-                let ring = Watch::new(
-                    "shared ring",
-                    data.buf_addr,
-                    (depth + 1).next_power_of_two(),
-                    stride,
-                );
-                watch(ring.blanking(move |wqe| {
-                    if relinking {
-                        wqe[..UNIT].fill(0);
-                    }
-                }));
-                watch(Watch::new(
-                    "shared record",
-                    data.db_addr,
-                    1,
-                    size_of::<SrqRecord>(),
-                ));
-                format!(
-                    "{:?} of {depth} by {entries}",
-                    CreateSrq {
-                        buf_addr: 0,
-                        db_addr: 0,
-                        ..data
-                    }
-                )
+                watch(self.cq_ring(take(&mut data.buf_addr), entries, data.cqe_size.into()));
+                format!("{data:?} of {entries}")
             }
             _ => return None,
         };
         Some(format!("{text}, {}", command.private_sizes()))
     }
+
+    fn store(&mut self, offset: usize, mut value: [u8; 8]) -> (usize, [u8; 8]) {
+        if offset < BLUEFLAME_OFFSET {
+            return (offset, value);
+        }
+        let within = offset % BLUEFLAME_BUFFER;
+        if within == 0 {
+            self.copies_addition = is_addition(&value);
+        } else if within == COMPARE && self.copies_addition {
+            self.excused.blank("unused-compare", &mut value);
+        }
+        match self.excused.has("register-choice") {
+            true => (BLUEFLAME_OFFSET + within, value),
+            false => (offset, value),
+        }
+    }
 }
 
-fn cq_ring(address: u64, capacity: u32, entry_size: usize) -> Watch {
-    let ring = Watch::new("cq ring", address, capacity + 1, entry_size).varying(vary);
-    // The two runs don't share a clock.
-    ring.blanking(|entry| {
-        edit(last_half(entry), |cqe: &mut Cqe| {
-            if !is_error(cqe) {
-                cqe.timestamp = 0.into()
-            }
+impl Mlx5 {
+    pub(super) fn new(excused: Excused) -> Self {
+        Self {
+            excused,
+            copies_addition: false,
+        }
+    }
+
+    fn create_cq(&self, command: &Command, watch: &mut impl FnMut(Watch)) -> String {
+        let mut data: CreateCq = command.input(UHW_IN);
+        let entries = command.input(create_cq::CQE);
+        watch(self.cq_ring(take(&mut data.buf_addr), entries, data.cqe_size as usize));
+        watch(record::<CqRecord>("cq record", &mut data.db_addr));
+        format!("{data:?} of {entries}")
+    }
+
+    fn cq_ring(&self, address: u64, capacity: u32, entry_size: usize) -> Watch {
+        let excused = self.excused;
+        let ring = Watch::new("cq ring", address, capacity + 1, entry_size);
+        ring.varying(vary).blanking(move |entry| {
+            edit(last_half(entry), |cqe: &mut Cqe| {
+                excused.blank("cqe-version", &mut cqe.srqn_uidx);
+                if cqe.op_own.kind() == Some(Kind::Invalid) {
+                    excused.blank("unwritten-cqe", &mut cqe.op_own);
+                } else if !is_error(cqe) {
+                    // The two runs don't share a clock.
+                    cqe.timestamp = 0.into();
+                }
+            });
         })
-    })
+    }
+
+    fn create_qp(&self, command: &Command, watch: &mut impl FnMut(Watch)) -> String {
+        let mut data: CreateQp = command.input(UHW_IN);
+        let (address, stride) = (take(&mut data.buf_addr), 1 << data.rq_wqe_shift);
+        watch(Watch::new(
+            "receive ring",
+            address,
+            data.rq_wqe_count,
+            stride,
+        ));
+        let address = address + u64::from(data.rq_wqe_count) * stride as u64;
+        let sends = Watch::new("send ring", address, data.sq_wqe_count, BASIC_BLOCK);
+        // The field is cleared in the ring itself, since it outlasts the WQE that explains it.
+        watch(match self.excused.has("unused-compare") {
+            true => sends.varying(clear_compare),
+            false => sends,
+        });
+        watch(record::<QpRecord>("qp record", &mut data.db_addr));
+        self.excused.blank("cqe-version", &mut data.uidx);
+        self.excused.blank("register-choice", &mut data.bfreg_index);
+        format!("{data:?}")
+    }
+
+    fn create_srq(&self, command: &Command, watch: &mut impl FnMut(Watch)) -> String {
+        let mut data: CreateSrq = command.input(UHW_IN);
+        let mut depth: u32 = command.input(create_srq::MAX_WR);
+        let entries: u32 = command.input(create_srq::MAX_SGE);
+        let stride = (size_of::<SrqNext>() + UNIT * entries.max(1) as usize).next_power_of_two();
+        let slots = (depth + 1).next_power_of_two();
+        let excused = self.excused;
+        let ring = Watch::new("shared ring", take(&mut data.buf_addr), slots, stride);
+        watch(ring.blanking(move |wqe| {
+            edit(wqe, |next: &mut SrqNext| {
+                excused.blank("srq-relinking", next)
+            })
+        }));
+        watch(record::<SrqRecord>("shared record", &mut data.db_addr));
+        excused.blank("cqe-version", &mut data.uidx);
+        excused.blank("srq-spares", &mut depth);
+        format!("{data:?} of {depth} by {entries}")
+    }
+}
+
+/// Watches the record at `address`, which is then left out of its command.
+fn record<T>(name: &'static str, address: &mut u64) -> Watch {
+    Watch::new(name, take(address), 1, size_of::<T>())
+}
+
+/// Whether `bytes` begin as the WQE of a fetch-and-add does.
+fn is_addition(bytes: &[u8]) -> bool {
+    let control: Control = read_extensible(bytes);
+    control.opcode() == Some(Opcode::FetchAdd) && control.units() * UNIT == BASIC_BLOCK
+}
+
+fn clear_compare(block: &mut [u8], _: &mut Rng) {
+    if is_addition(block) {
+        block[COMPARE..][..size_of::<u64>()].fill(0);
+    }
 }
 
 /// A wide entry ends with what a narrow one holds.

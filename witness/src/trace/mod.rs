@@ -33,9 +33,9 @@ trait Adapter: Debug + Send {
     /// Describes a command's private data, and watches the memory that it names.
     fn command(&mut self, command: &Command, watches: &mut Watches) -> Option<String>;
 
-    /// What to show of a store to a register, if anything.
-    fn store(&mut self, offset: usize, value: [u8; 8]) -> Option<(usize, [u8; 8])> {
-        Some((offset, value))
+    /// What to show of a store to a register.
+    fn store(&mut self, offset: usize, value: [u8; 8]) -> (usize, [u8; 8]) {
+        (offset, value)
     }
 }
 
@@ -54,6 +54,12 @@ struct Excused(&'static str);
 impl Excused {
     fn has(self, difference: &str) -> bool {
         self.0.split(',').any(|name| name == difference)
+    }
+
+    fn blank<T: Default>(self, difference: &str, field: &mut T) {
+        if self.has(difference) {
+            *field = T::default();
+        }
     }
 }
 
@@ -85,10 +91,8 @@ impl Trace {
     }
 
     pub(crate) fn store(&mut self, offset: usize, value: [u8; 8]) -> io::Result<()> {
-        match self.adapter.store(offset, value) {
-            Some((offset, value)) => writeln!(self.output, "store {offset:#05x} {}", Hex(&value)),
-            None => Ok(()),
-        }
+        let (offset, value) = self.adapter.store(offset, value);
+        writeln!(self.output, "store {offset:#05x} {}", Hex(&value))
     }
 
     pub(crate) fn note(&mut self, line: &str) -> io::Result<()> {

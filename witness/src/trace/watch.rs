@@ -16,7 +16,7 @@ const PIECE: usize = 16;
 
 /// Blanks what is excused in one element of a ring.
 type Blank = Box<dyn Fn(&mut [u8]) + Send>;
-/// Rewrites a CQE that the emulator has written, into one that it would never write.
+/// Rewrites a changed element in place, as a CQE into one that the emulator would never write.
 pub(super) type Vary = fn(&mut [u8], &mut Rng);
 
 /// An array of WQEs, CQEs, address vectors or records.
@@ -74,8 +74,11 @@ impl Watch {
                     continue;
                 }
                 if let Some(vary) = self.vary {
+                    let before = element.to_vec();
                     vary(element, rng);
-                    memory::write(self.address + offset as u64, element)?;
+                    if *element != before {
+                        memory::write(self.address + offset as u64, element)?;
+                    }
                 }
                 let mut blanked = element.to_vec();
                 (self.blank)(&mut blanked);

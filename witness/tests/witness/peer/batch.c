@@ -182,15 +182,17 @@ static void take(const struct pair *pair, const struct ibv_wc *wc, bool may_fail
 		return;
 	}
 	bool has_length = is_receive || opcode == IBV_WR_RDMA_READ || is_atomic(opcode);
-	note("completion of %lu: opcode %d, flags %#x, length %u", wc->wr_id, wc->opcode,
-	     wc->wc_flags, has_length ? wc->byte_len : 0);
+	unsigned flags = wc->wc_flags & ~(pair->type == IBV_QPT_UD ? 0 : IBV_WC_GRH);
+	note("completion of %lu: opcode %d, flags %#x, length %u", wc->wr_id, wc->opcode, flags,
+	     has_length ? wc->byte_len : 0);
 	require(!has_length || wc->byte_len == header_size(pair) + request->length);
 	if (is_receive) {
 		require(has_immediate(opcode) == !!(wc->wc_flags & IBV_WC_WITH_IMM));
 		require(!has_immediate(opcode) || wc->imm_data == request->send.imm_data);
+	}
+	if (is_receive && pair->type == IBV_QPT_UD)
 		note("from qp %#x, lid %#x, level %u, path bits %#x", wc->src_qp, wc->slid, wc->sl,
 		     wc->dlid_path_bits);
-	}
 }
 
 static void drain(const struct pair *pair, bool may_fail)
@@ -244,7 +246,6 @@ static void resize(struct ibv_cq *cq, uint32_t count)
 	uint32_t entries = mostly_small(2 * count, 2 * MAX_DEPTH);
 	require(ibv_resize_cq(cq, entries) == 0);
 	note("cq resized to %u has %d", entries, cq->cqe);
-	look();
 }
 
 uint32_t exchange(struct pair *pair)
