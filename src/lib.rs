@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod address;
+pub mod cm;
 mod command;
 mod cq;
 mod device;

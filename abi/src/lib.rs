@@ -12,6 +12,7 @@ pub mod layout;
 
 mod driver;
 mod errno;
+pub mod cm;
 pub mod ioctl;
 pub mod mlx5;
 pub mod mthca;

@@ -17,7 +17,7 @@ use crate::{PortAttributes, Result, Transport};
 pub const DEFAULT_QKEY: u32 = 0x1111_1111;
 
 /// 640 µs.
-const MIN_RNR_TIMER: u8 = 12;
+pub(crate) const MIN_RNR_TIMER: u8 = 12;
 
 /// Where a queue pair sits on its device. What the builder left open is settled at first use.
 #[derive(Clone, Copy, Debug)]
@@ -106,10 +106,10 @@ impl Local {
 pub struct ConnectOptions {
     mtu: Option<Mtu>,
     ack_timeout: Duration,
-    retry_count: u8,
-    rnr_retry: u8,
-    read_depth: u8,
-    traffic_class: u8,
+    pub(crate) retry_count: u8,
+    pub(crate) rnr_retry: u8,
+    pub(crate) read_depth: u8,
+    pub(crate) traffic_class: u8,
     service_level: u8,
 }
 
@@ -176,14 +176,14 @@ impl ConnectOptions {
         self
     }
 
-    fn timeout_exponent(&self) -> u8 {
+    pub(crate) fn timeout_exponent(&self) -> u8 {
         const UNIT_NANOS: u128 = 4096;
         let wanted = self.ack_timeout.as_nanos();
         (1..31).find(|&n| UNIT_NANOS << n >= wanted).unwrap_or(31)
     }
 
     /// The drivers cut these to their width without a word.
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         Error::check_limit("the retry count", self.retry_count, 7u8)?;
         Error::check_limit("the RNR retry count", self.rnr_retry, 7u8)?;
         Error::check_limit("the service level", self.service_level, 15u8)
@@ -191,7 +191,7 @@ impl ConnectOptions {
 }
 
 /// A device's limit on outstanding reads, as the attribute can hold it.
-fn read_limit(limit: u32) -> u8 {
+pub(crate) fn read_limit(limit: u32) -> u8 {
     limit.min(128) as u8
 }
 

@@ -20,6 +20,7 @@ use std::ops::Deref;
 pub use attributes::{QpAttributes, QpChanges, QpLimits, QpState};
 pub use builder::QpBuilder;
 pub use connect::{ConnectOptions, DEFAULT_QKEY};
+pub(crate) use connect::{MIN_RNR_TIMER, read_limit};
 pub use control::QpControl;
 pub use endpoint::Endpoint;
 
