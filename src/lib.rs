@@ -21,6 +21,8 @@ mod pd;
 mod poll;
 mod post;
 mod qp;
+#[cfg(feature = "tokio")]
+mod reactor;
 mod slots;
 mod srq;
 mod sys;

@@ -19,30 +19,9 @@ pub(super) fn until<S: AsFd, T>(
     timeout: Option<Duration>,
     mut attempt: impl FnMut(&mut S) -> Result<Option<T>>,
 ) -> Result<Option<T>> {
-    let fd = duplicate(source)?;
+    // A duplicate, because the attempts borrow the source.
+    let fd = source.as_fd().try_clone_to_owned().map_err(from_io)?;
     command::wait_for(fd.as_fd(), timeout, || attempt(source))
-}
-
-/// Like [`until`], as a future and without an end.
-#[cfg(feature = "tokio")]
-pub(super) async fn until_async<S: AsFd, T>(
-    source: &mut S,
-    mut attempt: impl FnMut(&mut S) -> Result<Option<T>>,
-) -> Result<T> {
-    use tokio::io::{Interest, unix::AsyncFd};
-
-    let fd = AsyncFd::with_interest(duplicate(source)?, Interest::READABLE).map_err(from_io)?;
-    loop {
-        if let Some(value) = attempt(source)? {
-            return Ok(value);
-        }
-        fd.readable().await.map_err(from_io)?.clear_ready();
-    }
-}
-
-/// A descriptor to wait on while its source is borrowed.
-fn duplicate(source: &impl AsFd) -> Result<OwnedFd> {
-    source.as_fd().try_clone_to_owned().map_err(from_io)
 }
 
 /// Peers that are half-way, behind one descriptor that also stands for where they came from.

@@ -26,12 +26,14 @@ macro_rules! areas {
     };
 }
 
+mod cm;
 mod common;
 mod mlx5;
 mod mthca;
 mod rxe;
 
 areas! {
+    cm,
     common,
     mlx5,
     mthca,
