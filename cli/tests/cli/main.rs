@@ -9,3 +9,4 @@ mod loopback;
 mod peers;
 mod refusals;
 mod support;
+mod wire;

@@ -276,37 +276,17 @@ fn a_bad_receive_request_fails_both_ends() {
 
 #[test]
 fn mangled_traffic_neither_panics_nor_hangs() {
-    // What a peer might really send to the queue pair in `hostile::feed`.
-    let mut rig = Rig::new(Service::Rc);
-    rig.b.post_recv(&[span(0, 8)]);
-    let requests = [
-        (SEND, 8),
-        (Operation::Read(remote(0)), 600),
-        (Operation::Atomic(remote(0), Atomic::FetchAdd(1)), 8),
-    ];
-    for (operation, length) in requests {
-        rig.a.post(work(operation, &[span(0, length)]));
-        rig.b.post(work(operation, &[span(0, length)]));
-    }
-    rig.b
-        .post(work(Operation::Write(remote(0), Some(1)), &[span(0, 600)]));
-    rig.b.absorb(&rig.a.emit(rig.now), rig.now);
-    let frames = rig.b.emit(rig.now);
-
     let mut random = fastrand::Rng::with_seed(4);
-    for _ in 0..2000 {
-        let mut input = vec![random.u8(..) & random.u8(..) & random.u8(..)];
-        for frame in &frames {
-            for _ in 0..[0, 1, 1, 1, 1, 2][random.usize(..6)] {
-                let mut bytes = frame.bytes.clone();
-                if random.u8(..4) == 0 {
-                    let header = bytes.len().min(32);
-                    bytes[random.usize(..header)] ^= 1 << random.u8(..8);
-                }
-                input.push((bytes.len() / 4) as u8);
-                input.extend(bytes);
+    for seed in hostile::seeds() {
+        // Payloads are zeros, so the other bytes, and those near them, are the headers.
+        let marks: Vec<_> = (0..seed.len()).filter(|index| seed[*index] != 0).collect();
+        for _ in 0..1000 {
+            let mut input = seed.clone();
+            for _ in 0..random.u8(..4) {
+                let index = marks[random.usize(..marks.len())] + random.usize(..4);
+                input[index % seed.len()] ^= 1 << random.u8(..8);
             }
+            hostile::check(&input);
         }
-        hostile::feed(&input);
     }
 }

@@ -1,0 +1,79 @@
+//! The emulator's RoCEv2 link: under faults, between processes, against noise, and against rxe.
+
+mod faults;
+mod kernel;
+mod namespace;
+mod noise;
+mod processes;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use uverbs::memory::{Access, RemoteBuf, VolatileBuf};
+use uverbs::{
+    Completion, CompletionQueue, ConnectOptions, Device, Payload, QueuePair, Rc, Request, Safe,
+};
+
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A reliable queue pair on a device of its own.
+struct End {
+    qp: QueuePair,
+    cq: CompletionQueue,
+}
+
+impl End {
+    fn new(device: &Device) -> Self {
+        let context = device.open().unwrap();
+        let cq = context.cq_builder(1024).blocking().build().unwrap();
+        Self {
+            qp: context.alloc_pd().unwrap().create_qp(&cq).unwrap(),
+            cq,
+        }
+    }
+
+    fn pair(one: &Device, other: &Device, options: &ConnectOptions) -> (Self, Self) {
+        let (a, b) = (Self::new(one), Self::new(other));
+        a.qp.connect_with(&b.qp.endpoint().unwrap(), options)
+            .unwrap();
+        b.qp.connect_with(&a.qp.endpoint().unwrap(), options)
+            .unwrap();
+        (a, b)
+    }
+
+    /// Zeros that the peer may do anything to, and its name for them.
+    fn expose(&self, len: usize) -> (VolatileBuf, RemoteBuf) {
+        let access = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+        let buffer = self.qp.pd().alloc_volatile(len, access).unwrap();
+        let remote = buffer.remote(self.qp.pd()).unwrap();
+        (buffer, remote)
+    }
+
+    fn next(&mut self) -> Completion {
+        let completion = self.cq.wait(DEADLINE).unwrap();
+        completion.check().unwrap();
+        completion
+    }
+
+    fn run<P: Payload<Safe>>(&mut self, request: Request<'_, Rc, P>) -> Completion {
+        self.qp.post_send(request).unwrap();
+        self.next()
+    }
+}
+
+/// Bytes with a period that no MTU is a multiple of, quick to make even without optimisation.
+fn pattern(seed: u64, len: usize) -> Vec<u8> {
+    let mut period = [0; 4099];
+    fastrand::Rng::with_seed(seed).fill(&mut period);
+    let mut bytes = period.repeat(len.div_ceil(period.len()));
+    bytes.truncate(len);
+    bytes
+}
+
+fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(1));
+    }
+}
