@@ -18,7 +18,8 @@ fn if_supported<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn scenario(device: &Device) -> Result<()> {
+/// Ends by closing each object, or by dropping them all.
+fn scenario(device: &Device, closes: bool) -> Result<()> {
     let context = device.open()?;
     let events = context.events()?;
     let pd = context.alloc_pd()?;
@@ -69,6 +70,9 @@ fn scenario(device: &Device) -> Result<()> {
     }
     sender.query()?;
     events.try_next()?;
+    if !closes {
+        return Ok(());
+    }
 
     window.map(|window| window.close()).transpose()?;
     pd.dereg_mr(&mut region)?;
@@ -85,6 +89,8 @@ fn scenario(device: &Device) -> Result<()> {
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     Command,
+    /// The same, in a program that leaves all clean-up to `Drop`.
+    CommandUnclosed,
     DeviceMapping,
     Mmap,
     Madvise,
@@ -95,13 +101,15 @@ fn run_with(device: &Device, fault: Fault, after: u64) -> (bool, Result<()>) {
     let emulator = Emulator::of(device);
     let advised = madvise_calls();
     match (fault, &emulator) {
-        (Fault::Command, Some(it)) => it.raw().fail(Call::Command, after, Errno::NOMEM),
+        (Fault::Command | Fault::CommandUnclosed, Some(it)) => {
+            it.raw().fail(Call::Command, after, Errno::NOMEM)
+        }
         (Fault::DeviceMapping, Some(it)) => it.raw().fail(Call::Mmap, after, Errno::NOMEM),
-        (Fault::Command, None) => IOCTL.set(Some(after)),
+        (Fault::Command | Fault::CommandUnclosed, None) => IOCTL.set(Some(after)),
         (Fault::DeviceMapping | Fault::Mmap, _) => MMAP.set(Some(after)),
         (Fault::Madvise, _) => fail_madvise(after + 1, libc::EAGAIN),
     }
-    let outcome = scenario(device);
+    let outcome = scenario(device, !matches!(fault, Fault::CommandUnclosed));
     fail_madvise(0, 0);
     let withdrawn = IOCTL.take().is_some() | MMAP.take().is_some();
     let missed = match fault {
@@ -127,7 +135,7 @@ fn holdings(device: &Device) -> [(&'static str, i64); 6] {
 }
 
 fn fail_every_call(device: &Device, faults: &[Fault]) {
-    scenario(device).expect("the scenario works when nothing fails");
+    scenario(device, true).expect("the scenario works when nothing fails");
     let (mut before, mut leaks) = (holdings(device), Vec::new());
     for &fault in faults {
         let (mut calls, mut errors) = (0, 0);
@@ -151,6 +159,7 @@ fn on_emulator(model: Model) {
         &device,
         &[
             Fault::Command,
+            Fault::CommandUnclosed,
             Fault::DeviceMapping,
             Fault::Mmap,
             Fault::Madvise,
@@ -178,6 +187,14 @@ fn no_failure_leaves_anything_on_arbel() {
 fn no_failure_leaves_anything_on_kernel_6_1() {
     alone(|| {
         let device = Device::find("rxe0").expect("the lab's device");
-        fail_every_call(&device, &[Fault::Command, Fault::Mmap, Fault::Madvise]);
+        fail_every_call(
+            &device,
+            &[
+                Fault::Command,
+                Fault::CommandUnclosed,
+                Fault::Mmap,
+                Fault::Madvise,
+            ],
+        );
     });
 }

@@ -91,7 +91,8 @@ fn registration_checks_rights_range_and_the_memlock_limit() {
 
 #[test]
 fn a_peer_needs_the_very_key_its_domain_bounds_and_rights() {
-    let cases: [fn(&mut Loop) -> (u64, u32); 4] = [
+    type AddressAndKey = (u64, u32);
+    let cases: [fn(&mut Loop) -> AddressAndKey; 4] = [
         |it| (it.page, it.key ^ 1),
         |it| (it.page + 4089, it.key),
         |it| {
