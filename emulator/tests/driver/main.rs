@@ -1,9 +1,10 @@
-//! The uverbs core and the mlx5 model, driven by raw commands and hand-written WQEs.
+//! The uverbs core and the adapter models, driven by raw commands and hand-written WQEs.
 
 mod client;
 mod commands;
 mod firmware;
 mod memory;
+mod mthca;
 mod queues;
 
 use std::os::fd::{FromRawFd, OwnedFd};

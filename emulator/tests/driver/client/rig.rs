@@ -5,7 +5,6 @@
 
 use memmap2::MmapRaw;
 use rustix::param::page_size;
-use uverbs_abi::DriverId;
 use uverbs_abi::ioctl::method::{get_context, invoke_write};
 use uverbs_abi::ioctl::{Attr, AttrFlags, AttrId, Header, MethodId, UHW_IN, UHW_OUT};
 use uverbs_abi::mlx5::command::{AllocContext, AllocContextResponse};
@@ -187,7 +186,7 @@ impl Call<'_> {
             object_id: self.method.object,
             method_id: self.method.method,
             num_attrs: self.attrs.len() as u16,
-            driver_id: DriverId::MLX5.0,
+            driver_id: self.rig.device.identity().driver_id,
             ..Header::default()
         };
         let mut request = [header.as_bytes(), self.attrs.as_bytes()].concat();
