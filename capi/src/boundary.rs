@@ -8,6 +8,8 @@ use std::{ptr, slice};
 
 use uverbs::{ErrorKind, PostError, PostErrorKind};
 
+use crate::cancel;
+
 pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 /// Why a verb failed.
@@ -57,7 +59,8 @@ impl Failure {
             || matches!(errno, libc::EAGAIN | libc::EINTR | libc::ENODATA);
         if !routine && std::env::var_os("IBV_SHOW_WARNINGS").is_some() {
             // One write keeps the line whole. There is nobody to tell if it fails.
-            let _ = io::stderr().write_all(format!("libibverbs: {self}\n").as_bytes());
+            let line = format!("libibverbs: {self}\n");
+            let _ = cancel::postponed(|| io::stderr().write_all(line.as_bytes()));
         }
         drop(self);
         // SAFETY: the address is that of this thread's `errno`.
@@ -91,9 +94,12 @@ impl<P> From<PostError<P>> for Failure {
     }
 }
 
-/// Runs a verb. If it fails or panics, `failed` makes the result from the errno.
+/// Runs a verb of the data path. If it fails or panics, `failed` makes the result from the errno.
 #[inline(always)]
-pub(crate) fn guard<T>(failed: impl FnOnce(c_int) -> T, verb: impl FnOnce() -> Result<T>) -> T {
+pub(crate) fn guard_data_path<T>(
+    failed: impl FnOnce(c_int) -> T,
+    verb: impl FnOnce() -> Result<T>,
+) -> T {
     let reported = AssertUnwindSafe(
         #[inline(always)]
         || verb().map_err(Failure::report),
@@ -101,6 +107,11 @@ pub(crate) fn guard<T>(failed: impl FnOnce(c_int) -> T, verb: impl FnOnce() -> R
     catch_unwind(reported)
         .unwrap_or_else(|panic| Err(panicked(panic)))
         .unwrap_or_else(failed)
+}
+
+/// Runs any other verb, likewise.
+pub(crate) fn guard<T>(failed: impl FnOnce(c_int) -> T, verb: impl FnOnce() -> Result<T>) -> T {
+    cancel::postponed(|| guard_data_path(failed, verb))
 }
 
 #[cold]
@@ -116,9 +127,14 @@ pub(crate) fn or_null<T>(verb: impl FnOnce() -> Result<*const T>) -> *const T {
 }
 
 /// The convention of most verbs: zero, or the errno.
-#[inline(always)]
 pub(crate) fn or_errno(verb: impl FnOnce() -> Result<()>) -> c_int {
-    guard(
+    guard(|errno| errno, || verb().map(|()| 0))
+}
+
+/// The same, on the data path.
+#[inline(always)]
+pub(crate) fn posted(verb: impl FnOnce() -> Result<()>) -> c_int {
+    guard_data_path(
         |errno| errno,
         #[inline(always)]
         || verb().map(|()| 0),

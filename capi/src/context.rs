@@ -16,7 +16,7 @@ const EXTENDED: usize = usize::MAX;
 
 #[repr(C)]
 pub(crate) struct Context {
-    c: c::Context,
+    pub(crate) c: c::Context,
     pub(crate) context: uverbs::Context,
     pub(crate) registry: Registry,
     /// The default for its queues.

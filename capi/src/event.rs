@@ -6,14 +6,16 @@
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use uverbs::ObjectId;
-use uverbs_abi::verbs::EventType;
+use uverbs_abi::verbs::{AsyncEventDesc, CompEventDesc, EventType};
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::boundary::{or_minus_one, or_null, required};
+use crate::boundary::{Failure, guard, or_minus_one, or_null, required};
 use crate::c::{self, Link, Out};
+use crate::cancel;
 use crate::context::Context;
 use crate::cq::Cq;
 use crate::object::{Doomed, Object, Registry, locked};
@@ -24,6 +26,8 @@ use crate::srq::Srq;
 pub(crate) struct Events {
     key: u64,
     outstanding: Mutex<u32>,
+    /// Whether the object is being destroyed. A notification is a system call, so it waits for this.
+    awaited: AtomicBool,
     none_left: Condvar,
 }
 
@@ -32,6 +36,7 @@ impl Events {
         Arc::new(Self {
             key: id.user_handle(),
             outstanding: Mutex::new(0),
+            awaited: AtomicBool::new(false),
             none_left: Condvar::new(),
         })
     }
@@ -43,7 +48,7 @@ impl Events {
         completed.fetch_add(count, Relaxed);
         let mut outstanding = locked(&events.outstanding);
         *outstanding = outstanding.saturating_sub(count);
-        if *outstanding == 0 {
+        if events.awaited.load(Relaxed) {
             events.none_left.notify_all();
         }
     }
@@ -62,6 +67,7 @@ impl Sources {
     /// Delivers no more of these events, and waits for those that were delivered.
     pub(crate) fn remove(&self, events: &Events) {
         locked(&self.0).remove(&events.key);
+        events.awaited.store(true, Relaxed);
         let waited = events
             .none_left
             .wait_while(locked(&events.outstanding), |count| *count > 0);
@@ -114,24 +120,53 @@ extern "C" fn ibv_destroy_comp_channel(channel: Doomed<Channel>) -> c_int {
     channel.destroy()
 }
 
+/// Reads events from `fd` until `accept` takes one. Returns zero, or -1.
+///
+/// The thread may be cancelled while it waits, so no frame up to C's may have anything to drop.
+fn next_event<E: Copy + FromBytes + IntoBytes>(
+    fd: c_int,
+    mut accept: impl FnMut(E) -> Option<()>,
+) -> c_int {
+    const SKIPPED: c_int = 1;
+    loop {
+        let event = cancel::read::<E>(fd);
+        let status = guard(
+            |_| -1,
+            || match event {
+                Ok(event) => Ok(accept(event).map_or(SKIPPED, |()| 0)),
+                Err(libc::EIO) => Err(Failure::Errno(
+                    libc::EIO,
+                    "no more events: the device was removed",
+                )),
+                Err(errno) => Err(Failure::Quiet(errno)),
+            },
+        );
+        if status != SKIPPED {
+            return status;
+        }
+    }
+}
+
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_cq_event(
+extern "C-unwind" fn ibv_get_cq_event(
     channel: Option<&Channel>,
     cq: Out<*const Cq>,
     cq_context: Out<*const c_void>,
 ) -> c_int {
-    or_minus_one(|| {
-        let (channel, cq, cq_context) = (required(channel)?, required(cq)?, required(cq_context)?);
-        let woken = loop {
-            let key = channel.channel.read_event()?.user_handle();
-            if let Some(woken) = channel.registry.sources().deliver(key) {
-                break woken.cast::<Cq>();
-            }
-        };
+    let (Some(channel), Some(cq), Some(cq_context)) = (channel, cq, cq_context) else {
+        return or_minus_one(|| required(None));
+    };
+    next_event(channel.c.fd, |event: CompEventDesc| {
+        channel.channel.note_event(event.cq_handle);
+        let woken = channel
+            .registry
+            .sources()
+            .deliver(event.cq_handle)?
+            .cast::<Cq>();
         // SAFETY: only CQs have completion events, and this one now waits for the acknowledgement.
         cq_context.write(unsafe { &*woken }.c.cq_context.get());
         cq.write(woken);
-        Ok(())
+        Some(())
     })
 }
 
@@ -165,26 +200,27 @@ fn subject(event_type: u32) -> Subject {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_get_async_event(context: Option<&Context>, event: Out<c::AsyncEvent>) -> c_int {
-    or_minus_one(|| {
-        let (context, event) = (required(context)?, required(event)?);
-        loop {
-            let raw = context.context.read_raw_event()?;
-            let element = match subject(raw.event_type) {
-                Subject::PortOrDevice => c::Element {
-                    port_num: raw.element as c_int,
-                },
-                _ => match context.registry.sources().deliver(raw.element) {
-                    Some(object) => c::Element { object },
-                    None => continue,
-                },
-            };
-            event.write(c::AsyncEvent {
-                element,
-                event_type: raw.event_type,
-            });
-            return Ok(());
-        }
+extern "C-unwind" fn ibv_get_async_event(
+    context: Option<&Context>,
+    event: Out<c::AsyncEvent>,
+) -> c_int {
+    let (Some(context), Some(event)) = (context, event) else {
+        return or_minus_one(|| required(None));
+    };
+    next_event(context.c.async_fd, |raw: AsyncEventDesc| {
+        let element = match subject(raw.event_type) {
+            Subject::PortOrDevice => c::Element {
+                port_num: raw.element as c_int,
+            },
+            _ => c::Element {
+                object: context.registry.sources().deliver(raw.element)?,
+            },
+        };
+        event.write(c::AsyncEvent {
+            element,
+            event_type: raw.event_type,
+        });
+        Some(())
     })
 }
 

@@ -13,6 +13,7 @@
 mod ah;
 mod boundary;
 mod c;
+mod cancel;
 mod context;
 mod cq;
 mod device;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use uverbs::{Raw, SharedReceiveQueue, SrqHandle};
 use uverbs_abi::verbs::SrqAttrMask;
 
-use crate::boundary::{Failure, Result, array, or_errno, or_null, required};
+use crate::boundary::{Failure, Result, array, or_errno, or_null, posted, required};
 use crate::c::{self, Out};
 use crate::domain::Pd;
 use crate::event::Events;
@@ -127,7 +127,7 @@ pub(crate) unsafe extern "C" fn post_srq_recv(
     first: *const c::RecvWr,
     bad: *mut *const c::RecvWr,
 ) -> c_int {
-    or_errno(
+    posted(
         #[inline(always)]
         || {
             let mut queue = srq.queue.lock();

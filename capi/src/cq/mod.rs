@@ -10,7 +10,7 @@ use uverbs::{CompletionQueue, CqHandle, Raw};
 
 pub(crate) use self::poll::poll_cq;
 use self::poll::{Polling, this_thread};
-use crate::boundary::{Failure, Result, only, or_errno, or_null, required};
+use crate::boundary::{Failure, Result, only, or_errno, or_null, posted, required};
 use crate::c;
 use crate::context::Context;
 use crate::event::{Channel, Events};
@@ -177,7 +177,7 @@ pub(crate) extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int 
     } else {
         CompletionQueue::arm_solicited
     };
-    or_errno(|| Ok(cq.with_queue(arm)?))
+    posted(|| Ok(cq.with_queue(arm)?))
 }
 
 #[unsafe(no_mangle)]

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use uverbs::{Completion, CompletionQueue, Raw};
 
 use super::Cq;
-use crate::boundary::{Failure, guard};
+use crate::boundary::{Failure, guard_data_path};
 use crate::c;
 use crate::context::Context;
 
@@ -68,7 +68,7 @@ fn to_c(completion: &Completion<Raw>) -> c::Wc {
 }
 
 pub(crate) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut c::Wc) -> c_int {
-    guard(
+    guard_data_path(
         |errno| -errno,
         #[inline(always)]
         || {
@@ -96,7 +96,7 @@ pub(super) fn this_thread() -> usize {
 }
 
 extern "C" fn start_poll(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
-    guard(
+    guard_data_path(
         |errno| errno,
         #[inline(always)]
         || {
@@ -116,7 +116,7 @@ extern "C" fn start_poll(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
 
 unsafe extern "C" fn next_poll(cq: &Cq) -> c_int {
     // SAFETY: this thread's `start_poll` left the lock held.
-    guard(
+    guard_data_path(
         |errno| errno,
         #[inline(always)]
         || Ok(unsafe { cq.polling.kept() }.advance(cq)),

@@ -15,7 +15,7 @@ use uverbs::untyped::{Op, Remote};
 use super::post::{Header, binding};
 use super::{Qp, SendQueue};
 use crate::ah::Ah;
-use crate::boundary::{Failure, Result, array, or_errno, required};
+use crate::boundary::{Failure, Result, array, posted, required};
 use crate::c::{self, Sge};
 use crate::memory::Mw;
 
@@ -100,7 +100,7 @@ unsafe fn step(qp: &Qp, step: impl FnOnce(&mut Sends) -> Result<()>) {
     // SAFETY: `start` left the lock held by this thread.
     let sends = unsafe { qp.sends.kept() };
     if sends.errno == 0 {
-        sends.errno = or_errno(
+        sends.errno = posted(
             #[inline(always)]
             || step(sends),
         );

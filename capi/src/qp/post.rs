@@ -10,7 +10,7 @@ use uverbs::untyped::{Bind, Op, Remote, SendFlags};
 
 use super::{Qp, RESET, SendQueue};
 use crate::ah::Ah;
-use crate::boundary::{Failure, Result, array, or_errno, required};
+use crate::boundary::{Failure, Result, array, posted, required};
 use crate::c::{self, Sge};
 use crate::memory::Mw;
 
@@ -78,7 +78,7 @@ pub(crate) unsafe extern "C" fn post_recv(
     first: *const c::RecvWr,
     bad: *mut *const c::RecvWr,
 ) -> c_int {
-    or_errno(
+    posted(
         #[inline(always)]
         || {
             let refused = qp.c.qp_base.state.load(Relaxed) == RESET && qp.refuses_receives_in_reset;
@@ -113,7 +113,7 @@ pub(crate) unsafe extern "C" fn post_send(
     first: *const c::SendWr,
     bad: *mut *const c::SendWr,
 ) -> c_int {
-    or_errno(
+    posted(
         #[inline(always)]
         || {
             let queue = &mut qp.sends.lock().queue;
@@ -236,7 +236,7 @@ pub(super) unsafe fn binding(window: &Mw, new_rkey: u32, info: &c::MwBindInfo) -
 
 /// Binds a window of type 1, under its next key.
 pub(crate) unsafe extern "C" fn bind_mw(qp: &Qp, window: &Mw, bind: &c::MwBind) -> c_int {
-    or_errno(|| {
+    posted(|| {
         if bind.bind_info.mw_access_flags & c::IBV_ACCESS_ZERO_BASED != 0 {
             return Err(Failure::invalid("a window of type 1 can't be zero-based"));
         }

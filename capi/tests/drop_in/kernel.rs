@@ -166,11 +166,11 @@ fn the_c_program_sees_the_same_on_both_libraries() {
     ] {
         let [stock, ours] =
             [Stock, Ours].map(|library| program::tests(library, &["fork"]).env(variables).run());
-        // Older releases refuse a late `ibv_fork_init` even where it is unneeded.
+        // Older releases track memory, or refuse to start late, even where that is unneeded.
         let compared = if stock.starts_with("unneeded") {
-            stock.replace(": 22", ": 0")
+            "unneeded present present, late ibv_fork_init: 0\n"
         } else {
-            stock
+            &stock
         };
         assert_eq!(ours, compared, "with {variables:?}");
     }

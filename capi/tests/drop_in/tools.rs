@@ -71,12 +71,12 @@ pub(crate) fn exchange(command: &str, server: End, client: End) -> [Process; 2] 
     ends.map(Process::succeed)
 }
 
-/// Runs a stock ping-pong, with its check of the data.
+/// Runs a stock ping-pong, with its check of the data. In the lab, spinning makes each round slow.
 pub(crate) fn pingpong(command: &str, server: End, client: End) {
-    for end in exchange(&format!("{command} -c -n 20"), server, client) {
+    for end in exchange(&format!("{command} -c -n 5"), server, client) {
         let output = end.stdout();
         assert!(
-            output.contains("20 iters in") && !output.contains("invalid data"),
+            output.contains("5 iters in") && !output.contains("invalid data"),
             "{}",
             end.describe()
         );
@@ -85,10 +85,10 @@ pub(crate) fn pingpong(command: &str, server: End, client: End) {
 
 /// Runs a perftest program, whose client must print a result.
 pub(crate) fn perftest(command: &str, server: End, client: End) {
-    let [_, client] = exchange(&format!("{command} -F -n 20"), server, client);
+    let [_, client] = exchange(&format!("{command} -F -n 5"), server, client);
     let output = client.stdout();
     let reported = output
         .lines()
-        .any(|line| line.split_whitespace().nth(1) == Some("20"));
+        .any(|line| line.split_whitespace().nth(1) == Some("5"));
     assert!(reported, "{}", client.describe());
 }

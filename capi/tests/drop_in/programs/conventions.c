@@ -6,6 +6,11 @@
 #include <infiniband/mlx5dv.h>
 #include <sched.h>
 
+static bool is_rxe(struct rig *rig)
+{
+	return !strncmp(rig->context->device->name, "rxe", 3);
+}
+
 static void queries(struct rig *rig)
 {
 	union ibv_gid gid;
@@ -79,7 +84,7 @@ static void full_queue_and_reset(struct rig *rig, struct ibv_qp *qp)
 	CHECK(ibv_modify_qp(qp, &attr, IBV_QP_STATE) == EINVAL && qp->state == IBV_QPS_RTS);
 	attr.qp_state = IBV_QPS_RESET;
 	CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE) && qp->state == IBV_QPS_RESET);
-	if (!strncmp(rig->context->device->name, "rxe", 3))
+	if (is_rxe(rig))
 		CHECK(ibv_post_recv(qp, &receive, &bad) == EINVAL);
 }
 
@@ -95,6 +100,31 @@ static void failed_completion(struct rig *rig, struct ibv_qp *qp)
 	CHECK(wc.status == IBV_WC_LOC_PROT_ERR || wc.status == IBV_WC_LOC_QP_OP_ERR);
 }
 
+/* Programs drain a failed QP by posting once more, and waiting for that to be flushed. */
+static void drain(struct rig *rig, struct ibv_qp *qp)
+{
+	struct ibv_wc wc;
+	CHECK(!ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE));
+	post(qp, (struct ibv_send_wr){ .wr_id = 6, .opcode = IBV_WR_SEND }, piece(rig, 0, 8));
+	post_receive(qp, 6, piece(rig, 0, 8));
+	for (int flushed = 0; flushed < 2; flushed++) {
+		while (!ibv_poll_cq(qp->send_cq, 1, &wc))
+			sched_yield();
+		CHECK(wc.wr_id == 6 && wc.status == IBV_WC_WR_FLUSH_ERR);
+	}
+}
+
+/* A failed destruction leaves the object whole. */
+static void multicast(struct rig *rig, struct ibv_cq *cq)
+{
+	const union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
+	struct pair pair = connect_pair(rig, qp_attributes(rig, IBV_QPT_UD, cq, cq));
+	CHECK(!ibv_attach_mcast(pair.to, &group, 0xc001));
+	CHECK(ibv_destroy_qp(pair.to) == EBUSY);
+	CHECK(!ibv_detach_mcast(pair.to, &group, 0xc001));
+	destroy_pair(pair);
+}
+
 void test_conventions(void)
 {
 	struct rig rig = open_rig();
@@ -107,6 +137,11 @@ void test_conventions(void)
 	bad_request_in_a_list(&rig, pair);
 	full_queue_and_reset(&rig, pair.to);
 	failed_completion(&rig, pair.from);
+	/* rxe has no receive doorbell, and its multicast depends on the kernel. */
+	if (!is_rxe(&rig)) {
+		drain(&rig, pair.from);
+		multicast(&rig, cq);
+	}
 
 	/* Closing a context takes what is left on it along. */
 	int async_fd = rig.context->async_fd;

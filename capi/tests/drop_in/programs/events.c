@@ -20,6 +20,32 @@ static void set_blocking(int fd, bool blocking)
 	CHECK(!fcntl(fd, F_SETFL, blocking ? 0 : O_NONBLOCK));
 }
 
+static void *wait_for_cq_event(void *channel)
+{
+	struct ibv_cq *cq;
+	void *cq_context;
+	ibv_get_cq_event(channel, &cq, &cq_context);
+	return NULL;
+}
+
+static void *wait_for_async_event(void *context)
+{
+	struct ibv_async_event event;
+	ibv_get_async_event(context, &event);
+	return NULL;
+}
+
+/* That is how many programs stop their event threads. */
+static void cancel(void *(*wait)(void *), void *source)
+{
+	pthread_t thread;
+	void *result;
+	CHECK(!pthread_create(&thread, NULL, wait, source));
+	usleep(10000);
+	CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result));
+	CHECK(result == PTHREAD_CANCELED);
+}
+
 void test_events(void)
 {
 	struct rig rig = open_rig();
@@ -46,6 +72,8 @@ void test_events(void)
 	CHECK(ibv_get_async_event(rig.context, &event) == -1 && errno == EAGAIN);
 	set_blocking(channel->fd, true);
 	set_blocking(rig.context->async_fd, true);
+	cancel(wait_for_cq_event, channel);
+	cancel(wait_for_async_event, rig.context);
 
 	for (int i = 0; i < 3; i++) {
 		if (i > 0)
