@@ -32,9 +32,13 @@ struct Opened {
 
 const _: () = assert!(offset_of!(Opened, context) == size_of::<c::ExtendedOps>());
 
+/// Whether this is an mlx5 device, and the variable `name` of its stock provider has `value`.
+pub(crate) fn mlx5_setting(device: &uverbs::Device, name: &str, value: &str) -> bool {
+    device.driver() == "mlx5" && std::env::var_os(name).is_some_and(|found| found == value)
+}
+
 fn threading(device: &uverbs::Device) -> Threading {
-    let promised = std::env::var_os("MLX5_SINGLE_THREADED").is_some_and(|value| value == "1");
-    if promised && device.driver() == "mlx5" {
+    if mlx5_setting(device, "MLX5_SINGLE_THREADED", "1") {
         // SAFETY: that is what the variable promises, for every queue of such a device.
         unsafe { Threading::promised() }
     } else {

@@ -12,7 +12,7 @@ pub(crate) use self::poll::poll_cq;
 use self::poll::{Polling, this_thread};
 use crate::boundary::{Failure, Result, only, or_errno, or_null, posted, required};
 use crate::c;
-use crate::context::Context;
+use crate::context::{Context, mlx5_setting};
 use crate::event::{Channel, Events};
 use crate::lock::{Lock, Threading};
 use crate::object::{Doomed, Object, Registry, locked};
@@ -107,6 +107,9 @@ fn create(context: &Context, attributes: &c::CqInitAttrEx) -> Result<*const Cq> 
     }
     if attributes.wc_flags & c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP != 0 {
         builder = builder.timestamps();
+    }
+    if mlx5_setting(context.context.device(), "MLX5_CQE_SIZE", "128") {
+        builder = builder.wide_entries();
     }
     let queue = builder.build()?;
 

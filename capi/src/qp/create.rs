@@ -9,7 +9,7 @@ use super::builder::{self, Sends};
 use super::{Qp, RESET, capabilities};
 use crate::boundary::{Failure, Result, only, or_null, required};
 use crate::c;
-use crate::context::Context;
+use crate::context::{Context, mlx5_setting};
 use crate::domain::Pd;
 use crate::event::Events;
 use crate::lock::Lock;
@@ -44,6 +44,9 @@ fn create(pd: &Pd, attributes: &mut c::QpInitAttr, send_ops: Option<u64>) -> Res
         .max_inline(asked.max_inline_data);
     if let Some(srq) = &srq {
         builder = builder.srq(&srq.handle()?);
+    }
+    if mlx5_setting(domain.context().device(), "MLX5_SCATTER_TO_CQE", "1") {
+        builder = builder.scatter_to_cqe();
     }
     let queue_pair = builder.build_untyped(service, signals_all)?;
     let control = queue_pair.control().clone();

@@ -41,8 +41,19 @@ fn every_transport_moves_checked_data() {
 #[ignore = "needs a C compiler, libibverbs-dev and target/dist"]
 fn the_extended_verbs_and_thread_domains_work() {
     on_each_model("extended");
-    let single = program::tests(Emulating("mlx5"), &["loopback", "extended"]);
-    single.env(&[("MLX5_SINGLE_THREADED", "1")]).run();
+}
+
+#[test]
+#[ignore = "needs a C compiler, libibverbs-dev and target/dist"]
+fn data_arrives_under_the_variables_of_libmlx5() {
+    let variables = [
+        ("MLX5_SINGLE_THREADED", "1"),
+        ("MLX5_CQE_SIZE", "128"),
+        ("MLX5_SCATTER_TO_CQE", "1"),
+    ];
+    program::tests(Emulating("mlx5"), &["loopback", "extended"])
+        .env(&variables)
+        .run();
 }
 
 #[test]
