@@ -1,6 +1,7 @@
 //! `ibv_post_send`, `ibv_post_recv` and `ibv_bind_mw`: lists of C requests, one doorbell each.
 
 use std::ffi::c_int;
+use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::Request;
@@ -135,11 +136,63 @@ pub(crate) unsafe extern "C" fn post_send(
     )
 }
 
+/// The commonest requests each get a WQE writer of their own, in which nothing is left to choose.
+///
 /// # Safety
 ///
 /// The request is valid, as the verbs require.
 #[inline(always)]
 unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<()> {
+    // SAFETY: the caller's promise. The opcode tells which members are set.
+    unsafe {
+        if request.num_sge == 1
+            && !qp.is_datagram()
+            && let Some(&entry) = request.sg_list.as_ref()
+        {
+            let header = |op| Header {
+                cookie: request.wr_id,
+                op,
+                flags: request.send_flags,
+                to: None,
+            };
+            let inline = InlineSges(slice::from_ref(&entry));
+            match (request.opcode, request.send_flags & c::IBV_SEND_INLINE != 0) {
+                (c::IBV_WR_RDMA_WRITE, false) => {
+                    return header(Op::Write(rdma(request))).stage(queue, entry);
+                }
+                (c::IBV_WR_RDMA_WRITE, true) => {
+                    return header(Op::Write(rdma(request))).stage(queue, inline);
+                }
+                (c::IBV_WR_SEND, false) => return header(Op::Send).stage(queue, entry),
+                (c::IBV_WR_SEND, true) => return header(Op::Send).stage(queue, inline),
+                (c::IBV_WR_RDMA_READ, false) => {
+                    return header(Op::Read(rdma(request))).stage(queue, entry);
+                }
+                _ => {}
+            }
+        }
+        stage_any(qp, queue, request)
+    }
+}
+
+/// # Safety
+///
+/// The request is an RDMA write or read.
+#[inline(always)]
+unsafe fn rdma(request: &c::SendWr) -> Remote {
+    // SAFETY: the caller's promise.
+    let c::Rdma { remote_addr, rkey } = unsafe { request.wr.rdma };
+    Remote {
+        address: remote_addr,
+        rkey,
+    }
+}
+
+/// # Safety
+///
+/// As for [`stage`].
+#[inline(never)]
+unsafe fn stage_any(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<()> {
     // SAFETY: the caller's promise. The opcode and the QP's type tell which members are set.
     unsafe {
         let header = Header {
@@ -178,22 +231,18 @@ unsafe fn operation(request: &c::SendWr) -> Result<Op> {
     // SAFETY: the caller's promise.
     unsafe {
         let immediate = || u32::from_be(request.imm_data);
-        let rdma = || Remote {
-            address: request.wr.rdma.remote_addr,
-            rkey: request.wr.rdma.rkey,
-        };
         let atomic = &request.wr.atomic;
         let word = || Remote {
             address: atomic.remote_addr,
             rkey: atomic.rkey,
         };
         Ok(match request.opcode {
-            c::IBV_WR_RDMA_WRITE => Op::Write(rdma()),
-            c::IBV_WR_RDMA_WRITE_WITH_IMM => Op::WriteWithImmediate(rdma(), immediate()),
+            c::IBV_WR_RDMA_WRITE => Op::Write(rdma(request)),
+            c::IBV_WR_RDMA_WRITE_WITH_IMM => Op::WriteWithImmediate(rdma(request), immediate()),
             c::IBV_WR_SEND => Op::Send,
             c::IBV_WR_SEND_WITH_IMM => Op::SendWithImmediate(immediate()),
             c::IBV_WR_SEND_WITH_INV => Op::SendWithInvalidate(request.imm_data),
-            c::IBV_WR_RDMA_READ => Op::Read(rdma()),
+            c::IBV_WR_RDMA_READ => Op::Read(rdma(request)),
             c::IBV_WR_ATOMIC_CMP_AND_SWP => Op::CompareSwap {
                 remote: word(),
                 compare: atomic.compare_add,
