@@ -155,10 +155,15 @@ fn on_kernel_6_1_perftest_works_through_the_connection_manager() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn the_c_program_sees_the_same_on_both_libraries() {
+fn on_kernel_6_1_the_c_program_passes_on_both_libraries() {
     for library in [Stock, Ours] {
         program::tests(library, &["loopback", "conventions", "events"]).run();
     }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn fork_protection_is_as_on_stock() {
     for variables in [
         &[][..],
         &[("CALL_FORK_INIT", "1")],
@@ -178,6 +183,6 @@ fn the_c_program_sees_the_same_on_both_libraries() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn the_extended_verbs_work_and_eight_threads_lose_no_completion() {
+fn on_kernel_6_1_the_extended_verbs_work_and_eight_threads_lose_no_completion() {
     program::tests(Ours, &["extended", "threads"]).run();
 }
