@@ -60,6 +60,11 @@ impl Binding {
         Ok(port)
     }
 
+    /// The GID that packets come from.
+    pub(super) fn source(&mut self, context: &Context) -> Result<GidEntry> {
+        Ok(self.settle(context)?.gid)
+    }
+
     fn settle(&mut self, context: &Context) -> Result<Local> {
         let port = self.settle_port(context)?;
         if let Some(trouble) = port.trouble() {
@@ -118,7 +123,7 @@ impl Default for ConnectOptions {
         Self {
             mtu: None,
             ack_timeout: Duration::from_millis(500),
-            retry_count: 7,
+            retry_count: 6,
             rnr_retry: 7,
             read_depth: u8::MAX,
             traffic_class: 0,
@@ -146,7 +151,9 @@ impl ConnectOptions {
         self
     }
 
-    /// How often an unanswered packet is sent again. The default is the most, 7.
+    /// How often an unanswered packet is sent again, up to 7.
+    ///
+    /// The default is 6, since rxe takes 7 to mean for ever.
     pub fn retry_count(mut self, count: u8) -> Self {
         self.retry_count = count;
         self

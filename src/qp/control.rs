@@ -83,9 +83,6 @@ impl<T: Transport, L: Level> QpControl<T, L> {
     }
 
     fn join_group(&self, gid: Gid, lid: u16) -> Result<()> {
-        if self.pd().context().attributes().max_mcast_grp() == 0 {
-            return Err(Error::unsupported("multicast"));
-        }
         self.0.lock()?.join_group(&self.0.identity, gid, lid)
     }
 }
@@ -93,7 +90,8 @@ impl<T: Transport, L: Level> QpControl<T, L> {
 impl<L: Level> QpControl<Ud, L> {
     /// Delivers a multicast group's datagrams to this queue pair. `lid` is 0 on RoCE.
     ///
-    /// On InfiniBand, the port must also have joined the group at the subnet manager.
+    /// On RoCE v2 this joins the IP group too. On InfiniBand, the port must also have joined
+    /// the group at the subnet manager.
     #[doc(alias = "ibv_attach_mcast")]
     pub fn attach_multicast(&self, gid: Gid, lid: u16) -> Result<()> {
         self.join_group(gid, lid)

@@ -12,6 +12,7 @@ use uverbs_abi::verbs::{QpAttrMask, QpType};
 use uverbs_providers::{AnyView, Backing, Ops};
 
 use super::connect::Binding;
+use super::multicast::Groups;
 use super::registry::{self, Abort};
 use super::{QpAttributes, QpChanges, QpLimits, QpState, explain};
 use crate::command::{self, Handle};
@@ -59,7 +60,7 @@ pub(super) struct State<L: Level> {
     /// Why the queue pair was aborted, until it is reset.
     aborted: Option<Error>,
     pub(super) binding: Binding,
-    groups: Vec<(Gid, u16)>,
+    groups: Groups,
 }
 
 /// The kernel's queue pair, and after it all that must outlive it.
@@ -199,27 +200,14 @@ impl<L: Level> State<L> {
     }
 
     pub(super) fn join_group(&mut self, qp: &Identity<L>, gid: Gid, lid: u16) -> Result<()> {
-        command::attach_mcast(
-            qp.context().channel(),
-            self.kernel_handle()?,
-            gid.octets(),
-            lid,
-        )?;
-        if !self.groups.contains(&(gid, lid)) {
-            self.groups.push((gid, lid));
-        }
-        Ok(())
+        // C programs join in the IP network themselves, through the connection manager.
+        let source = qp.typed.then(|| self.binding.source(qp.context()));
+        let handle = self.kernel_handle()?;
+        self.groups.attach(qp.context(), handle, (gid, lid), source.transpose()?)
     }
 
     pub(super) fn leave_group(&mut self, qp: &Identity<L>, gid: Gid, lid: u16) -> Result<()> {
-        command::detach_mcast(
-            qp.context().channel(),
-            self.kernel_handle()?,
-            gid.octets(),
-            lid,
-        )?;
-        self.groups.retain(|&group| group != (gid, lid));
-        Ok(())
+        self.groups.detach(qp.context(), self.kernel_handle()?, (gid, lid))
     }
 
     pub(super) fn destroy(&mut self, qp: &Identity<L>) -> Result<()> {
@@ -262,7 +250,7 @@ impl<L: Level> Shared<L> {
             set: QpState::Reset,
             aborted: None,
             binding,
-            groups: Vec::new(),
+            groups: Groups::default(),
         };
         let shared = Arc::new(Self {
             state: Mutex::new(state),
@@ -324,9 +312,8 @@ impl<L: Level> Shared<L> {
         let Ok(mut state) = self.lock() else {
             return Ok(());
         };
-        for (gid, lid) in state.groups.clone() {
-            // If this fails, the destroy says so.
-            let _ = state.leave_group(&self.identity, gid, lid);
+        if let Ok(handle) = state.kernel_handle() {
+            state.groups.detach_all(self.identity.context(), handle);
         }
         state.destroy(&self.identity)
     }

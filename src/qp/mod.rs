@@ -13,6 +13,7 @@ mod create;
 mod endpoint;
 mod explain;
 mod lifecycle;
+mod multicast;
 pub(crate) mod registry;
 
 use std::ops::Deref;
@@ -23,6 +24,7 @@ pub use connect::{ConnectOptions, DEFAULT_QKEY};
 pub(crate) use connect::{MIN_RNR_TIMER, read_limit};
 pub use control::QpControl;
 pub use endpoint::Endpoint;
+pub use multicast::MULTICAST_QP_NUMBER;
 
 use crate::{Error, ErrorKind, Level, Payload, PostError, Raw, Rc, RecvQueue, Request, Result};
 use crate::{Safe, SendQueue, Target, Transport};

@@ -2,7 +2,7 @@
 
 use uverbs::memory::BufMut;
 use uverbs::{Address, AddressHandle, DEFAULT_QKEY, GRH_LEN, Gid, LinkLayer, PostErrorKind};
-use uverbs::{Request, Ud};
+use uverbs::{MULTICAST_QP_NUMBER, Request, Ud};
 
 use crate::rig::{End, Feature, Rig, Side};
 use crate::support::{buffer_of, done, pattern, returned};
@@ -93,7 +93,6 @@ fn an_address_of_another_domain_is_refused(rig: &Rig) {
 }
 
 fn a_group_reaches_its_members_until_they_leave(rig: &Rig) {
-    const EVERY_MEMBER: u32 = 0xff_ffff;
     if rig.skips(Feature::Multicast) {
         return;
     }
@@ -107,7 +106,6 @@ fn a_group_reaches_its_members_until_they_leave(rig: &Rig) {
         .lid(lid)
         .gid(group, source as u8);
     let to_group = rig.a.pd.create_ah(&address).unwrap();
-    let _membership = join_in_the_network_stack(rig);
 
     let (mut sender, mut stays, to_b) = ends(rig);
     let mut leaves = rig.b.end::<Ud>(|qp| qp);
@@ -120,28 +118,16 @@ fn a_group_reaches_its_members_until_they_leave(rig: &Rig) {
         sender.qp.post_send(request).unwrap();
         done(&mut sender.cq, 0);
     };
-    send(b"all", &to_group, EVERY_MEMBER);
+    send(b"all", &to_group, MULTICAST_QP_NUMBER);
     for member in [&mut stays, &mut leaves] {
         assert_eq!(&returned(&mut member.cq, 0)[GRH_LEN..], b"all");
     }
 
     leaves.qp.detach_multicast(group, lid).unwrap();
-    send(b"the rest", &to_group, EVERY_MEMBER);
+    send(b"the rest", &to_group, MULTICAST_QP_NUMBER);
     assert_eq!(&returned(&mut stays.cq, 1)[GRH_LEN..], b"the rest");
     send(b"you alone", &to_b, leaves.qp.number());
     assert_eq!(&returned(&mut leaves.cq, 1)[GRH_LEN..], b"you alone");
     // Closing leaves the group, which the kernel insists on.
     stays.qp.close().unwrap();
-}
-
-/// rxe gets its packets from the IP stack, which drops those of groups that nobody has joined.
-fn join_in_the_network_stack(rig: &Rig) -> Option<std::net::UdpSocket> {
-    rig.rxe()?;
-    let std::net::IpAddr::V4(local) = rig.b.context.default_gid(1).unwrap().gid().to_ip() else {
-        panic!("the device has no IPv4 address");
-    };
-    let socket = std::net::UdpSocket::bind((local, 0)).unwrap();
-    let group = std::net::Ipv4Addr::new(239, 1, 2, 3);
-    socket.join_multicast_v4(&group, &local).unwrap();
-    Some(socket)
 }

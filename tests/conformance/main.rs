@@ -38,6 +38,8 @@ mod completions;
 mod datagrams;
 mod failures;
 mod first_contact;
+#[cfg(feature = "tokio")]
+mod futures;
 mod messages;
 mod one_sided;
 mod ownership;

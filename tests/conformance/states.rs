@@ -38,7 +38,7 @@ fn a_query_shows_what_connecting_set(rig: &Rig) {
     assert_eq!(found.send_psn(), a.qp.endpoint().unwrap().psn());
     assert_eq!(
         (found.timeout(), found.retry_count(), found.rnr_retry()),
-        (17, 7, 7)
+        (17, 6, 7)
     );
     assert!(
         found
