@@ -1,6 +1,47 @@
-//! RDMA verbs in pure Rust.
-
-#![allow(dead_code, unused_imports)]
+//! RDMA verbs in pure Rust: safe, fast, and testable without hardware.
+//!
+//! This crate talks to Linux's uverbs interface and drives the adapters' rings itself, with no C
+//! library. It has providers for mlx5, mthca and rxe, and emulated adapters that work in any
+//! container. It has not run on a real adapter yet.
+//!
+//! ```
+//! use uverbs::emulator::{Emulator, Model};
+//! use uverbs::{Request, memory::BufMut};
+//!
+//! // On a real device: `uverbs::Device::first()?.open()?`.
+//! let context = Emulator::new(Model::Mlx5)?.open()?;
+//! let pd = context.alloc_pd()?;
+//! let (sends, mut receives) = (context.create_cq(16)?, context.create_cq(16)?);
+//! let (mut alice, mut bob) = (pd.create_qp(&sends)?, pd.create_qp(&receives)?);
+//! alice.connect(&bob.endpoint()?)?;
+//! bob.connect(&alice.endpoint()?)?;
+//!
+//! bob.post_recv(1, pd.alloc_buf(4096)?)?;
+//! alice.post_send(Request::send(b"hello"))?;
+//!
+//! let message: BufMut = receives.wait(None)?.take().unwrap();
+//! assert_eq!(&message[..], b"hello");
+//! # Ok::<(), uverbs::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Find and open a device | [`devices`], [`Device`], [`Context`] |
+//! | Get registered memory | [`ProtectionDomain`], [`memory`] |
+//! | Connect | [`cm`], or [`Endpoint`] and [`QpControl::connect`] |
+//! | Post work | [`QueuePair`], [`Request`], [`SharedReceiveQueue`] |
+//! | Get results and buffers back | [`CompletionQueue`], [`Completion`] |
+//! | Post by address and key, as in C | [`Raw`] |
+//!
+//! # Features
+//!
+//! - `emulator`, on by default: the `emulator` module, and the `UVERBS_EMULATE` variable.
+//! - `tokio`: the methods whose names end in `_async`.
+//!
+//! # Compatibility
+//!
+//! What this documentation shows keeps working in later releases. Hidden items, and the crates
+//! `uverbs-abi`, `uverbs-providers` and `uverbs-emulator`, can change in any release.
 
 mod address;
 pub mod cm;
@@ -13,6 +54,8 @@ pub mod doctest;
 #[cfg(feature = "emulator")]
 pub mod emulator;
 mod error;
+#[cfg(feature = "tokio")]
+mod futures;
 mod id;
 mod level;
 mod lock;
@@ -41,7 +84,7 @@ pub use post::{
     SendBatch, SendQueue, Sge, Target,
 };
 pub use qp::{
-    ConnectOptions, DEFAULT_QKEY, Endpoint, QpAttributes, QpBuilder, QpChanges, QpControl,
+    ConnectOptions, DEFAULT_QKEY, Endpoint, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder, QpChanges, QpControl,
     QpLimits, QpState, QueuePair,
 };
 pub use srq::{SharedReceiveQueue, SrqBatch, SrqHandle};
@@ -55,3 +98,8 @@ pub mod untyped {
     pub use crate::post::InlineSges;
     pub use crate::transport::Untyped;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/guide.md")]
+mod manual {}

@@ -4,7 +4,7 @@ use std::fmt;
 
 use uverbs_providers::Refusal;
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Level, Payload};
 
 /// A request that was not posted, with what it carried. The queue is as it was before.
 pub struct PostError<P> {
@@ -16,6 +16,15 @@ impl<P> PostError<P> {
     #[inline(always)]
     pub(crate) fn new(kind: PostErrorKind, payload: P) -> Self {
         Self { kind, payload }
+    }
+
+    /// Lets go of what was only borrowed, so that the error can outlive it.
+    #[inline(always)]
+    pub(crate) fn returned<L: Level>(self) -> PostError<P::Returned>
+    where
+        P: Payload<L>,
+    {
+        PostError::new(self.kind, P::give_back(self.payload))
     }
 
     /// Why.

@@ -20,7 +20,13 @@ const MAX_MESSAGE: u64 = 1 << 31;
 /// | any [`Buffer`] | safe | its bytes up to its length |
 /// | [`Buffers`] | safe | those of each buffer, one after another |
 /// | [`Sge`], `&[Sge]`, `&[Sge; N]` | raw | registered memory |
-pub trait Payload<L: Level>: sealed::Payload<L> {}
+pub trait Payload<L: Level>: sealed::Payload<L> {
+    /// What a refused post gives back: the payload itself, or `()` if it was only borrowed.
+    type Returned: 'static;
+
+    #[doc(hidden)]
+    fn give_back(this: Self) -> Self::Returned;
+}
 
 /// What a receive, a read or an atomic can fill: a [`Payload`] that the adapter may write to.
 ///
@@ -204,12 +210,28 @@ fn segments(entries: &[Sge]) -> &[Segment] {
 
 /// Implements [`Payload`] from the bodies of its two functions.
 macro_rules! payload {
+    (@owned) => {
+        type Returned = Self;
+
+        #[inline(always)]
+        fn give_back(this: Self) -> Self {
+            this
+        }
+    };
+    (@borrowed) => {
+        type Returned = ();
+
+        #[inline(always)]
+        fn give_back(_: Self) {}
+    };
     (
-        impl[$($generics:tt)*] $level:ty, $type:ty;
+        impl[$($generics:tt)*] $level:ty, $type:ty, $returned:ident;
         describe($this:pat, $extent:pat, $gather:pat, $single:pat) $describe:block
         hold($owned:pat) $hold:block
     ) => {
-        impl<$($generics)*> Payload<$level> for $type {}
+        impl<$($generics)*> Payload<$level> for $type {
+            payload!(@$returned);
+        }
 
         impl<$($generics)*> sealed::Payload<$level> for $type {
             #[inline(always)]
@@ -227,7 +249,7 @@ macro_rules! payload {
 }
 
 payload! {
-    impl[L: Level] L, ();
+    impl[L: Level] L, (), owned;
     describe((), extent, _, _) {
         if let Extent::Exactly(wanted) = extent {
             fits(wanted, 0)?;
@@ -238,19 +260,19 @@ payload! {
 }
 
 payload! {
-    impl[L: Level] L, &[u8];
+    impl[L: Level] L, &[u8], borrowed;
     describe(bytes, _, _, _) { Ok(Data::Inline(bytes)) }
     hold(_) { Default::default() }
 }
 
 payload! {
-    impl[L: Level, const N: usize] L, &[u8; N];
+    impl[L: Level, const N: usize] L, &[u8; N], borrowed;
     describe(bytes, _, _, _) { Ok(Data::Inline(*bytes)) }
     hold(_) { Default::default() }
 }
 
 payload! {
-    impl[B: Buffer] Safe, B;
+    impl[B: Buffer] Safe, B, owned;
     describe(buffer, extent, gather, single) {
         let slice = B::as_slice(buffer);
         let room = slice.capacity() as u64;
@@ -267,13 +289,13 @@ payload! {
 }
 
 payload! {
-    impl[] Safe, Buffers;
+    impl[] Safe, Buffers, owned;
     describe(buffers, extent, gather, _) { gather.several(buffers.slices(), extent) }
     hold(buffers) { buffers }
 }
 
 payload! {
-    impl[] Raw, Sge;
+    impl[] Raw, Sge, owned;
     describe(entry, _, gather, _) {
         gather.check_count(1).map(|()| Data::Segments(slice::from_ref(&entry.0)))
     }
@@ -281,7 +303,7 @@ payload! {
 }
 
 payload! {
-    impl[] Raw, &[Sge];
+    impl[] Raw, &[Sge], borrowed;
     describe(entries, _, gather, _) {
         gather.check_count(entries.len()).map(|()| Data::Segments(segments(entries)))
     }
@@ -289,7 +311,7 @@ payload! {
 }
 
 payload! {
-    impl[const N: usize] Raw, &[Sge; N];
+    impl[const N: usize] Raw, &[Sge; N], borrowed;
     describe(entries, _, gather, _) {
         gather.check_count(N).map(|()| Data::Segments(segments(*entries)))
     }
@@ -297,7 +319,7 @@ payload! {
 }
 
 payload! {
-    impl[] Raw, InlineSges<'_>;
+    impl[] Raw, InlineSges<'_>, borrowed;
     describe(pieces, _, _, _) { Ok(Data::InlineSegments(segments(pieces.0))) }
     hold(_) {}
 }

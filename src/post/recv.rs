@@ -96,9 +96,9 @@ impl<T: Transport> RecvQueue<T, Safe> {
     /// The completion carries `cookie`, and gives the target back with the message's length.
     #[doc(alias = "ibv_post_recv")]
     #[inline(always)]
-    pub fn post<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
+    pub fn post<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.stage(cookie, target) }?;
+        unsafe { self.stage(cookie, target) }.map_err(PostError::returned)?;
         self.ring();
         Ok(())
     }
@@ -115,9 +115,9 @@ impl<T: Transport> RecvQueue<T, Raw> {
         &mut self,
         cookie: u64,
         target: P,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.stage(cookie, target) }?;
+        unsafe { self.stage(cookie, target) }.map_err(PostError::returned)?;
         self.ring();
         Ok(())
     }
@@ -138,9 +138,9 @@ impl<T: Transport, L: Level> RecvBatch<'_, T, L> {
 impl<T: Transport> RecvBatch<'_, T, Safe> {
     /// Adds a request.
     #[inline(always)]
-    pub fn push<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
+    pub fn push<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.0.stage(cookie, target) }
+        unsafe { self.0.stage(cookie, target) }.map_err(PostError::returned)
     }
 }
 
@@ -154,9 +154,9 @@ impl<T: Transport> RecvBatch<'_, T, Raw> {
         &mut self,
         cookie: u64,
         target: P,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.stage(cookie, target) }
+        unsafe { self.0.stage(cookie, target) }.map_err(PostError::returned)
     }
 }
 

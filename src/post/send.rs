@@ -80,9 +80,9 @@ impl<T: Transport> SendQueue<T, Safe> {
     pub fn post<P: Payload<Safe>>(
         &mut self,
         request: Request<'_, T, P>,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.sender.stage(request) }?;
+        unsafe { self.sender.stage(request) }.map_err(PostError::returned)?;
         self.ring_or_abort();
         Ok(())
     }
@@ -105,9 +105,9 @@ impl<T: Transport> SendQueue<T, Raw> {
     pub unsafe fn post<P: Payload<Raw>>(
         &mut self,
         request: Request<'_, T, P>,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.sender.stage(request) }?;
+        unsafe { self.sender.stage(request) }.map_err(PostError::returned)?;
         self.ring_or_abort();
         Ok(())
     }
@@ -125,9 +125,9 @@ impl SendQueue<Untyped, Raw> {
     pub unsafe fn stage<P: Payload<Raw>>(
         &mut self,
         request: Request<'_, Untyped, P>,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.sender.stage(request) }
+        unsafe { self.sender.stage(request) }.map_err(PostError::returned)
     }
 
     /// Announces the staged requests.
@@ -181,9 +181,9 @@ impl<T: Transport> SendBatch<'_, T, Safe> {
     pub fn push<P: Payload<Safe>>(
         &mut self,
         request: Request<'_, T, P>,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.0.sender.stage(request) }
+        unsafe { self.0.sender.stage(request) }.map_err(PostError::returned)
     }
 }
 
@@ -196,9 +196,9 @@ impl<T: Transport> SendBatch<'_, T, Raw> {
     pub unsafe fn push<P: Payload<Raw>>(
         &mut self,
         request: Request<'_, T, P>,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.sender.stage(request) }
+        unsafe { self.0.sender.stage(request) }.map_err(PostError::returned)
     }
 }
 

@@ -117,7 +117,7 @@ impl<T: Transport> QueuePair<T, Safe> {
     pub fn post_send<P: Payload<Safe>>(
         &mut self,
         request: Request<'_, T, P>,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         self.send.post(request)
     }
 
@@ -130,7 +130,7 @@ impl<T: Transport> QueuePair<T, Safe> {
         &mut self,
         cookie: u64,
         target: P,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         self.recv.post(cookie, target)
     }
 }
@@ -145,7 +145,7 @@ impl<T: Transport> QueuePair<T, Raw> {
     pub unsafe fn post_send<P: Payload<Raw>>(
         &mut self,
         request: Request<'_, T, P>,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
         unsafe { self.send.post(request) }
     }
@@ -160,7 +160,7 @@ impl<T: Transport> QueuePair<T, Raw> {
         &mut self,
         cookie: u64,
         target: P,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
         unsafe { self.recv.post(cookie, target) }
     }

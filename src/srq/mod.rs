@@ -196,7 +196,7 @@ impl SharedReceiveQueue<Safe> {
     /// Offers the whole capacity of `target` for one message to any of the queue pairs.
     #[doc(alias = "ibv_post_srq_recv")]
     #[inline]
-    pub fn post<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
+    pub fn post<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P::Returned>> {
         self.batch().push(cookie, target)
     }
 
@@ -227,7 +227,7 @@ impl SharedReceiveQueue<Raw> {
         &mut self,
         cookie: u64,
         target: P,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
         unsafe { self.batch().push(cookie, target) }
     }
@@ -252,9 +252,9 @@ impl<L: Level> SrqBatch<'_, L> {
 impl SrqBatch<'_, Safe> {
     /// Adds a request.
     #[inline(always)]
-    pub fn push<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
+    pub fn push<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.0.stage(cookie, target) }
+        unsafe { self.0.stage(cookie, target) }.map_err(PostError::returned)
     }
 }
 
@@ -268,9 +268,9 @@ impl SrqBatch<'_, Raw> {
         &mut self,
         cookie: u64,
         target: P,
-    ) -> Result<(), PostError<P>> {
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.stage(cookie, target) }
+        unsafe { self.0.stage(cookie, target) }.map_err(PostError::returned)
     }
 }
 
