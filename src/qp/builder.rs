@@ -5,7 +5,7 @@ use uverbs_providers::{QpSize, Service};
 use super::QueuePair;
 use super::connect::Binding;
 use crate::transport::Untyped;
-use crate::{CqHandle, Level, ObjectId, ProtectionDomain, Rc, Result, Safe, SrqHandle, Transport};
+use crate::{CqHandle, Level, ObjectId, ProtectionDomain, Raw, Rc, Result, Safe, SrqHandle, Transport};
 
 /// The options of a new [`QueuePair`], from [`ProtectionDomain::qp_builder`].
 ///
@@ -157,14 +157,16 @@ impl<L: Level> QpBuilder<L> {
         }
         Ok(qp)
     }
+}
 
+impl QpBuilder<Raw> {
     /// Makes a queue pair in the reset state, with all that the adapter grants.
     #[doc(hidden)]
     pub fn build_untyped(
         mut self,
         service: Service,
         signal_all: bool,
-    ) -> Result<QueuePair<Untyped, L>> {
+    ) -> Result<QueuePair<Untyped, Raw>> {
         self.signal_all = signal_all;
         let id = ObjectId::next();
         let made = self.make(id, service, self.checked_size()?)?;
