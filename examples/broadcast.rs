@@ -23,7 +23,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let (mut links, mut cqs) = (Vec::new(), Vec::new());
     for (ours, theirs) in domains.iter().zip(domains.iter().rev()) {
-        let (cq, their_cq) = (ours.context().create_cq(16)?, theirs.context().create_cq(16)?);
+        let (cq, their_cq) = (
+            ours.context().create_cq(16)?,
+            theirs.context().create_cq(16)?,
+        );
         for _ in 0..PEERS_PER_DEVICE {
             let (mut qp, peer) = (ours.create_qp(&cq)?, theirs.create_qp(&their_cq)?);
             qp.connect(&peer.endpoint()?)?;
@@ -39,7 +42,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for cq in &mut cqs {
         (0..PEERS_PER_DEVICE).try_for_each(|_| cq.wait(None)?.check())?;
     }
-    assert!(links.iter().all(|(.., inbox)| inbox.to_vec() == weights[..]));
+    assert!(
+        links
+            .iter()
+            .all(|(.., inbox)| inbox.to_vec() == weights[..])
+    );
     println!("{} peers have the same {LEN} bytes", links.len());
     Ok(())
 }

@@ -21,7 +21,9 @@ fn probes(key: &str) -> impl Iterator<Item = std::ops::Range<usize>> {
 }
 
 fn text(padded: &[u8]) -> String {
-    String::from_utf8_lossy(padded).trim_end_matches('\0').into()
+    String::from_utf8_lossy(padded)
+        .trim_end_matches('\0')
+        .into()
 }
 
 fn serve(mut listener: cm::Listener, entries: &[(&str, &str)]) -> uverbs::Result<()> {
@@ -44,7 +46,9 @@ fn serve(mut listener: cm::Listener, entries: &[(&str, &str)]) -> uverbs::Result
 fn get(server: &mut cm::Peer, table: RemoteBuf, key: &str) -> uverbs::Result<Option<String>> {
     let mut bucket = server.qp.pd().alloc_buf(BUCKET_LEN)?;
     for range in probes(key) {
-        server.qp.post_send(Request::read(bucket, table.slice(range)?))?;
+        server
+            .qp
+            .post_send(Request::read(bucket, table.slice(range)?))?;
         bucket = completed(server)?;
         match text(&bucket[..KEY_LEN]) {
             found if found == key => return Ok(Some(text(&bucket[KEY_LEN..]))),

@@ -29,7 +29,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let source = context.default_gid(port)?.index();
     let everyone = pd.create_ah(&Address::new(port).gid(group, source.try_into()?))?;
     let mut sender = pd.qp_builder(&cq).build::<Ud>()?;
-    sender.post_send(Request::send_to(b"news", &everyone, MULTICAST_QP_NUMBER, DEFAULT_QKEY))?;
+    sender.post_send(Request::send_to(
+        b"news",
+        &everyone,
+        MULTICAST_QP_NUMBER,
+        DEFAULT_QKEY,
+    ))?;
 
     for _ in 0..MEMBERS {
         // Datagrams may be lost, so a real receiver does not wait for ever either.

@@ -84,8 +84,8 @@ pub use post::{
     SendBatch, SendQueue, Sge, Target,
 };
 pub use qp::{
-    ConnectOptions, DEFAULT_QKEY, Endpoint, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder, QpChanges, QpControl,
-    QpLimits, QpState, QueuePair,
+    ConnectOptions, DEFAULT_QKEY, Endpoint, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder,
+    QpChanges, QpControl, QpLimits, QpState, QueuePair,
 };
 pub use srq::{SharedReceiveQueue, SrqBatch, SrqHandle};
 pub use transport::{Connected, Rc, Transport, Uc, Ud};

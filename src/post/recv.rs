@@ -96,7 +96,11 @@ impl<T: Transport> RecvQueue<T, Safe> {
     /// The completion carries `cookie`, and gives the target back with the message's length.
     #[doc(alias = "ibv_post_recv")]
     #[inline(always)]
-    pub fn post<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P::Returned>> {
+    pub fn post<P: Target<Safe>>(
+        &mut self,
+        cookie: u64,
+        target: P,
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
         unsafe { self.stage(cookie, target) }.map_err(PostError::returned)?;
         self.ring();
@@ -138,7 +142,11 @@ impl<T: Transport, L: Level> RecvBatch<'_, T, L> {
 impl<T: Transport> RecvBatch<'_, T, Safe> {
     /// Adds a request.
     #[inline(always)]
-    pub fn push<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P::Returned>> {
+    pub fn push<P: Target<Safe>>(
+        &mut self,
+        cookie: u64,
+        target: P,
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
         unsafe { self.0.stage(cookie, target) }.map_err(PostError::returned)
     }

@@ -5,7 +5,9 @@ use uverbs_providers::{QpSize, Service};
 use super::QueuePair;
 use super::connect::Binding;
 use crate::transport::Untyped;
-use crate::{CqHandle, Level, ObjectId, ProtectionDomain, Raw, Rc, Result, Safe, SrqHandle, Transport};
+use crate::{
+    CqHandle, Level, ObjectId, ProtectionDomain, Raw, Rc, Result, Safe, SrqHandle, Transport,
+};
 
 /// The options of a new [`QueuePair`], from [`ProtectionDomain::qp_builder`].
 ///

@@ -203,11 +203,13 @@ impl<L: Level> State<L> {
         // C programs join in the IP network themselves, through the connection manager.
         let source = qp.typed.then(|| self.binding.source(qp.context()));
         let handle = self.kernel_handle()?;
-        self.groups.attach(qp.context(), handle, (gid, lid), source.transpose()?)
+        self.groups
+            .attach(qp.context(), handle, (gid, lid), source.transpose()?)
     }
 
     pub(super) fn leave_group(&mut self, qp: &Identity<L>, gid: Gid, lid: u16) -> Result<()> {
-        self.groups.detach(qp.context(), self.kernel_handle()?, (gid, lid))
+        self.groups
+            .detach(qp.context(), self.kernel_handle()?, (gid, lid))
     }
 
     pub(super) fn destroy(&mut self, qp: &Identity<L>) -> Result<()> {

@@ -78,7 +78,11 @@ impl Groups {
 /// Switches that snoop IGMP or MLD forward only the groups that a host has joined, and rxe gets
 /// only those from the IP stack. The membership lasts as long as the socket.
 fn join_in_ip(group: Gid, source: &GidEntry) -> io::Result<Option<UdpSocket>> {
-    match (group.to_ip(), source.gid().to_ip(), source.interface_index()) {
+    match (
+        group.to_ip(),
+        source.gid().to_ip(),
+        source.interface_index(),
+    ) {
         (IpAddr::V4(group), IpAddr::V4(local), _) if group.is_multicast() => {
             let socket = UdpSocket::bind((local, 0))?;
             socket.join_multicast_v4(&group, &local)?;

@@ -196,7 +196,11 @@ impl SharedReceiveQueue<Safe> {
     /// Offers the whole capacity of `target` for one message to any of the queue pairs.
     #[doc(alias = "ibv_post_srq_recv")]
     #[inline]
-    pub fn post<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P::Returned>> {
+    pub fn post<P: Target<Safe>>(
+        &mut self,
+        cookie: u64,
+        target: P,
+    ) -> Result<(), PostError<P::Returned>> {
         self.batch().push(cookie, target)
     }
 
@@ -252,7 +256,11 @@ impl<L: Level> SrqBatch<'_, L> {
 impl SrqBatch<'_, Safe> {
     /// Adds a request.
     #[inline(always)]
-    pub fn push<P: Target<Safe>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P::Returned>> {
+    pub fn push<P: Target<Safe>>(
+        &mut self,
+        cookie: u64,
+        target: P,
+    ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
         unsafe { self.0.stage(cookie, target) }.map_err(PostError::returned)
     }

@@ -20,7 +20,12 @@ on_every_device!(
 fn run<T>(future: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let bounded = async { tokio::time::timeout(PATIENCE, future).await };
-    builder.enable_all().build().unwrap().block_on(bounded).unwrap()
+    builder
+        .enable_all()
+        .build()
+        .unwrap()
+        .block_on(bounded)
+        .unwrap()
 }
 
 #[derive(Default)]
@@ -101,6 +106,9 @@ fn mlx5_events_can_be_awaited_on_any_thread() {
         emulator.set_port_up(false);
         assert_eq!(wait.await.unwrap(), AsyncEvent::PortDown(1));
         let mut spinning = context.create_cq(1).unwrap();
-        fails_with(sendable(spinning.wait_async()).await, &["channel of its own"]);
+        fails_with(
+            sendable(spinning.wait_async()).await,
+            &["channel of its own"],
+        );
     });
 }

@@ -8,7 +8,12 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, alarm, fork};
 
 const ROLE: &str = "UVERBS_TEST_ISOLATED";
-const SETTINGS: [&str; 4] = ["UVERBS_FORK", "UVERBS_MR_CACHE", "RDMAV_FORK_SAFE", "IBV_FORK_SAFE"];
+const SETTINGS: [&str; 4] = [
+    "UVERBS_FORK",
+    "UVERBS_MR_CACHE",
+    "RDMAV_FORK_SAFE",
+    "IBV_FORK_SAFE",
+];
 /// A process that hangs is killed after this many seconds.
 const PATIENCE: u32 = 180;
 
@@ -19,7 +24,11 @@ pub(crate) fn isolated(variables: &[(&str, &str)], body: impl FnOnce()) {
 }
 
 /// As [`isolated`], with the process started by `wrapper`. False in the new process.
-pub(crate) fn isolated_under(wrapper: &[&str], variables: &[(&str, &str)], body: impl FnOnce()) -> bool {
+pub(crate) fn isolated_under(
+    wrapper: &[&str],
+    variables: &[(&str, &str)],
+    body: impl FnOnce(),
+) -> bool {
     let role = format!("{variables:?}");
     if let Ok(given) = env::var(ROLE) {
         if given == role {
@@ -30,14 +39,27 @@ pub(crate) fn isolated_under(wrapper: &[&str], variables: &[(&str, &str)], body:
     }
     let mut command = Command::new(wrapper[0]);
     command.args(&wrapper[1..]).arg(env::current_exe().unwrap());
-    command.args([thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
+    command.args([
+        thread::current().name().unwrap(),
+        "--exact",
+        "--include-ignored",
+        "--nocapture",
+    ]);
     for name in SETTINGS {
         command.env_remove(name);
     }
-    let output = command.envs(variables.iter().copied()).env(ROLE, role).output().unwrap();
+    let output = command
+        .envs(variables.iter().copied())
+        .env(ROLE, role)
+        .output()
+        .unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     eprint!("{}", String::from_utf8_lossy(&output.stderr));
-    assert!(report.contains(" 1 passed;"), "{variables:?}: {}\n{report}", output.status);
+    assert!(
+        report.contains(" 1 passed;"),
+        "{variables:?}: {}\n{report}",
+        output.status
+    );
     true
 }
 
@@ -71,7 +93,14 @@ pub(crate) fn limit_memlock(bytes: u64) {
     use rustix::process::{Resource, Rlimit, setrlimit};
     use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
-    setrlimit(Resource::Memlock, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
+    setrlimit(
+        Resource::Memlock,
+        Rlimit {
+            current: Some(bytes),
+            maximum: Some(bytes),
+        },
+    )
+    .unwrap();
     let mut sets = capabilities(None).unwrap();
     sets.effective -= CapabilitySet::IPC_LOCK;
     set_capabilities(None, sets).unwrap();
@@ -81,14 +110,26 @@ pub(crate) fn limit_memlock(bytes: u64) {
 pub(crate) fn forbid(system_call: libc::c_long) {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
 
-    let step = |code: u32, k, skip_unless| sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
+    let step = |code: u32, k, skip_unless| sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: skip_unless,
+        k,
+    };
     let mut filter = [
-        step(BPF_LD | BPF_W | BPF_ABS, std::mem::offset_of!(libc::seccomp_data, nr) as u32, 0),
+        step(
+            BPF_LD | BPF_W | BPF_ABS,
+            std::mem::offset_of!(libc::seccomp_data, nr) as u32,
+            0,
+        ),
         step(BPF_JMP | BPF_JEQ, system_call as u32, 1),
         step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
         step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
     ];
-    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let program = sock_fprog {
+        len: filter.len() as u16,
+        filter: filter.as_mut_ptr(),
+    };
     rustix::thread::set_no_new_privs(true).unwrap();
     // SAFETY: `program` describes `filter`, which the kernel copies.
     let status = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
