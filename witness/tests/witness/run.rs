@@ -65,8 +65,12 @@ impl Run {
             .env("LD_PRELOAD", shim)
             .env("SYSFS_PATH", folder.path())
             .env("WITNESS_MODEL", model)
+            .env("MLX5_SCATTER_TO_CQE", "1")
             .stdout(File::create(folder.path().join("stdout")).unwrap())
             .stderr(File::create(folder.path().join("stderr")).unwrap());
+        if model == "mlx5-infiniband" {
+            command.env("MLX5_CQE_SIZE", "128");
+        }
         if library == Library::Ours {
             command.env("LD_LIBRARY_PATH", our_libraries());
         }

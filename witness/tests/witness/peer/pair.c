@@ -1,6 +1,7 @@
 /* The device, and pairs of QPs with random capabilities. */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -90,7 +91,9 @@ static struct ibv_qp *create_qp(const struct pair *pair, struct ibv_srq *srq, st
 
 void create_pair(struct pair *pair, struct device *device, enum ibv_qp_type type, bool shared)
 {
-	*pair = (struct pair){ .device = device, .type = type, .signal_all = one_in(4) };
+	*pair = (struct pair){ .device = device, .type = type };
+	/* It lets answers arrive inside CQEs, which libmlx5 44 misreads if those are wide. */
+	pair->signal_all = one_in(4) && !getenv("MLX5_CQE_SIZE");
 	note("pair of type %d, shared %d", pair->type, shared);
 
 	struct ibv_qp_cap asked;
