@@ -27,8 +27,15 @@ fn a_shared_page_stays_marked_until_its_last_region_goes(rig: &Rig) {
     let first = pages.register(&rig.pd, 1..4).unwrap();
     let unaligned = pages.start(3).wrapping_add(100);
     // SAFETY: the rights are local.
-    let second = unsafe { rig.pd.reg_mr_raw(unaligned, 2 * page_size(), Access::empty()) }.unwrap();
-    assert_eq!((second.addr(), second.len()), (unaligned.addr() as u64, 2 * page_size()));
+    let second = unsafe {
+        rig.pd
+            .reg_mr_raw(unaligned, 2 * page_size(), Access::empty())
+    }
+    .unwrap();
+    assert_eq!(
+        (second.addr(), second.len()),
+        (unaligned.addr() as u64, 2 * page_size())
+    );
     assert_eq!(pages.marked(), [1, 2, 3, 4, 5]);
     forked(|| assert_eq!(pages.mapped(), [0, 6, 7]));
 
@@ -106,10 +113,18 @@ fn unpinned_regions_are_never_marked() {
         ftruncate(&dmabuf, 4096).unwrap();
 
         let calls = madvise_calls();
-        drop(pages.register_with(&rig.pd, 0..4, Access::ON_DEMAND).unwrap());
+        drop(
+            pages
+                .register_with(&rig.pd, 0..4, Access::ON_DEMAND)
+                .unwrap(),
+        );
         // SAFETY: the rights are local.
-        drop(unsafe { rig.pd.reg_implicit_mr(Access::empty()) }.unwrap());
-        drop(rig.pd.reg_dmabuf_mr(dmabuf.as_fd(), 0, 4096, 0, Access::empty()).unwrap());
+        drop(unsafe { rig.pd.reg_mr_raw_implicit(Access::empty()) }.unwrap());
+        drop(
+            rig.pd
+                .reg_dmabuf_mr(dmabuf.as_fd(), 0, 4096, 0, Access::empty())
+                .unwrap(),
+        );
         assert_eq!((madvise_calls(), pages.marked()), (calls, vec![1]));
     });
 }
@@ -136,7 +151,10 @@ fn either_errno_for_too_many_mappings_names_the_sysctl() {
             fail_madvise(1, errno);
             let error = pages.register(&rig.pd, 0..1).unwrap_err();
             assert_says(&error, &["vm.max_map_count"]);
-            assert_eq!((error.kind(), error.raw_os_error()), (ErrorKind::OutOfResources, Some(errno)));
+            assert_eq!(
+                (error.kind(), error.raw_os_error()),
+                (ErrorKind::OutOfResources, Some(errno))
+            );
         }
     });
 }
@@ -163,7 +181,10 @@ fn kernel_marks_whole_huge_pages_for_parts_of_them() {
         let pages = Pages::with(3 * huge, MapFlags::PRIVATE | MapFlags::HUGETLB);
         let nodes = fork_tree_nodes();
         let marks = |huge_pages: std::ops::Range<usize>| {
-            assert_eq!(pages.marked(), Vec::from_iter(huge_pages.start * huge..huge_pages.end * huge));
+            assert_eq!(
+                pages.marked(),
+                Vec::from_iter(huge_pages.start * huge..huge_pages.end * huge)
+            );
         };
 
         let first = pages.register(&rig.pd, huge + 5..huge + 7).unwrap();

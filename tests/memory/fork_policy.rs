@@ -30,7 +30,10 @@ on_both_devices! {
 
 fn the_default_marks_exactly_where_the_kernel_needs_it(rig: &Rig) {
     assert_eq!(fork_status(), protected());
-    assert_eq!(registrations_are_marked(rig), fork_status() == ForkStatus::Enabled);
+    assert_eq!(
+        registrations_are_marked(rig),
+        fork_status() == ForkStatus::Enabled
+    );
     fork_init().unwrap();
 }
 
@@ -51,7 +54,10 @@ fn fork_init_in_time_protects_an_opt_in_program(rig: &Rig) {
     assert_ne!(fork_status(), ForkStatus::Enabled);
     fork_init().unwrap();
     assert_eq!(fork_status(), protected());
-    assert_eq!(registrations_are_marked(rig), fork_status() == ForkStatus::Enabled);
+    assert_eq!(
+        registrations_are_marked(rig),
+        fork_status() == ForkStatus::Enabled
+    );
 }
 
 #[test]
@@ -80,7 +86,10 @@ fn the_environment_outranks_the_program() {
     });
     isolated(&[("UVERBS_FORK", "some\ntimes")], || {
         let error = Rig::emulated().pd.alloc_buf(1).unwrap_err();
-        assert_says(&error, &["UVERBS_FORK", "auto, always or never", r"some\ntimes"]);
+        assert_says(
+            &error,
+            &["UVERBS_FORK", "auto, always or never", r"some\ntimes"],
+        );
     });
 }
 
@@ -98,9 +107,17 @@ fn seen_after_a_fork() -> u8 {
 #[test]
 #[ignore = "needs Linux 5.10 with rxe0 and huge pages"]
 fn kernel_5_10_keeps_a_pinned_huge_page_across_a_fork_only_if_it_is_marked() {
-    isolated(&[], || assert_eq!((fork_status(), seen_after_a_fork()), (ForkStatus::Enabled, 2)));
+    isolated(&[], || {
+        assert_eq!(
+            (fork_status(), seen_after_a_fork()),
+            (ForkStatus::Enabled, 2)
+        )
+    });
     isolated(&[("UVERBS_FORK", "never")], || {
-        assert_eq!((fork_status(), seen_after_a_fork()), (ForkStatus::Disabled, 1));
+        assert_eq!(
+            (fork_status(), seen_after_a_fork()),
+            (ForkStatus::Disabled, 1)
+        );
     });
 }
 
@@ -110,7 +127,10 @@ fn kernel_6_1_needs_no_marks() {
     isolated(&[], || {
         let (rig, calls) = (Rig::rxe(), madvise_calls());
         drop(rig.pd.alloc_buf(1 << 20).unwrap());
-        assert_eq!((fork_status(), madvise_calls()), (ForkStatus::Unneeded, calls));
+        assert_eq!(
+            (fork_status(), madvise_calls()),
+            (ForkStatus::Unneeded, calls)
+        );
         assert_eq!(seen_after_a_fork(), 2);
     });
 }

@@ -91,12 +91,14 @@ fn kernel_rings_are_hidden_and_left_alone() {
 fn a_creation_that_fails_half_way_leaves_no_mark() {
     on_every_device(|open| {
         let before = marked_bytes();
-        let build = |rig: &Rig| Link::try_new(rig, 2048).map(drop);
         let (madvises, commands) = {
             let rig = open();
             let (madvises, commands) = (madvise_calls(), rig.emulator().counters().commands());
             let _link = Link::with_inline(&rig, 2048);
-            (madvise_calls() - madvises, rig.emulator().counters().commands() - commands)
+            (
+                madvise_calls() - madvises,
+                rig.emulator().counters().commands() - commands,
+            )
         };
         for nth in 0..madvises + commands {
             let rig = open();
@@ -104,9 +106,17 @@ fn a_creation_that_fails_half_way_leaves_no_mark() {
                 None => fail_madvise(nth + 1, libc::EAGAIN),
                 Some(after) => rig.emulator().fail_command(after, libc::ENOMEM).unwrap(),
             }
-            assert!(build(&rig).is_err() || nth >= madvises, "madvise {nth} failed unnoticed");
+            let error = Link::try_new(&rig, 2048).err();
+            assert!(
+                error.is_some() || nth >= madvises,
+                "madvise {nth} failed unnoticed"
+            );
             drop(rig);
-            assert_eq!((marked_bytes(), fork_tree_nodes()), (before, 0), "failure {nth}");
+            assert_eq!(
+                (marked_bytes(), fork_tree_nodes()),
+                (before, 0),
+                "{nth}: {error:?}"
+            );
         }
     });
 }

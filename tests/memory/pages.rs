@@ -26,12 +26,18 @@ impl Pages {
     /// Addresses at which nothing is mapped yet.
     pub(crate) fn vacant(count: usize) -> Self {
         let span = (count * page_size() + 1).next_multiple_of(1 << 30);
-        Self { start: NEXT_ARENA.fetch_add(span, Ordering::Relaxed), count }
+        Self {
+            start: NEXT_ARENA.fetch_add(span, Ordering::Relaxed),
+            count,
+        }
     }
 
     /// The pages that hold these bytes, which must not be in use by anything else.
     pub(crate) fn at(bytes: Range<usize>) -> Self {
-        Self { start: bytes.start, count: bytes.len() / page_size() }
+        Self {
+            start: bytes.start,
+            count: bytes.len() / page_size(),
+        }
     }
 
     pub(crate) fn new(count: usize) -> Self {
@@ -40,7 +46,9 @@ impl Pages {
 
     pub(crate) fn with(count: usize, flags: MapFlags) -> Self {
         let pages = Self::vacant(count);
-        pages.map(0..count, flags | MapFlags::FIXED_NOREPLACE).unwrap();
+        pages
+            .map(0..count, flags | MapFlags::FIXED_NOREPLACE)
+            .unwrap();
         pages
     }
 
@@ -68,7 +76,10 @@ impl Pages {
 
     pub(crate) fn fill(&self, pages: Range<usize>, byte: u8) {
         // SAFETY: as for `bytes`.
-        unsafe { self.start(pages.start).write_bytes(byte, pages.len() * page_size()) };
+        unsafe {
+            self.start(pages.start)
+                .write_bytes(byte, pages.len() * page_size())
+        };
     }
 
     pub(crate) fn map(&self, pages: Range<usize>, flags: MapFlags) -> rustix::io::Result<()> {
@@ -99,11 +110,20 @@ impl Pages {
         unsafe { mm::mprotect(start, len, MprotectFlags::READ) }
     }
 
-    pub(crate) fn register(&self, pd: &ProtectionDomain, pages: Range<usize>) -> uverbs::Result<Mr> {
+    pub(crate) fn register(
+        &self,
+        pd: &ProtectionDomain,
+        pages: Range<usize>,
+    ) -> uverbs::Result<Mr> {
         self.register_with(pd, pages, Access::LOCAL_WRITE)
     }
 
-    pub(crate) fn register_with(&self, pd: &ProtectionDomain, pages: Range<usize>, access: Access) -> uverbs::Result<Mr> {
+    pub(crate) fn register_with(
+        &self,
+        pd: &ProtectionDomain,
+        pages: Range<usize>,
+        access: Access,
+    ) -> uverbs::Result<Mr> {
         // SAFETY: no test holds a reference to pages while a peer writes to them.
         unsafe { pd.reg_mr_raw(self.start(pages.start), pages.len() * page_size(), access) }
     }
@@ -120,7 +140,11 @@ impl Pages {
 
     fn flagged(&self, flag: &str) -> Vec<usize> {
         let areas = areas_with(flag);
-        let has_flag = |&page: &usize| areas.iter().any(|area| area.contains(&self.start(page).addr()));
+        let has_flag = |&page: &usize| {
+            areas
+                .iter()
+                .any(|area| area.contains(&self.start(page).addr()))
+        };
         self.all().filter(has_flag).collect()
     }
 

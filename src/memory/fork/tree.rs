@@ -45,14 +45,15 @@ impl ForkTree {
     ) -> Result<(), i32> {
         while !pages.is_empty() {
             let mut block = first_block(&pages);
-            loop {
+            let outcome = loop {
                 match advise(block.clone(), Inherit::Nothing) {
                     Err(libc::EINVAL) => block = doubled(&block).ok_or(libc::EINVAL)?,
-                    outcome => break outcome?,
+                    outcome => break outcome,
                 }
-            }
+            };
             pages.start = block.end;
             self.0.claim(block, 0);
+            outcome?;
         }
         Ok(())
     }

@@ -24,7 +24,11 @@ struct Kernel {
 impl Kernel {
     /// The pages that can only be advised together with `page`.
     fn unit(&self, page: usize) -> Range<usize> {
-        let size = if self.huge >> (page / HUGE) & 1 == 1 { HUGE } else { 1 };
+        let size = if self.huge >> (page / HUGE) & 1 == 1 {
+            HUGE
+        } else {
+            1
+        };
         page / size * size..page / size * size + size
     }
 
@@ -71,10 +75,15 @@ impl Model {
         let is_whole = kernel.mapped[pages.clone()].iter().all(|&mapped| mapped);
         let may_fail = !is_whole || kernel.fault.is_some();
         let bytes = pages.start * PAGE..pages.end * PAGE;
-        match self.tree.mark(bytes, |range, inherit| kernel.advise(range, inherit)) {
+        match self
+            .tree
+            .mark(bytes, |range, inherit| kernel.advise(range, inherit))
+        {
             Ok(()) => {
                 assert!(is_whole, "{pages:?} has a hole");
-                self.users[pages.clone()].iter_mut().for_each(|users| *users += 1);
+                self.users[pages.clone()]
+                    .iter_mut()
+                    .for_each(|users| *users += 1);
                 self.pinned[pages.clone()].fill(true);
                 self.live.push(pages);
             }
@@ -85,7 +94,8 @@ impl Model {
     fn deregister(&mut self, index: usize) {
         let pages = self.live.swap_remove(index);
         let bytes = pages.start * PAGE..pages.end * PAGE;
-        self.tree.unmark(bytes, |range, inherit| self.kernel.advise(range, inherit));
+        self.tree
+            .unmark(bytes, |range, inherit| self.kernel.advise(range, inherit));
         for page in pages {
             self.users[page] -= 1;
             self.pinned[page] &= self.users[page] > 0;
@@ -103,21 +113,30 @@ impl Model {
     fn check(&self) {
         for page in 0..PAGES {
             let marked = self.kernel.marked[page];
-            let used = self.users[self.kernel.unit(page)].iter().any(|&users| users > 0);
+            let used = self.users[self.kernel.unit(page)]
+                .iter()
+                .any(|&users| users > 0);
             assert!(marked || !self.pinned[page], "page {page} is unprotected");
-            assert!(used || !marked || self.kernel.release_failed, "page {page} is left marked");
+            assert!(
+                used || !marked || self.kernel.release_failed,
+                "page {page} is left marked"
+            );
         }
     }
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(1);
-    (0..16).map(|_| (0..301).map(|_| random.u8(..)).collect()).collect()
+    (0..16)
+        .map(|_| (0..301).map(|_| random.u8(..)).collect())
+        .collect()
 }
 
 /// Panics where the tree and the counter disagree.
 pub(crate) fn check(input: &[u8]) {
-    let Some((&huge, steps)) = input.split_first() else { return };
+    let Some((&huge, steps)) = input.split_first() else {
+        return;
+    };
     let mut model = Model {
         tree: ForkTree::default(),
         kernel: Kernel {
