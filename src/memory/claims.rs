@@ -47,6 +47,10 @@ impl Claims {
         self.0.update(pages, |_| Page::Unmarked);
     }
 
+    pub(super) fn is_marked(&self, addr: usize) -> bool {
+        self.0.get(addr) != Page::Unmarked
+    }
+
     pub(super) fn nodes(&self) -> usize {
         self.0.nodes()
     }

@@ -12,20 +12,21 @@ pub(super) struct RangeMap<V> {
 }
 
 impl<V: Copy + Default + Eq> RangeMap<V> {
+    pub(super) fn get(&self, addr: usize) -> V {
+        let step = self.steps.range(..=addr).next_back();
+        step.map_or_else(V::default, |(_, &value)| value)
+    }
+
     /// Applies `change` to every address in `range`.
     pub(super) fn update(&mut self, range: Range<usize>, change: impl Fn(V) -> V) {
         if range.is_empty() {
             return;
         }
         let Range { start, end } = range;
-        let value_before = |steps: &BTreeMap<usize, V>, key: usize| {
-            let step = steps.range(..key).next_back();
-            step.map_or_else(V::default, |(_, &value)| value)
-        };
-        let (mut previous, last) = (
-            value_before(&self.steps, start),
-            value_before(&self.steps, end),
-        );
+        let mut previous = start
+            .checked_sub(1)
+            .map_or_else(V::default, |addr| self.get(addr));
+        let last = self.get(end - 1);
         self.steps.entry(start).or_insert(previous);
         self.steps.entry(end).or_insert(last);
 

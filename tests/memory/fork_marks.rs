@@ -6,7 +6,7 @@ use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::mm::MapFlags;
 use rustix::param::page_size;
 use uverbs::ErrorKind;
-use uverbs::memory::internals::{fail_madvise, fork_tree_nodes, madvise_calls};
+use uverbs::memory::internals::{ForkTree, fail_madvise, fork_tree_nodes, madvise_calls};
 use uverbs::memory::{Access, ForkMode, set_fork_mode};
 
 use crate::pages::Pages;
@@ -174,8 +174,17 @@ fn kernel_6_1_running_out_of_mappings_names_the_sysctl() {
 }
 
 #[test]
-#[ignore = "needs a kernel with rxe0 and huge pages"]
-fn kernel_marks_whole_huge_pages_for_parts_of_them() {
+fn a_mark_that_the_kernel_will_not_remove_leaves_the_tree() {
+    let mut tree = ForkTree::default();
+    tree.mark(0x1000..0x8000, |_, _| Ok(())).unwrap();
+    tree.unmark(0x1000..0x8000, |_, _| Err(libc::EINVAL));
+    assert_eq!(tree.nodes(), 0);
+}
+
+/// Linux 7.3 refuses `MADV_DOFORK` on huge pages altogether.
+#[test]
+#[ignore = "needs Linux 5.10 with rxe0 and huge pages"]
+fn kernel_5_10_marks_whole_huge_pages_for_parts_of_them() {
     isolated(ALWAYS, || {
         let (rig, huge) = (Rig::rxe(), (2 << 20) / page_size());
         let pages = Pages::with(3 * huge, MapFlags::PRIVATE | MapFlags::HUGETLB);

@@ -72,12 +72,17 @@ impl ForkTree {
                 self.0.unmarked(run);
                 continue;
             }
+            let has_neighbour =
+                self.0.is_marked(run.start.wrapping_sub(1)) || self.0.is_marked(run.end);
             while !run.is_empty() {
                 let block = first_block(&run);
                 run.start = block.end;
-                // ENOMEM tells of a hole, after the mapped parts have been dealt with.
-                if let Ok(()) | Err(libc::ENOMEM) = advise(block.clone(), Inherit::Copy) {
-                    self.0.unmarked(block);
+                match advise(block.clone(), Inherit::Copy) {
+                    // ENOMEM tells of a hole, after the mapped parts have been dealt with.
+                    Ok(()) | Err(libc::ENOMEM) => self.0.unmarked(block),
+                    // No user explains it, so this is a kind of mapping that keeps its mark for good.
+                    Err(libc::EINVAL) if !has_neighbour => self.0.unmarked(block),
+                    Err(_) => {}
                 }
             }
         }
