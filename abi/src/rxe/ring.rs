@@ -50,6 +50,3 @@ c_enum! {
         RecvRdmaWithImm = 129,
     }
 }
-
-/// The status of a completion that failed for no more particular reason.
-pub const GENERAL_ERROR: u8 = 21;

@@ -9,10 +9,11 @@ use uverbs::memory::{Access, Advice, AdviseFlags, DeviceBuf, DeviceMemory, Regio
 use uverbs::{Buffers, GRH_LEN, OdpOperations, ProtectionDomain};
 
 use super::options::{Args, Transport};
+use super::pattern::PAGE;
 use crate::message;
 
-/// Both boxes start on a cache line.
-const ALIGNMENT: usize = 64;
+/// Messages start on a page, as the stock tools' do, but in scarce device memory on one of these.
+const CACHE_LINE: usize = 64;
 
 /// Device memory is written in words of this size.
 pub(super) const WORD: usize = 4;
@@ -46,10 +47,11 @@ impl Mailbox {
         } else {
             0
         };
-        let inbox = (message_size + header).next_multiple_of(ALIGNMENT);
-        let len = inbox + message_size.next_multiple_of(ALIGNMENT);
+        let alignment = if args.device_memory { CACHE_LINE } else { PAGE };
+        let inbox = (message_size + header).next_multiple_of(alignment);
+        let len = inbox + message_size.next_multiple_of(CACHE_LINE);
         let memory = if args.device_memory {
-            let memory = pd.context().alloc_dm(len, ALIGNMENT)?;
+            let memory = pd.context().alloc_dm(len, CACHE_LINE)?;
             let region = Region::from(memory.clone());
             pd.reg_mr(&region, Access::empty())?;
             Memory::Device(memory, region.buf())

@@ -6,7 +6,7 @@
 use anyhow::{Result, bail};
 
 /// The smallest page size of any peer.
-const PAGE: usize = 4096;
+pub(super) const PAGE: usize = 4096;
 
 /// What the stock client fills its buffer with.
 const STOCK_FILL: u8 = 0x7b;

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use uverbs_abi::rxe::{Cqe, CqeOpcode, GENERAL_ERROR, MapInfo};
+use uverbs_abi::rxe::{Cqe, CqeOpcode, MapInfo};
+use uverbs_abi::verbs::WcStatus;
 use zerocopy::IntoBytes;
 
 use super::request_id::RequestId;
@@ -181,7 +182,7 @@ impl Entry for Completion {
         let status = u8::try_from(self.0.status)
             .ok()
             .filter(|_| self.id().is_some());
-        let status = status.unwrap_or(GENERAL_ERROR);
+        let status = status.unwrap_or(WcStatus::General.raw());
         (status != 0).then_some(Failure {
             status,
             vendor_error: self.0.vendor_err as u8,

@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use memmap2::{MmapOptions, MmapRaw};
-use uverbs_abi::rxe::{
-    Cqe, CreateQpResponse, GENERAL_ERROR, MapInfo, Opcode, RingHeader, SendWqe, WqeFlags,
-};
+use uverbs_abi::rxe::{Cqe, CreateQpResponse, MapInfo, Opcode, RingHeader, SendWqe, WqeFlags};
+use uverbs_abi::verbs::WcStatus;
 use zerocopy::IntoBytes;
 
 use super::request_id::RequestId;
@@ -325,6 +324,9 @@ fn a_completion_that_names_no_request_is_a_general_error() {
         },
     ] {
         ring.write(0, 0, &cqe);
-        assert_eq!(cq.peek().unwrap().failure().unwrap().status, GENERAL_ERROR);
+        assert_eq!(
+            cq.peek().unwrap().failure().unwrap().status,
+            WcStatus::General.raw()
+        );
     }
 }
