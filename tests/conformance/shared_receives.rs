@@ -83,10 +83,7 @@ fn the_limit_raises_one_event(rig: &Rig) {
     let handle = srq.handle();
     fails_with(handle.set_limit(1 << 30), &["limit"]);
     handle.set_limit(3).unwrap();
-    // Tavor's driver cannot read the limit back.
-    if rig.kind != crate::rig::Kind::Tavor {
-        assert_eq!(handle.limit().unwrap(), 3);
-    }
+    assert_eq!(handle.limit().unwrap(), 3);
     deliver(&mut client, b"three are left");
     deliver(&mut client, b"two are left");
     rig.b.expect_event(AsyncEvent::SrqLimitReached(handle.id()));
