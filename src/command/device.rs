@@ -16,8 +16,13 @@ pub(crate) fn get_context(channel: &Channel, data: DriverData<'_>) -> Result<u32
     request
         .output(get_context::NUM_COMP_VECTORS, &mut vectors)
         .driver_data(data.input, data.output);
-    run(channel, "create a context on the device", &mut request)?;
-    Ok(vectors)
+    match run(channel, "create a context on the device", &mut request) {
+        Ok(()) => Ok(vectors),
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            Err(error.with_advice("Linux 5.10 or later is needed"))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// The device's attributes. Those that the kernel doesn't know are zero.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uverbs_abi::ioctl::Request;
 use uverbs_abi::ioctl::method::{create_cq, create_qp, create_srq};
-use uverbs_abi::verbs::{CqAttrMask, CqFlags, CqModeration, ExModifyCq, ReqNotifyCq, ResizeCq};
+use uverbs_abi::verbs::{CqFlags, ReqNotifyCq, ResizeCq};
 use uverbs_abi::verbs::{ModifyQp, PostSend, QpAttrMask, QpCap, QpCreateFlags, QpType};
 use uverbs_abi::verbs::{ModifySrq, QueryQp, QueryQpResp, QuerySrq, QuerySrqResp, SrqType};
 use uverbs_providers::{DriverData, SrqSize};
@@ -67,22 +67,6 @@ pub(crate) fn resize_cq(
         response: 0,
     };
     Ok(write(channel, "resize the completion queue", &command, data)?.cqe)
-}
-
-pub(crate) fn moderate_cq(channel: &Channel, cq_handle: u32, attr: CqModeration) -> Result<()> {
-    let attr_mask = CqAttrMask::MODERATE.bits();
-    let command = ExModifyCq {
-        cq_handle,
-        attr_mask,
-        attr,
-        reserved: 0,
-    };
-    write(
-        channel,
-        "moderate the completion queue",
-        &command,
-        DriverData::default(),
-    )
 }
 
 pub(super) fn req_notify_cq(channel: &Channel, cq_handle: u32, solicited_only: bool) -> Result<()> {

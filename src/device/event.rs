@@ -112,7 +112,7 @@ impl AsyncEvents {
     /// Once the device has been removed and its last event read. So do the calls that wait.
     pub fn try_next(&self) -> Result<Option<AsyncEvent>> {
         loop {
-            match self.0.read_raw_event() {
+            match command::read_event(self.as_fd()) {
                 Ok(raw) => {
                     if let Some(event) = AsyncEvent::decode(&raw) {
                         crate::qp::registry::on_event(&self.0, event);
@@ -164,11 +164,5 @@ impl Context {
         rustix::io::ioctl_fionbio(self.event_fd(), true)
             .map_err(|errno| Error::os("cannot watch for events", errno.raw_os_error()))?;
         Ok(AsyncEvents(self.clone()))
-    }
-
-    /// Takes one event with exactly one `read`, whose `EAGAIN` and `EINTR` come back as errors.
-    #[doc(hidden)]
-    pub fn read_raw_event(&self) -> Result<AsyncEventDesc> {
-        command::read_event(self.event_fd())
     }
 }

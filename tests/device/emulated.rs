@@ -7,9 +7,10 @@ use uverbs::emulator::{Emulator, Faults, Model};
 use uverbs::{
     AsyncEvent, Capabilities, ErrorKind, Gid, GidType, LinkLayer, Mtu, OdpOperations, PortState,
 };
+use uverbs::{ConnectOptions, Request};
 use uverbs_emulator::Config;
 
-use crate::{PATIENCE, absurd_answers, assert_refused};
+use crate::{PATIENCE, absurd_answers, assert_refused, until};
 
 fn mlx5(change: impl FnOnce(&mut Config)) -> Emulator {
     let mut config = Config::new(uverbs_emulator::Model::Mlx5);
@@ -177,6 +178,28 @@ fn one_failed_command_is_not_taken_for_removal() {
     let error = assert_refused(context.query_port(1), ErrorKind::Other, &["query the port"]);
     assert_eq!(error.raw_os_error(), Some(libc::EIO));
     context.query_port(1).unwrap();
+}
+
+#[test]
+fn counters_show_lost_packets_being_sent_again() {
+    let emulator = mlx5(|_| ());
+    let context = emulator.open().unwrap();
+    let (pd, mut cq) = (context.alloc_pd().unwrap(), context.create_cq(256).unwrap());
+    let mut qp = pd.create_qp(&cq).unwrap();
+    // The retries must outlast any pause of this thread.
+    let options = ConnectOptions::new().ack_timeout(Duration::from_secs(1));
+    qp.connect_with(&qp.endpoint().unwrap(), &options).unwrap();
+
+    emulator.set_faults(Faults::seeded(1).loss(1.0)).unwrap();
+    qp.post_recv(0, ()).unwrap();
+    qp.post_send(Request::send(())).unwrap();
+    until(|| emulator.counters().packets_sent() > 0);
+    assert_eq!(emulator.counters().packets_received(), 0);
+
+    emulator.set_faults(Faults::default()).unwrap();
+    until(|| cq.poll().is_some());
+    let counters = emulator.counters();
+    assert!(counters.packets_retransmitted() > 0 && counters.packets_received() > 0);
 }
 
 #[test]

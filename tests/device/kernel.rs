@@ -5,12 +5,11 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
 
 use uverbs::{AsyncEvent, AsyncEvents, Device, ErrorKind, GidType, LinkLayer, devices};
 
 use crate::child::{is_child, rerun_from};
-use crate::{PATIENCE, assert_refused};
+use crate::{PATIENCE, assert_refused, until};
 
 const NOBODY: u32 = 65534;
 
@@ -24,14 +23,6 @@ fn start(line: &str) -> Child {
 
 fn run(line: &str) {
     assert!(start(line).wait().unwrap().success(), "{line}");
-}
-
-fn until(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(start.elapsed() < PATIENCE, "waited in vain");
-        std::thread::sleep(Duration::from_millis(10));
-    }
 }
 
 fn expect(events: &AsyncEvents, wanted: AsyncEvent) {

@@ -11,12 +11,20 @@ mod sysfs;
 mod sysfs_contents;
 
 use std::fmt::Debug;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use uverbs::{Error, ErrorKind};
 
 /// How long to wait for what must happen.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+fn until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
 
 /// Checks that `outcome` is an error of this kind, whose message has all of `words`.
 #[track_caller]

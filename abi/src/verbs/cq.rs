@@ -34,11 +34,6 @@ c_flags! {
         TIMESTAMP_COMPLETION = 1 << 0,
         IGNORE_OVERRUN = 1 << 1,
     }
-
-    /// What [`ExModifyCq`] changes.
-    struct CqAttrMask: u32 {
-        MODERATE = 1 << 0,
-    }
 }
 
 c_struct! {
@@ -69,21 +64,6 @@ c_struct! {
     struct ReqNotifyCq = "ib_uverbs_req_notify_cq" {
         cq_handle: u32,
         solicited_only: u32,
-    }
-
-    /// Holds an event back for so many completions, or so many microseconds.
-    struct CqModeration = "ib_uverbs_cq_moderation" {
-        cq_count: u16,
-        cq_period: u16,
-    }
-
-    /// Changes a queue's moderation.
-    struct ExModifyCq = "ib_uverbs_ex_modify_cq" {
-        cq_handle: u32,
-        /// [`CqAttrMask`].
-        attr_mask: u32,
-        attr: CqModeration,
-        reserved: u32,
     }
 
     /// How many events were read for a queue that is now destroyed.

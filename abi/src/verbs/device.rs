@@ -187,7 +187,7 @@ c_struct! {
         reserved: u32,
     }
 
-    /// The limits of [`CqModeration`](super::CqModeration).
+    /// For how many completions, and how many microseconds, an event can be held back.
     struct CqModerationCaps = "ib_uverbs_cq_moderation_caps" {
         max_cq_moderation_count: u16,
         max_cq_moderation_period: u16,

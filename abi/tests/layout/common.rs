@@ -40,7 +40,7 @@ fn layouts(c: &mut Oracle) {
     structs!(c: AllocPd, AllocPdResp, AllocMw, AllocMwResp, Sge);
     structs!(c: RegMr, RegMrResp, ReregMr, ReregMrResp);
     structs!(c: CreateCompChannel, CreateCompChannelResp, ResizeCq, ResizeCqResp);
-    structs!(c: ReqNotifyCq, CqModeration, ExModifyCq, DestroyCqResp);
+    structs!(c: ReqNotifyCq, DestroyCqResp);
     structs!(c: GlobalRoute, AhAttr, CreateAh, CreateAhResp, AttachMcast, DetachMcast);
     structs!(c: ModifySrq, QuerySrq, QuerySrqResp, DestroySrqResp);
     structs!(c: QpCap, QpDest, ModifyQp, ExModifyQp, ExModifyQpResp, QueryQp, QueryQpResp);
@@ -107,7 +107,6 @@ fn flags(c: &mut Oracle) {
     );
     c.flags::<AdviseFlags>("IB_UVERBS_ADVISE_MR_FLAG_");
     c.flags::<CoreSupport>("IB_UVERBS_CORE_SUPPORT_");
-    c.flags::<CqAttrMask>("IBV_CQ_ATTR_");
     c.flags::<CqFlags>("IB_UVERBS_CQ_FLAGS_");
     c.flags::<DeviceCaps>("IB_UVERBS_DEVICE_");
     c.flags::<OdpGeneralCaps>("IBV_ODP_");
