@@ -249,7 +249,7 @@ fn create_ah(rig: &Rig, dice: &mut Dice) -> Option<Outcome> {
     let mut attr = rig.address.traffic_class(dice.random.u8(..)).raw();
     attr.port_num = port(dice);
     attr.is_global = dice.or(1, "RoCE without a GID", 0);
-    attr.grh.sgid_index = dice.or(attr.grh.sgid_index, "empty GID slot", 9);
+    attr.grh.sgid_index = dice.or(attr.grh.sgid_index, "empty GID slot", 7);
     let command = CreateAh {
         pd_handle: pd(rig, dice),
         attr,
