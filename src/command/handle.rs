@@ -33,7 +33,6 @@ pub(crate) struct Handle {
     id: u32,
     /// The process that must destroy the object, until that is done.
     owner: Option<Epoch>,
-    events_read: DestroyCqResp,
 }
 
 impl Handle {
@@ -43,7 +42,6 @@ impl Handle {
             kind,
             id,
             owner: Some(Epoch::current()),
-            events_read: DestroyCqResp::default(),
         }
     }
 
@@ -70,12 +68,7 @@ impl Handle {
         Ok(())
     }
 
-    /// How many events had been read for the queue when it was destroyed.
-    pub(crate) fn events_read(&self) -> DestroyCqResp {
-        self.events_read
-    }
-
-    fn submit_destroy(&mut self) -> Result<()> {
+    fn submit_destroy(&self) -> Result<()> {
         let id = self.id;
         let call = |method: MethodId, handle: AttrId| {
             let mut request = Request::new(method);
@@ -90,8 +83,8 @@ impl Handle {
                 request
             }};
         }
-        // A QP or an SRQ answers with the count of asynchronous events alone.
-        let events = &mut self.events_read;
+        // The kernel insists on telling how many events a queue had: two counts for a CQ, else one.
+        let events = &mut DestroyCqResp::default();
         let (doing, mut request) = match self.kind {
             Kind::Pd => ("free the protection domain", call!(destroy_pd)),
             Kind::Mr => ("deregister the memory region", call!(destroy_mr)),
