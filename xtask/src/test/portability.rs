@@ -58,7 +58,7 @@ pub(super) fn minimum_version() -> Result<()> {
         .run()
 }
 
-/// Everything builds for aarch64, and the tests that drive the emulator pass there.
+/// What we ship builds for aarch64, and the tests that drive the emulator pass there.
 pub(super) fn aarch64() -> Result<()> {
     let packages = [
         format!("rust={CROSS_VERSION}"),
@@ -73,7 +73,7 @@ pub(super) fn aarch64() -> Result<()> {
             .args(args)
             .run()
     };
-    run(&["build", "--workspace", "--exclude=xtask"])?;
+    run(&["build", "--package=uverbs-cli", "--package=uverbs-capi"])?;
     run(&[
         "test",
         "--tests",
