@@ -12,7 +12,7 @@ use uverbs_abi::mlx5::wqe::{Atomic, BASIC_BLOCK, Control, Opcode, RemoteAddress,
 use uverbs_abi::verbs::{self, WriteOpcode, read_extensible};
 
 use super::watch::{Watch, Watches, edit};
-use super::{Adapter, Command, Excused};
+use super::{Adapter, Command, Excused, is_guid};
 use crate::trap::BLUEFLAME_BUFFER;
 
 /// Where an atomic's WQE has the value to compare with.
@@ -109,10 +109,13 @@ impl Mlx5 {
         ));
         let address = address + u64::from(data.rq_wqe_count) * stride as u64;
         let sends = Watch::new("send ring", address, data.sq_wqe_count, BASIC_BLOCK);
-        // The field is cleared in the ring itself, since it outlasts the WQE that explains it.
+        // These are cleared in the ring itself, since a later WQE may cover only part of them.
         watch(match self.excused.has("unused-compare") {
-            true => sends.varying(clear_compare),
-            false => sends,
+            true => sends.varying(|block, _| {
+                clear_compare(block);
+                clear_guid(block);
+            }),
+            false => sends.varying(|block, _| clear_guid(block)),
         });
         watch(record::<QpRecord>("qp record", &mut data.db_addr));
         self.excused.blank("cqe-version", &mut data.uidx);
@@ -151,7 +154,14 @@ fn is_addition(bytes: &[u8]) -> bool {
     control.opcode() == Some(Opcode::FetchAdd) && control.units() * UNIT == BASIC_BLOCK
 }
 
-fn clear_compare(block: &mut [u8], _: &mut Rng) {
+fn clear_guid(block: &mut [u8]) {
+    let words = block.chunks_mut(size_of::<u64>());
+    words
+        .filter(|word| is_guid(word))
+        .for_each(|word| word.fill(0));
+}
+
+fn clear_compare(block: &mut [u8]) {
     if is_addition(block) {
         block[COMPARE..][..size_of::<u64>()].fill(0);
     }

@@ -106,18 +106,22 @@ impl Trace {
     }
 }
 
+fn is_guid(word: &[u8]) -> bool {
+    let guid = crate::WITNESS
+        .get()
+        .map(|witness| witness.device.identity().node_guid);
+    guid.is_some_and(|guid| guid.to_be_bytes() == word)
+}
+
 /// Bytes in the order of memory, eight at a time. The device's GUID, new in each run, is not shown.
 struct Hex<'a>(&'a [u8]);
 
 impl fmt::Display for Hex<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let guid = crate::WITNESS
-            .get()
-            .map(|witness| witness.device.identity().node_guid.to_be_bytes());
         // Padded numbers would take most of a run's time.
         let mut text = Vec::with_capacity(3 * self.0.len());
         for word in self.0.chunks(size_of::<u64>()) {
-            if guid.is_some_and(|guid| guid == word) {
+            if is_guid(word) {
                 text.extend(b"guid ");
                 continue;
             }
