@@ -16,7 +16,7 @@ pub fn pair() -> Result<(Pool, End, End)> {
     let context = Emulator::new(Model::Mlx5)?.open()?;
     let pd = context.alloc_pd()?;
     let end = || -> Result<End> {
-        let cq = context.cq_builder(256).blocking().build()?;
+        let cq = context.cq_builder(256).own_channel().build()?;
         let qp = pd.create_qp(&cq)?;
         Ok(End { qp, cq })
     };

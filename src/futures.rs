@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Level, ObjectId, Result};
 
 impl<L: Level> CompletionQueue<L> {
     /// Waits for the next completion without spinning. The CQ needs
-    /// [a channel of its own](crate::CqBuilder::blocking).
+    /// [a channel of its own](crate::CqBuilder::own_channel).
     ///
     /// If the future is dropped, the completion and its buffers stay in the CQ.
     ///
@@ -28,7 +28,7 @@ impl<L: Level> CompletionQueue<L> {
     pub async fn wait_async(&mut self) -> Result<Completion<L>> {
         let Some(channel) = self.handle().own_channel() else {
             let message = "only a CQ with a channel of its own can be awaited: \
-                           build it with CqBuilder::blocking";
+                           build it with CqBuilder::own_channel";
             return Err(Error::new(ErrorKind::InvalidInput, message));
         };
         let mut channel = channel.clone();

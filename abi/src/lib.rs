@@ -10,9 +10,9 @@
 #[macro_use]
 pub mod layout;
 
+pub mod cm;
 mod driver;
 mod errno;
-pub mod cm;
 pub mod ioctl;
 pub mod mlx5;
 pub mod mthca;

@@ -21,7 +21,7 @@ pub struct Peer {
     pub connection: Connection,
     /// The queue pair, ready to send. A message that finds no receive waits for one.
     pub qp: QueuePair,
-    /// The [blocking](crate::CqBuilder::blocking) CQ of both its queues.
+    /// The [blocking](crate::CqBuilder::own_channel) CQ of both its queues.
     pub cq: CompletionQueue,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Queues {
 impl Queues {
     pub(super) fn new(device: &Device) -> Result<Self> {
         let context = device.open()?;
-        let cq = context.cq_builder(CQ_CAPACITY).blocking().build()?;
+        let cq = context.cq_builder(CQ_CAPACITY).own_channel().build()?;
         Ok(Self {
             qp: context.alloc_pd()?.create_qp(&cq)?,
             cq,

@@ -25,7 +25,7 @@ pub struct CqBuilder<'a, L: Level = Safe> {
 struct Options<'a> {
     context: &'a Context,
     request: CqRequest,
-    blocking: bool,
+    own_channel: bool,
     channel: Option<&'a CompletionChannel>,
     vector: u32,
     flags: CqFlags,
@@ -47,7 +47,7 @@ impl Context {
                 entries: capacity,
                 wide_entries: false,
             },
-            blocking: false,
+            own_channel: false,
             channel: None,
             vector: 0,
             flags: CqFlags::empty(),
@@ -68,15 +68,16 @@ impl<'a, L: Level> CqBuilder<'a, L> {
         }
     }
 
-    /// Gives it a channel of its own, so that [`wait`](CompletionQueue::wait) sleeps.
-    pub fn blocking(mut self) -> Self {
-        (self.options.blocking, self.options.channel) = (true, None);
+    /// Gives it a channel of its own, so that [`wait`](CompletionQueue::wait) sleeps, and tasks
+    /// can await it.
+    pub fn own_channel(mut self) -> Self {
+        (self.options.own_channel, self.options.channel) = (true, None);
         self
     }
 
     /// Sends its events to a channel that other CQs may share, and that the caller reads.
     pub fn channel(mut self, channel: &'a CompletionChannel) -> Self {
-        (self.options.blocking, self.options.channel) = (false, Some(channel));
+        (self.options.own_channel, self.options.channel) = (false, Some(channel));
         self
     }
 
@@ -105,7 +106,7 @@ impl<'a, L: Level> CqBuilder<'a, L> {
         options.check()?;
         let events = match options.channel {
             Some(channel) => Events::Shared(channel.clone()),
-            None if options.blocking => Events::Own(context.create_channel()?),
+            None if options.own_channel => Events::Own(context.create_channel()?),
             None => Events::Nowhere,
         };
 

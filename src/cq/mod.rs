@@ -78,7 +78,7 @@ impl<L: Level> CompletionQueue<L> {
 
     /// Waits for the next completion, for ever or until [`TimedOut`](ErrorKind::TimedOut).
     ///
-    /// A [blocking](CqBuilder::blocking) CQ sleeps. Any other polls, and yields in between.
+    /// A CQ with [its own channel](CqBuilder::own_channel) sleeps. Any other polls and yields.
     /// The completion may be a failed one: see [`Completion::check`].
     pub fn wait(&mut self, timeout: impl Into<Option<Duration>>) -> Result<Completion<L>> {
         let timeout = timeout.into();

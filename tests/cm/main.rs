@@ -48,7 +48,7 @@ fn emulated(model: Model) -> Device {
 
 fn queues(device: &Device) -> (QueuePair, CompletionQueue) {
     let context = device.open().unwrap();
-    let cq = context.cq_builder(512).blocking().build().unwrap();
+    let cq = context.cq_builder(512).own_channel().build().unwrap();
     (context.alloc_pd().unwrap().create_qp(&cq).unwrap(), cq)
 }
 

@@ -78,7 +78,7 @@ fn end<T: Transport>(
         .context
         .cq_builder(256)
         .raw()
-        .blocking()
+        .own_channel()
         .build()
         .unwrap();
     let builder = side.pd.qp_builder(&cq).max_send_sge(3).max_recv_sge(3);
@@ -252,7 +252,7 @@ fn small_payloads_are_scattered_from_completions(rig: &Rig) {
     let (ours, theirs) = memories(rig);
     let mut srq = rig.b.pd.create_raw_srq(2, 2).unwrap();
     for (shared, wide) in [(false, false), (false, true), (true, false), (true, true)] {
-        let mut cq = rig.b.context.cq_builder(8).raw().blocking();
+        let mut cq = rig.b.context.cq_builder(8).raw().own_channel();
         if wide && rig.has(Feature::WideEntries) {
             cq = cq.wide_entries();
         }

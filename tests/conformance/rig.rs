@@ -89,7 +89,7 @@ impl Side {
     /// A CQ that sleeps while it waits, which spares the CPU for a software device.
     pub(crate) fn cq(&self, capacity: u32) -> CompletionQueue {
         let builder = self.context.cq_builder(capacity);
-        builder.blocking().build().unwrap()
+        builder.own_channel().build().unwrap()
     }
 
     pub(crate) fn end<T: Transport>(&self, options: impl Fn(QpBuilder) -> QpBuilder) -> End<T> {

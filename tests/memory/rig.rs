@@ -67,7 +67,7 @@ pub(crate) type RawLink = Link<Raw>;
 
 impl<L: Level> Link<L> {
     fn join(rig: &Rig, cq: CompletionQueue<L>, max_inline: u32) -> Result<Self> {
-        let peer_cq = rig.pd.context().cq_builder(256).blocking().build()?;
+        let peer_cq = rig.pd.context().cq_builder(256).own_channel().build()?;
         let qp = rig
             .pd
             .qp_builder(&cq)
@@ -119,7 +119,7 @@ impl Link {
     pub(crate) fn try_new(rig: &Rig, max_inline: u32) -> Result<Self> {
         Self::join(
             rig,
-            rig.pd.context().cq_builder(256).blocking().build()?,
+            rig.pd.context().cq_builder(256).own_channel().build()?,
             max_inline,
         )
     }
@@ -150,7 +150,7 @@ impl RawLink {
             .context()
             .cq_builder(256)
             .raw()
-            .blocking()
+            .own_channel()
             .build()
             .unwrap();
         Self::join(rig, cq, 0).unwrap()

@@ -144,7 +144,7 @@ impl Program {
             0 if self.cqs.len() < MOST => {
                 let builder = self.context.cq_builder(b.into());
                 let builder = if a % 2 == 0 {
-                    builder.blocking()
+                    builder.own_channel()
                 } else {
                     builder
                 };

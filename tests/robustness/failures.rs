@@ -23,7 +23,7 @@ fn scenario(device: &Device, closes: bool) -> Result<()> {
     let context = device.open()?;
     let events = context.events()?;
     let pd = context.alloc_pd()?;
-    let mut cq = context.cq_builder(16).blocking().build()?;
+    let mut cq = context.cq_builder(16).own_channel().build()?;
     let mut srq = pd.create_srq(8, 1)?;
     srq.handle().set_limit(1)?;
     let builder = pd.qp_builder(&cq).send_depth(4).recv_depth(4);

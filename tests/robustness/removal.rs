@@ -27,7 +27,7 @@ impl End {
     fn new(context: &Context) -> Result<Self> {
         let (pd, cq) = (
             context.alloc_pd()?,
-            context.cq_builder(64).blocking().build()?,
+            context.cq_builder(64).own_channel().build()?,
         );
         let (pool, qp) = (pd.alloc_pool(2 * DEPTH, 64)?, pd.create_qp(&cq)?);
         Ok(Self { pool, cq, qp })

@@ -25,7 +25,7 @@ struct End {
 impl End {
     fn new(device: &Device) -> Self {
         let context = device.open().unwrap();
-        let cq = context.cq_builder(1024).blocking().build().unwrap();
+        let cq = context.cq_builder(1024).own_channel().build().unwrap();
         Self {
             qp: context.alloc_pd().unwrap().create_qp(&cq).unwrap(),
             cq,

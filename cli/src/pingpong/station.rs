@@ -48,7 +48,7 @@ impl<'a> Station<'a> {
 
         let mut cq = context.cq_builder(args.rx_depth.saturating_add(1));
         if args.events {
-            cq = cq.blocking();
+            cq = cq.own_channel();
         }
         if args.timestamps {
             cq = cq.timestamps();
