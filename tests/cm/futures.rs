@@ -8,7 +8,7 @@ use std::time::Duration;
 use uverbs::ErrorKind;
 use uverbs::emulator::Model;
 
-use crate::{DEADLINE, Site};
+use crate::{PATIENCE, Site};
 
 /// Polls `future` once, and drops it unless that finished it.
 async fn cancel<T>(future: impl Future<Output = T>) -> Option<T> {
@@ -56,7 +56,7 @@ fn connect_cancel_and_disconnect(site: &Site) {
         .enable_all()
         .build()
         .unwrap();
-    runtime.block_on(async { tokio::time::timeout(DEADLINE, scenario).await.unwrap() });
+    runtime.block_on(async { tokio::time::timeout(PATIENCE, scenario).await.unwrap() });
 }
 
 #[test]

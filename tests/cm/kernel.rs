@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use uverbs::cm::{self, Peer};
 use uverbs::{Device, ErrorKind, Request};
 
-use crate::{DEADLINE, Site, post_recv, receive};
+use crate::{PATIENCE, Site, post_recv, receive};
 
 const SERVER: &str = "192.0.2.2";
 
@@ -37,7 +37,7 @@ fn exchange(mut peer: Peer) {
     post_recv(&mut peer.qp);
     peer.qp.post_send(Request::send(&[1; 16][..])).unwrap();
     assert_eq!(receive(&mut peer.cq), [0; 16]);
-    peer.connection.wait_disconnected(DEADLINE).unwrap();
+    peer.connection.wait_disconnected(PATIENCE).unwrap();
 }
 
 #[test]
@@ -49,7 +49,7 @@ fn connects_to_stock_rdma_server() {
     let peer = loop {
         match cm::connect((SERVER, PORT)) {
             // It doesn't say when it is listening.
-            Err(error) if error.kind() == ErrorKind::Rejected && start.elapsed() < DEADLINE => {
+            Err(error) if error.kind() == ErrorKind::Rejected && start.elapsed() < PATIENCE => {
                 thread::sleep(Duration::from_millis(50));
             }
             result => break result.unwrap(),

@@ -5,16 +5,17 @@ mod futures;
 mod kernel;
 mod scenarios;
 mod stand_in;
+#[path = "../support/mod.rs"]
+mod support;
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use uverbs::cm::{Listener, Options};
 use uverbs::emulator::{Emulator, Model};
 use uverbs::memory::BufMut;
 use uverbs::{CompletionQueue, Device, QueuePair};
 
-const DEADLINE: Duration = Duration::from_secs(60);
+use support::PATIENCE;
 
 /// Where a scenario takes place.
 struct Site {
@@ -25,7 +26,7 @@ struct Site {
 
 impl Site {
     fn new(server: &Device, client: &Device, ip: [u8; 4]) -> Self {
-        let on = |device| Options::new().device(device).timeout(DEADLINE);
+        let on = |device| Options::new().device(device).timeout(PATIENCE);
         Self {
             server: on(server),
             client: on(client),
@@ -60,7 +61,7 @@ fn post_recv(qp: &mut QueuePair) {
 /// The next message. Sends that complete meanwhile must have succeeded.
 fn receive(cq: &mut CompletionQueue) -> Vec<u8> {
     loop {
-        let mut completion = cq.wait(DEADLINE).unwrap();
+        let mut completion = cq.wait(PATIENCE).unwrap();
         completion.check().unwrap();
         if completion.operation().is_recv() {
             return completion.take::<BufMut>().unwrap().to_vec();

@@ -9,7 +9,7 @@ use uverbs::emulator::Model;
 use uverbs::memory::{Access, BufMut};
 use uverbs::{CompletionQueue, ErrorKind, QueuePair, Request, Status};
 
-use crate::{DEADLINE, Site, emulated, post_recv, queues, receive};
+use crate::{PATIENCE, Site, emulated, post_recv, queues, receive};
 
 macro_rules! scenarios {
     ($($name:ident,)*) => {
@@ -56,7 +56,7 @@ fn request(
     let (mut qp, cq) = queues(outgoing.device());
     post_recv(&mut qp);
     let handshake = outgoing.start(&qp, data).unwrap();
-    (qp, cq, handshake, listener.wait(DEADLINE).unwrap())
+    (qp, cq, handshake, listener.wait(PATIENCE).unwrap())
 }
 
 fn padded(data: &[u8], size: usize) -> Vec<u8> {
@@ -94,7 +94,7 @@ fn one_call_on_each_side_gives_working_queue_pairs(site: &Site) {
         ))
         .unwrap();
     assert_eq!(
-        server.cq.wait(DEADLINE).unwrap().take::<BufMut>().unwrap()[..],
+        server.cq.wait(PATIENCE).unwrap().take::<BufMut>().unwrap()[..],
         *b"read"
     );
 }
@@ -184,14 +184,14 @@ fn a_disconnect_wakes_the_peer_and_flushes_both_sides(site: &Site) {
     );
 
     drop(leaving);
-    let deadline = Timespec::try_from(DEADLINE).unwrap();
+    let deadline = Timespec::try_from(PATIENCE).unwrap();
     assert_eq!(
         poll(&mut [PollFd::new(&staying, PollFlags::IN)], Some(&deadline)),
         Ok(1)
     );
     assert!(staying.is_disconnected().unwrap());
     for cq in [&mut client_cq, &mut server_cq] {
-        assert_eq!(cq.wait(DEADLINE).unwrap().status(), Status::Flushed);
+        assert_eq!(cq.wait(PATIENCE).unwrap().status(), Status::Flushed);
     }
 }
 

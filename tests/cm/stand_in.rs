@@ -7,6 +7,7 @@ use std::thread;
 use uverbs::ErrorKind;
 use uverbs::emulator::Model;
 
+use crate::support::eventually;
 use crate::{Site, emulated};
 
 #[test]
@@ -64,10 +65,10 @@ fn devices_on_different_networks_are_told_so() {
     let mut listener = site.listen();
     let address = listener.local_addr();
     let connecting = thread::spawn(move || site.client.connect(address).unwrap_err());
-    while !connecting.is_finished() {
+    eventually(|| {
         assert!(listener.try_next().unwrap().is_none());
-        thread::yield_now();
-    }
+        connecting.is_finished()
+    });
     assert!(
         connecting
             .join()

@@ -7,7 +7,7 @@ use uverbs::emulator::{Emulator, Faults, Model};
 use uverbs::memory::BufMut;
 use uverbs::{ConnectOptions, Operation, Request, Status};
 
-use crate::{DEADLINE, End};
+use crate::{End, PATIENCE};
 
 fn pair(ack_timeout: Duration) -> ([Emulator; 2], End, End) {
     let emulators = [(); 2].map(|()| Emulator::new(Model::Mlx5).unwrap());
@@ -73,7 +73,7 @@ fn a_hundred_thousand_messages_arrive_once_and_in_order_over_a_bad_link() {
 #[test]
 fn a_delay_holds_packets_back() {
     let delay = Duration::from_millis(30);
-    let (emulators, mut a, b) = pair(DEADLINE);
+    let (emulators, mut a, b) = pair(PATIENCE);
     let (_memory, remote) = b.expose(1);
     emulators[0]
         .set_faults(Faults::default().delay(delay))
@@ -100,5 +100,5 @@ fn a_port_that_stays_down_exhausts_the_retries() {
     let (emulators, mut a, _b) = pair(Duration::from_millis(1));
     emulators[0].set_port_up(false);
     a.qp.post_send(Request::send(())).unwrap();
-    assert_eq!(a.cq.wait(DEADLINE).unwrap().status(), Status::RetryExceeded);
+    assert_eq!(a.cq.wait(PATIENCE).unwrap().status(), Status::RetryExceeded);
 }

@@ -29,13 +29,19 @@ fn emulator_in_namespace() -> Emulator {
 fn rxe() -> Device {
     let device = Device::find(RXE).unwrap();
     let context = device.open().unwrap();
-    eventually("the rxe port", || {
+    eventually(|| {
         context.query_port(1).unwrap().state() == PortState::Active
             && context
                 .default_gid(1)
                 .is_ok_and(|entry| entry.gid().to_ip().is_ipv4())
     });
     device
+}
+
+/// Random bytes are slow to make in the guest. No MTU is a multiple of this period.
+fn quick_pattern(seed: u64, len: usize) -> Vec<u8> {
+    const PERIOD: usize = 4099;
+    pattern(seed, PERIOD).repeat(len.div_ceil(PERIOD))[..len].to_vec()
 }
 
 /// Sends, writes and reads `size` bytes.
@@ -47,7 +53,7 @@ fn transfer(active: &mut End, passive: &mut End, size: usize) {
         far.slice(..size).unwrap(),
         remote.slice(..size).unwrap(),
     );
-    let [sent, written, read] = [1, 2, 3].map(|seed| pattern(seed, size));
+    let [sent, written, read] = [1, 2, 3].map(|seed| quick_pattern(seed, size));
 
     near.write_at(0, &sent).unwrap();
     passive.qp.post_recv(0, far.clone()).unwrap();

@@ -5,16 +5,15 @@ mod kernel;
 mod namespace;
 mod noise;
 mod processes;
-
-use std::thread;
-use std::time::{Duration, Instant};
+#[path = "../support/mod.rs"]
+mod support;
 
 use uverbs::memory::{Access, RemoteBuf, VolatileBuf};
 use uverbs::{
     Completion, CompletionQueue, ConnectOptions, Device, Payload, QueuePair, Rc, Request, Safe,
 };
 
-const DEADLINE: Duration = Duration::from_secs(60);
+use support::{PATIENCE, eventually, pattern};
 
 /// A reliable queue pair on a device of its own.
 struct End {
@@ -50,7 +49,7 @@ impl End {
     }
 
     fn next(&mut self) -> Completion {
-        let completion = self.cq.wait(DEADLINE).unwrap();
+        let completion = self.cq.wait(PATIENCE).unwrap();
         completion.check().unwrap();
         completion
     }
@@ -58,22 +57,5 @@ impl End {
     fn run<P: Payload<Safe>>(&mut self, request: Request<'_, Rc, P>) -> Completion {
         self.qp.post_send(request).unwrap();
         self.next()
-    }
-}
-
-/// Bytes with a period that no MTU is a multiple of, quick to make even without optimisation.
-fn pattern(seed: u64, len: usize) -> Vec<u8> {
-    let mut period = [0; 4099];
-    fastrand::Rng::with_seed(seed).fill(&mut period);
-    let mut bytes = period.repeat(len.div_ceil(period.len()));
-    bytes.truncate(len);
-    bytes
-}
-
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < DEADLINE, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(1));
     }
 }

@@ -158,7 +158,7 @@ fn malformed_and_unsolicited_packets_are_dropped_counted_and_touch_nothing() {
     let device = (own.gid().to_ip(), UDP_PORT);
     for (count, (what, socket, bytes)) in (1..).zip(&noise) {
         socket.send_to(bytes, device).unwrap();
-        eventually(what, || emulator.counters().packets_received() == count);
+        eventually(|| emulator.counters().packets_received() == count);
         assert_eq!(emulator.counters().packets_dropped(), count, "{what}");
         assert_eq!(memory.to_vec(), [0; 8], "{what}");
     }
@@ -166,5 +166,5 @@ fn malformed_and_unsolicited_packets_are_dropped_counted_and_touch_nothing() {
     assert_eq!(end.qp.query().unwrap().state(), QpState::ReadyToSend);
 
     peer.send_to(&sound, device).unwrap();
-    eventually("the sound packet", || memory.to_vec() == PAYLOAD);
+    eventually(|| memory.to_vec() == PAYLOAD);
 }

@@ -9,7 +9,7 @@ use uverbs::emulator::{Emulator, Model};
 use uverbs::memory::{BufMut, RemoteBuf};
 use uverbs::{ConnectOptions, Request, Status};
 
-use crate::{DEADLINE, End, eventually, pattern};
+use crate::{End, PATIENCE, eventually, pattern};
 
 /// Set in the second process, to the address of the first.
 const ROLE: &str = "WIRE_TEST_PARENT";
@@ -40,7 +40,7 @@ impl Parent {
         let mut end = End::new(&emulator.device());
         let options = cm::Options::new()
             .device(&emulator.device())
-            .timeout(DEADLINE);
+            .timeout(PATIENCE);
         if let Ok(parent) = env::var(ROLE) {
             let (_memory, remote) = end.expose(SIZE);
             let mut connection = options
@@ -63,7 +63,7 @@ impl Parent {
         let buffer = end.qp.pd().alloc_buf(64).unwrap();
         end.qp.post_recv(0, buffer).unwrap();
         let connection = listener
-            .wait(DEADLINE)
+            .wait(PATIENCE)
             .unwrap()
             .accept(&end.qp, &[])
             .unwrap();
@@ -81,7 +81,7 @@ impl Parent {
 
 #[test]
 fn megabytes_cross_without_a_loss() {
-    let Some(mut parent) = Parent::start("megabytes_cross_without_a_loss", DEADLINE) else {
+    let Some(mut parent) = Parent::start("megabytes_cross_without_a_loss", PATIENCE) else {
         return;
     };
     let (source, _) = parent.end.expose(SIZE);
@@ -110,17 +110,17 @@ fn a_killed_peer_gives_retry_exceeded_and_a_flush() {
     let mut sends = end.qp.send_queue().batch();
     (0..2).for_each(|_| sends.push(Request::send(())).unwrap());
     drop(sends);
-    let statuses = [(); 3].map(|()| end.cq.wait(DEADLINE).unwrap().status());
+    let statuses = [(); 3].map(|()| end.cq.wait(PATIENCE).unwrap().status());
     assert_eq!(
         statuses,
         [Status::RetryExceeded, Status::Flushed, Status::Flushed]
     );
-    connection.wait_disconnected(DEADLINE).unwrap();
+    connection.wait_disconnected(PATIENCE).unwrap();
 }
 
 #[test]
 fn an_idle_device_is_never_woken() {
-    let Some(parent) = Parent::start("an_idle_device_is_never_woken", DEADLINE) else {
+    let Some(parent) = Parent::start("an_idle_device_is_never_woken", PATIENCE) else {
         return;
     };
     // The state and the context switches of every thread.
@@ -134,7 +134,7 @@ fn an_idle_device_is_never_woken() {
             .map(Into::into)
             .collect()
     };
-    eventually("two seconds without a wake-up", || {
+    eventually(|| {
         let before = activity();
         thread::sleep(Duration::from_secs(2));
         before == activity() && !before.iter().any(|line| line.contains("running"))
