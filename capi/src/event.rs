@@ -56,7 +56,10 @@ impl Events {
 
 /// The objects of a context that events can name.
 #[derive(Default)]
-pub(crate) struct Sources(Mutex<BTreeMap<u64, (Link<()>, Arc<Events>)>>);
+pub(crate) struct Sources(Mutex<BTreeMap<u64, Source>>);
+
+/// The program's pointer to an object, and its events.
+type Source = (Link<()>, Arc<Events>);
 
 impl Sources {
     pub(crate) fn add<T>(&self, object: &T, events: &Arc<Events>) {

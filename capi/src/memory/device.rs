@@ -66,11 +66,10 @@ pub(crate) extern "C" fn free_dm(dm: Doomed<Dm>) -> c_int {
 }
 
 unsafe extern "C" fn memcpy_to_dm(dm: &Dm, offset: u64, from: *const u8, length: usize) -> c_int {
-    // SAFETY: the program passes `length` readable bytes.
     or_errno(|| {
-        Ok(dm
-            .memory
-            .write_at(offset as usize, unsafe { array(from, length) }?)?)
+        // SAFETY: the program passes `length` readable bytes.
+        let source = unsafe { array(from, length) }?;
+        Ok(dm.memory.write_at(offset as usize, source)?)
     })
 }
 

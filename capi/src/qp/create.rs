@@ -128,7 +128,7 @@ pub(crate) extern "C" fn create_qp_ex(_: &Context, extended: &mut c::QpInitAttrE
             )?;
         }
         let pd = required(extended.pd.filter(|_| has(c::IBV_QP_INIT_ATTR_PD)))?;
-        let send_ops = has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then(|| extended.send_ops_flags);
+        let send_ops = has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(extended.send_ops_flags);
         let mut attributes = c::QpInitAttr {
             qp_context,
             send_cq,

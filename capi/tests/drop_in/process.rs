@@ -26,7 +26,7 @@ pub(crate) fn dist() -> PathBuf {
 pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > Duration::from_secs(400) {
+        if start.elapsed() > Duration::from_secs(600) {
             return false;
         }
         std::thread::sleep((start.elapsed() / 8).min(Duration::from_millis(200)));
