@@ -74,6 +74,12 @@ pub trait Entry {
         None
     }
 
+    /// Whether it has no failure, payload or receive number.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.failure().is_none() && self.payload().is_none() && self.receive_number().is_none()
+    }
+
     /// What went wrong, if anything. A CQE that makes no sense is a general error.
     fn failure(&self) -> Option<Failure>;
 

@@ -1,12 +1,13 @@
 //! The closed set of providers, as one enum for each data-path object.
 //!
-//! The mlx5 arm is inlined into the caller. The others are calls, which keeps that code small.
+//! The arms of the adapters are inlined, where most of a request is constant, and mlx5 first. That
+//! of rxe is a call, which keeps the code small and costs little beside its system calls.
 
 #![allow(unsafe_code)]
 
 use crate::{
-    DriverData, RecvRing, Refusal, Result, Segment, SendRequest, SendRing, SharedRing, mlx5, mthca,
-    rxe,
+    CompletionRing, Data, DriverData, RecvRing, Refusal, Result, Segment, SendRequest, SendRing,
+    SharedRing, mlx5, mthca, rxe,
 };
 
 macro_rules! any {
@@ -36,7 +37,7 @@ any!(
     AnySharedRing = SharedQueue
 );
 any!(
-    /// Any provider's [`CompletionRing`](crate::CompletionRing). Use it through [`with_ring!`](crate::with_ring).
+    /// Any provider's [`CompletionRing`]. Use it through [`with_ring!`](crate::with_ring).
     AnyCompletionRing = CompletionQueue
 );
 any!(
@@ -57,6 +58,11 @@ pub enum AnyView {
     Mthca(mthca::View),
 }
 
+/// Tells the compiler to favour the other branches, when it lays out code and assigns registers.
+#[cold]
+#[inline]
+pub fn unlikely() {}
+
 /// Runs `work` in a function of its own.
 #[inline(never)]
 pub fn outlined<T>(work: impl FnOnce() -> T) -> T {
@@ -69,10 +75,37 @@ macro_rules! with_ring {
     ($enum:ident, $any:expr, $ring:ident => $body:expr) => {
         match $any {
             $crate::$enum::Mlx5($ring) => $body,
-            $crate::$enum::Mthca($ring) => $crate::outlined(move || $body),
-            $crate::$enum::Rxe($ring) => $crate::outlined(move || $body),
+            $crate::$enum::Mthca($ring) => {
+                $crate::unlikely();
+                $body
+            }
+            $crate::$enum::Rxe($ring) => {
+                $crate::unlikely();
+                $crate::outlined(move || $body)
+            }
         }
     };
+}
+
+impl AnyCompletionRing {
+    /// As [`CompletionRing::consumed`].
+    #[inline(always)]
+    pub fn consumed(&self) -> u32 {
+        match self {
+            Self::Mlx5(ring) => ring.consumed(),
+            Self::Mthca(ring) => ring.consumed(),
+            Self::Rxe(ring) => ring.consumed(),
+        }
+    }
+}
+
+/// Copies a lone segment to `room`. The other providers need their segments in memory, and this
+/// way mlx5 can keep the original in registers.
+#[inline(always)]
+fn spill<'a>(segments: &'a [Segment], room: &'a mut Segment) -> &'a [Segment] {
+    let [only] = segments else { return segments };
+    *room = *only;
+    std::slice::from_ref(room)
 }
 
 impl SendRing for AnySendRing {
@@ -82,9 +115,18 @@ impl SendRing for AnySendRing {
         number: u32,
         request: &SendRequest<'_>,
     ) -> std::result::Result<u32, Refusal> {
-        // By value, so that only the outlined arms need the request in memory.
-        let request = *request;
-        // SAFETY: the caller's promises are passed on.
+        if let Self::Mlx5(ring) = self {
+            // SAFETY: the caller's promises are passed on.
+            return unsafe { ring.stage(number, request) };
+        }
+        unlikely();
+        let mut room = Segment::default();
+        let data = match request.data {
+            Data::Segments(segments) => Data::Segments(spill(segments, &mut room)),
+            inline => inline,
+        };
+        let request = SendRequest { data, ..*request };
+        // SAFETY: as above.
         with_ring!(AnySendRing, self, ring => unsafe { ring.stage(number, &request) })
     }
 
@@ -107,7 +149,14 @@ impl SendRing for AnySendRing {
 impl RecvRing for AnyRecvRing {
     #[inline(always)]
     unsafe fn stage(&mut self, number: u32, segments: &[Segment]) {
-        // SAFETY: the caller's promises are passed on.
+        if let Self::Mlx5(ring) = self {
+            // SAFETY: the caller's promises are passed on.
+            return unsafe { ring.stage(number, segments) };
+        }
+        unlikely();
+        let mut room = Segment::default();
+        let segments = spill(segments, &mut room);
+        // SAFETY: as above.
         with_ring!(AnyRecvRing, self, ring => unsafe { ring.stage(number, segments) });
     }
 

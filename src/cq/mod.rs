@@ -38,8 +38,7 @@ impl<L: Level> CompletionQueue<L> {
     #[doc(alias = "ibv_poll_cq")]
     #[inline(always)]
     pub fn poll(&mut self) -> Option<Completion<L>> {
-        let poller = &mut self.poller;
-        with_ring!(AnyCompletionRing, &mut self.ring, ring => poller.next::<true>(ring))
+        self.poller.next::<true>(&mut self.ring)
     }
 
     /// Passes up to `max` completions to `each`, and returns how many there were.
@@ -62,18 +61,17 @@ impl<L: Level> CompletionQueue<L> {
         max: usize,
         mut each: impl FnMut(Completion<L>),
     ) -> usize {
-        let poller = &mut self.poller;
-        with_ring!(AnyCompletionRing, &mut self.ring, ring => {
-            let (start, mut count) = (ring.consumed(), 0);
-            while count < max && let Some(completion) = poller.next::<PUBLISH_EACH>(ring) {
-                each(completion);
-                count += 1;
-            }
-            if !PUBLISH_EACH && ring.consumed() != start {
-                ring.publish();
-            }
-            count
-        })
+        let (start, mut count) = (self.ring.consumed(), 0);
+        while count < max
+            && let Some(completion) = self.poller.next::<PUBLISH_EACH>(&mut self.ring)
+        {
+            each(completion);
+            count += 1;
+        }
+        if !PUBLISH_EACH && self.ring.consumed() != start {
+            with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.publish());
+        }
+        count
     }
 
     /// Waits for the next completion, for ever or until [`TimedOut`](ErrorKind::TimedOut).

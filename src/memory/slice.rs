@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::{Range, RangeBounds};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -35,7 +36,7 @@ pub enum SliceKind {
 ///
 /// Always `len <= capacity` and `offset + capacity <= allocation.len`.
 pub struct Slice {
-    allocation: Arc<Allocation>,
+    allocation: ManuallyDrop<Arc<Allocation>>,
     offset: usize,
     len: usize,
     /// From the top: the kind, `POOLED`, the capacity.
@@ -51,7 +52,7 @@ impl Slice {
     /// What `kind` says must hold for as long as the slice, or any made from it, lives.
     pub(super) unsafe fn whole(allocation: &Arc<Allocation>, kind: SliceKind) -> Self {
         Self {
-            allocation: Arc::clone(allocation),
+            allocation: ManuallyDrop::new(Arc::clone(allocation)),
             offset: 0,
             len: allocation.len,
             packed: (kind as usize) << KIND_SHIFT | allocation.len,
@@ -67,7 +68,7 @@ impl Slice {
         let chunks = allocation.chunks.as_ref()?;
         Some(Self {
             offset: chunks.take()?,
-            allocation: Arc::clone(allocation),
+            allocation: ManuallyDrop::new(Arc::clone(allocation)),
             len: chunks.size(),
             packed: (kind as usize) << KIND_SHIFT | POOLED | chunks.size(),
         })
@@ -201,7 +202,7 @@ impl Slice {
             POOLED
         });
         Self {
-            allocation: Arc::clone(&self.allocation),
+            allocation: self.allocation.clone(),
             offset,
             len: self.len.min(range.end).saturating_sub(range.start),
             packed: (self.kind() as usize) << KIND_SHIFT | pooled | range.len(),
@@ -217,12 +218,21 @@ impl Slice {
     }
 }
 
+/// A drop that took the slice's address would force every buffer that is posted or polled out of
+/// registers, so this one passes values.
 impl Drop for Slice {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(chunks) = self.chunks() {
-            chunks.release(self.offset);
+        #[inline(never)]
+        fn release(allocation: Arc<Allocation>, offset: usize, packed: usize) {
+            if let Some(chunks) = allocation.chunks.as_ref().filter(|_| packed & POOLED != 0) {
+                chunks.release(offset);
+            }
         }
+
+        // SAFETY: the field is never used again.
+        let allocation = unsafe { ManuallyDrop::take(&mut self.allocation) };
+        release(allocation, self.offset, self.packed);
     }
 }
 

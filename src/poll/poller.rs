@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use uverbs_providers::CompletionRing;
+use uverbs_providers::{AnyCompletionRing, CompletionRing, unlikely, with_ring};
 
 use super::mailbox::Letter;
-use super::resolve::resolve;
+use super::resolve::{resolve, resolve_plain};
 use super::routes::Routes;
 use super::{Completion, Ending, Mailbox, Receives, Route, Status};
 use crate::Level;
@@ -22,6 +22,9 @@ pub(crate) struct Poller<L: Level> {
     older: u32,
     /// Completions that come before the ring's. The mailbox's flag stays up while there are any.
     backlog: VecDeque<Completion<L>>,
+    /// What the outlined search found. Were it returned, the inlined path would have to build its
+    /// own result in the same memory, and not in registers.
+    found: Option<Completion<L>>,
 }
 
 impl<L: Level> Poller<L> {
@@ -31,12 +34,51 @@ impl<L: Level> Poller<L> {
             routes: Routes::new(),
             older: 0,
             backlog: VecDeque::new(),
+            found: None,
         }
     }
 
     /// The next completion. With `PUBLISH`, its CQE is handed back to the adapter too.
     #[inline(always)]
     pub(crate) fn next<const PUBLISH: bool>(
+        &mut self,
+        ring: &mut AnyCompletionRing,
+    ) -> Option<Completion<L>> {
+        // Returns from here if the ring is empty, or its first CQE is a plain one.
+        macro_rules! glance {
+            ($ring:ident) => {
+                let plain = match ($ring.peek(), self.mailbox.is_raised()) {
+                    (None, false) => return None,
+                    (Some(entry), false) => resolve_plain(&mut self.routes, entry),
+                    (_, true) => None,
+                };
+                if let Some((completion, spent)) = plain {
+                    spent.consume($ring);
+                    if PUBLISH {
+                        $ring.publish();
+                    }
+                    return Some(completion);
+                }
+            };
+        }
+        if let AnyCompletionRing::Mlx5(ring) = ring {
+            glance!(ring);
+        }
+        unlikely();
+        if let AnyCompletionRing::Mthca(ring) = ring {
+            glance!(ring);
+        }
+        self.search::<PUBLISH>(ring);
+        self.found.take()
+    }
+
+    #[inline(never)]
+    fn search<const PUBLISH: bool>(&mut self, ring: &mut AnyCompletionRing) {
+        with_ring!(AnyCompletionRing, ring, ring => self.found = self.next_of_any_kind::<PUBLISH>(ring));
+    }
+
+    #[inline(always)]
+    fn next_of_any_kind<const PUBLISH: bool>(
         &mut self,
         ring: &mut impl CompletionRing,
     ) -> Option<Completion<L>> {

@@ -25,6 +25,41 @@ impl Spent<'_> {
     }
 }
 
+/// The common case of [`resolve`]: a plain success of the oldest request of a QP's own queue, for
+/// which the caller asked. It calls nothing, and changes nothing unless it succeeds.
+#[inline(always)]
+pub(super) fn resolve_plain<'r, L: Level>(
+    routes: &'r mut Routes<Route<L::Held>>,
+    entry: impl Entry,
+) -> Option<(Completion<L>, Spent<'r>)> {
+    if !entry.is_plain() {
+        return None;
+    }
+    let qp_number = entry.qp_number();
+    let Route {
+        sends,
+        receives,
+        view,
+    } = routes.get(qp_number)?;
+    let (completion, release) = if entry.is_send() {
+        let (sends, tag) = (sends.as_mut()?, entry.tag(view));
+        let slot = sends.take_if(|slot| slot.tag == tag && slot.signaled)?;
+        let mut completion = Completion::of_send(qp_number, slot, Status::Success);
+        measure(&mut completion, &entry);
+        (completion, sends.release())
+    } else if let Receives::Own(receives) = receives {
+        let slot = receives.take_if(|_| true)?;
+        let mut completion = Completion::of_recv(qp_number, slot, Status::Success);
+        measure(&mut completion, &entry);
+        arrive(&mut completion, &entry);
+        (completion, receives.release())
+    } else {
+        return None;
+    };
+    let slot = Some(release);
+    Some((completion, Spent { view, slot }))
+}
+
 /// Gives the completion of the CQE's request, which spends the CQE; or else that of an
 /// older request of the same queue, which the CQE retires too, and then the CQE stays.
 #[inline(always)]
@@ -129,16 +164,11 @@ fn resolve_recv<'r, L: Level>(
     };
 
     let mut completion = Completion::<L>::of_recv(qp_number, slot, Status::Success);
-    let mut filled = 0;
     if finish(&mut completion, entry, scattered) {
-        completion.arrival = entry.arrival();
-        if completion.arrival.flags.contains(ArrivalFlags::WRITE) {
-            completion.operation = Operation::RecvWrite;
-        } else {
-            filled = completion.byte_len as usize;
-        }
+        arrive(&mut completion, entry);
+    } else {
+        Held::set_filled(&mut completion.held, 0);
     }
-    Held::set_filled(&mut completion.held, filled);
     Some((
         completion,
         Some(Spent {
@@ -178,7 +208,23 @@ fn finish<L: Level>(completion: &mut Completion<L>, entry: &impl Entry, scattere
             return false;
         }
     }
+    measure(completion, entry);
+    true
+}
+
+#[inline(always)]
+fn measure<L: Level>(completion: &mut Completion<L>, entry: &impl Entry) {
     completion.byte_len = entry.byte_len();
     completion.timestamp = entry.timestamp();
-    true
+}
+
+/// Fills in what only a successful receive has.
+#[inline(always)]
+fn arrive<L: Level>(completion: &mut Completion<L>, entry: &impl Entry) {
+    completion.arrival = entry.arrival();
+    let mut filled = completion.byte_len as usize;
+    if completion.arrival.flags.contains(ArrivalFlags::WRITE) {
+        (completion.operation, filled) = (Operation::RecvWrite, 0);
+    }
+    Held::set_filled(&mut completion.held, filled);
 }

@@ -7,7 +7,10 @@ use uverbs_providers::AnyView;
 use crate::slots::{Consumer, RecvSlot, SendSlot, SharedTable};
 
 /// The work queues of one queue pair that report to this CQ.
+///
+/// It has cache lines of its own: pollers write to it, and the sends take only the first.
 #[derive(Debug)]
+#[repr(C, align(64))]
 pub(crate) struct Route<H> {
     pub(crate) sends: Option<Consumer<SendSlot<H>>>,
     pub(crate) receives: Receives<H>,
@@ -43,12 +46,17 @@ impl<R> Routes<R> {
         }
     }
 
-    /// The bucket that holds `qp_number`, or else the empty one where it would go.
+    /// The first bucket to try.
     #[inline(always)]
-    fn find(&self, qp_number: u32) -> usize {
+    fn home(&self, qp_number: u32) -> usize {
         // Multiplying by 2^32 over the golden ratio spreads numbers of any stride evenly.
         let hash = u64::from(qp_number.wrapping_mul(0x9e37_79b9));
-        let mut index = ((hash * self.buckets.len() as u64) >> u32::BITS) as usize;
+        ((hash * self.buckets.len() as u64) >> u32::BITS) as usize
+    }
+
+    /// The bucket that holds `qp_number`, or else the empty one where it would go.
+    fn find(&self, qp_number: u32) -> usize {
+        let mut index = self.home(qp_number);
         while let Some(Some((other, _))) = self.buckets.get(index)
             && *other != qp_number
         {
@@ -64,7 +72,10 @@ impl<R> Routes<R> {
 
     #[inline(always)]
     pub(super) fn get(&mut self, qp_number: u32) -> Option<&mut R> {
-        let index = self.find(qp_number);
+        let mut index = self.home(qp_number);
+        while self.buckets.get(index)?.as_ref()?.0 != qp_number {
+            index = self.after(index);
+        }
         Some(&mut self.buckets.get_mut(index)?.as_mut()?.1)
     }
 

@@ -1,6 +1,7 @@
 //! The buffers of one request, whatever their types.
 
 use std::fmt;
+use std::mem::{self, ManuallyDrop};
 use std::slice;
 
 use crate::level::Held;
@@ -25,7 +26,7 @@ use crate::memory::{Buffer, Slice};
 /// assert!(message.take::<BufMut>().is_none() && message.take::<Buf>().is_some());
 /// # Ok::<(), uverbs::Error>(())
 /// ```
-pub struct Buffers(List);
+pub struct Buffers(ManuallyDrop<List>);
 
 enum List {
     One(Slice),
@@ -34,20 +35,37 @@ enum List {
 
 impl Buffers {
     /// No buffers.
-    #[inline]
+    #[inline(always)]
     pub const fn new() -> Self {
-        Self(List::Any(Vec::new()))
+        Self::of(List::Any(Vec::new()))
     }
 
     /// No buffers, and room for `count`.
     pub fn with_capacity(count: usize) -> Self {
-        Self(List::Any(Vec::with_capacity(count)))
+        Self::of(List::Any(Vec::with_capacity(count)))
+    }
+
+    #[inline(always)]
+    const fn of(list: List) -> Self {
+        Self(ManuallyDrop::new(list))
+    }
+
+    /// Takes the list out, and leaves one that needs no drop.
+    #[inline(always)]
+    fn take_list(&mut self) -> List {
+        mem::replace(&mut *self.0, List::Any(Vec::new()))
+    }
+
+    /// Undoes [`take_list`](Self::take_list).
+    #[inline(always)]
+    fn put_list(&mut self, list: List) {
+        self.0 = ManuallyDrop::new(list);
     }
 
     /// Adds a buffer at the end.
     pub fn push<B: Buffer>(&mut self, buffer: B) {
         let slice = B::into_slice(buffer);
-        self.0 = match std::mem::take(self).0 {
+        let list = match self.take_list() {
             List::One(first) => List::Any(vec![first, slice]),
             List::Any(none) if none.capacity() == 0 => List::One(slice),
             List::Any(mut slices) => {
@@ -55,18 +73,23 @@ impl Buffers {
                 List::Any(slices)
             }
         };
+        self.put_list(list);
     }
 
     /// Removes the first buffer of type `B`.
-    #[inline]
+    #[inline(always)]
     pub fn take<B: Buffer>(&mut self) -> Option<B> {
-        match std::mem::take(self).0 {
-            List::One(slice) => B::from_slice(slice)
-                .map_err(|other| self.0 = List::One(other))
-                .ok(),
-            List::Any(mut slices) => {
-                let found = take_first(&mut slices);
-                self.0 = List::Any(slices);
+        match self.take_list() {
+            List::One(slice) => match B::from_slice(slice) {
+                Ok(buffer) => Some(buffer),
+                Err(other) => {
+                    self.put_list(List::One(other));
+                    None
+                }
+            },
+            List::Any(slices) => {
+                let (found, rest) = take_first(slices);
+                self.put_list(List::Any(rest));
                 found
             }
         }
@@ -74,7 +97,7 @@ impl Buffers {
 
     /// Drops the buffers, and keeps the room for them.
     pub fn clear(&mut self) {
-        match &mut self.0 {
+        match &mut *self.0 {
             List::One(_) => *self = Self::new(),
             List::Any(slices) => slices.clear(),
         }
@@ -94,7 +117,7 @@ impl Buffers {
 
     #[inline(always)]
     pub(super) fn slices(&self) -> &[Slice] {
-        match &self.0 {
+        match &*self.0 {
             List::One(slice) => slice::from_ref(slice),
             List::Any(slices) => slices,
         }
@@ -102,12 +125,27 @@ impl Buffers {
 }
 
 #[inline(never)]
-fn take_first<B: Buffer>(slices: &mut Vec<Slice>) -> Option<B> {
-    (0..slices.len()).find_map(|index| {
+fn take_first<B: Buffer>(mut slices: Vec<Slice>) -> (Option<B>, Vec<Slice>) {
+    let found = (0..slices.len()).find_map(|index| {
         B::from_slice(slices.remove(index))
             .map_err(|other| slices.insert(index, other))
             .ok()
-    })
+    });
+    (found, slices)
+}
+
+/// A drop that took the list's address would force a whole completion out of registers, so this
+/// one moves the list to a call.
+impl Drop for Buffers {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn release(_: List) {}
+
+        if !matches!(&*self.0, List::Any(none) if none.capacity() == 0) {
+            release(self.take_list());
+        }
+    }
 }
 
 impl Held for Buffers {
@@ -118,7 +156,7 @@ impl Held for Buffers {
 
     #[inline(always)]
     fn set_filled(this: &mut Self, mut len: usize) {
-        match &mut this.0 {
+        match &mut *this.0 {
             List::One(slice) => slice.set_len(len),
             List::Any(slices) => {
                 for slice in slices {
@@ -130,7 +168,7 @@ impl Held for Buffers {
     }
 
     fn deliver(this: &mut Self, mut bytes: &[u8]) -> bool {
-        let slices = match &mut this.0 {
+        let slices = match &mut *this.0 {
             List::One(slice) => slice::from_mut(slice),
             List::Any(slices) => slices,
         };
@@ -155,7 +193,7 @@ impl Default for Buffers {
 impl<B: Buffer> From<B> for Buffers {
     #[inline]
     fn from(buffer: B) -> Self {
-        Self(List::One(B::into_slice(buffer)))
+        Self::of(List::One(B::into_slice(buffer)))
     }
 }
 
@@ -167,7 +205,7 @@ impl<B: Buffer> Extend<B> for Buffers {
 
 impl<B: Buffer> FromIterator<B> for Buffers {
     fn from_iter<I: IntoIterator<Item = B>>(buffers: I) -> Self {
-        Self(List::Any(buffers.into_iter().map(B::into_slice).collect()))
+        Self::of(List::Any(buffers.into_iter().map(B::into_slice).collect()))
     }
 }
 

@@ -26,8 +26,8 @@ pub(crate) struct SendLimits {
     pub(crate) native_inline: u32,
     /// The inline bytes that the queue takes, with the help of bounce buffers.
     pub(crate) max_inline: u32,
-    /// Flags that every request gets.
-    pub(crate) forced: SendFlags,
+    /// Whether every request asks for a completion.
+    pub(crate) signal_all: bool,
 }
 
 /// What the adapter reads on behalf of requests, besides their own buffers.
@@ -84,7 +84,10 @@ impl<L: Level> Sender<L> {
         let Request {
             header, payload, ..
         } = request;
-        let mut flags = header.flags | self.limits.forced;
+        let mut flags = header.flags;
+        if self.limits.signal_all {
+            flags |= SendFlags::SIGNALED;
+        }
         let signaled = flags.contains(SendFlags::SIGNALED);
         let after = self.slots.next().wrapping_add(1);
         if L::HOLDS_BUFFERS && !signaled && after.wrapping_sub(self.reported) >= self.slots.depth()

@@ -2,7 +2,7 @@
 
 use uverbs_abi::verbs::{QpCap, QpCreateFlags, QpType};
 use uverbs_providers::{self as providers, DriverData, NewQp, Ops, QpCreated, QpRequest, QpSize};
-use uverbs_providers::{INLINE_DATA, SendFlags, Service};
+use uverbs_providers::{INLINE_DATA, Service};
 
 use super::lifecycle::{Identity, Shared};
 use super::{QpBuilder, QpControl, QpLimits, QueuePair};
@@ -176,13 +176,12 @@ impl<L: Level> QpBuilder<L> {
             Shared::new(identity, handle, parts.backing, binding);
         let control = QpControl::new(shared);
 
-        let mut send_limits = SendLimits {
+        let send_limits = SendLimits {
             ops,
             native_inline: limits.native_inline,
             max_inline: limits.max_inline,
-            forced: SendFlags::empty(),
+            signal_all: self.signal_all,
         };
-        send_limits.forced.set(SendFlags::SIGNALED, self.signal_all);
         let gather = |max_segments| Gather::new::<L>(self.pd.id(), max_segments);
         let send_gather = gather(limits.max_send_sge);
         let sender = Sender::new::<T>(parts.send, send_slots, send_limits, send_gather, bounce);

@@ -98,10 +98,13 @@ impl Entry for Completion<'_> {
     }
 
     #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.op_own.is_success() && self.op_own.scatter() == Some(Scatter::None)
+    }
+
+    #[inline(always)]
     fn failure(&self) -> Option<Failure> {
-        let sound = self.op_own.is_success()
-            && (self.op_own.scatter() == Some(Scatter::None) || self.payload().is_some());
-        (!sound).then(|| failure(self.cqe()))
+        (!self.is_plain() && self.payload().is_none()).then(|| failure(self.cqe()))
     }
 
     #[inline(always)]

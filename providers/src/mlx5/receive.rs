@@ -18,7 +18,7 @@ use uverbs_abi::mlx5::wqe::{Data, SrqNext, UNIT};
 
 use super::record::Word;
 use super::scatter::Rings;
-use super::wqes::{RecvWqes, Unit, data_entry, is_ordinary};
+use super::wqes::{RecvWqes, Unit, data_entry, is_ordinary, store};
 use crate::{RecvRing, Segment, SharedRing, barrier};
 
 pub(super) const SRQ_HEADER_UNITS: usize = size_of::<SrqNext>() / UNIT;
@@ -30,24 +30,23 @@ pub(super) const SRQ_HEADER_UNITS: usize = size_of::<SrqNext>() / UNIT;
 /// The list is writable, and has room for all segments and for at least one.
 #[inline(always)]
 unsafe fn write_scatter_list(list: NonNull<Unit>, room: usize, segments: &[Segment]) {
-    let list = list.cast::<Data>();
     // SAFETY: no more entries than segments are written, and the end mark only if it fits.
     unsafe {
         let written = match segments {
             [only] if is_ordinary(only) => {
-                list.write(Data::new(only.address, only.len, only.lkey));
+                store(list, Data::new(only.address, only.len, only.lkey));
                 1
             }
             _ => segments
                 .iter()
                 .filter_map(data_entry)
                 .fold(0, |written, entry| {
-                    list.add(written).write(entry);
+                    store(list.add(written), entry);
                     written + 1
                 }),
         };
         if written < room {
-            list.add(written).write(Data::END);
+            store(list.add(written), Data::END);
         }
     }
 }

@@ -13,13 +13,14 @@ use uverbs_abi::mlx5::wqe::{
     self, ATOMIC_SIZE, AddressVector, Atomic, Control, ControlFlags, InlineHeader, Opcode,
     RemoteAddress, UNIT,
 };
+use zerocopy::{Immutable, IntoBytes};
 
 use super::doorbell::{Doorbell, LastWqe};
 use super::record::Word;
 use super::scatter::Rings;
 use super::uar::SendRegister;
 use super::window::Umr;
-use super::wqes::{SendWqes, UNITS_PER_BLOCK, data_entry, is_ordinary};
+use super::wqes::{SendWqes, UNITS_PER_BLOCK, data_entry, is_ordinary, store};
 use crate::{
     AnyAddress, Bind, Data, Op, Refusal, Remote, Result, Segment, SendFlags, SendRequest, SendRing,
     barrier,
@@ -31,12 +32,26 @@ const DATAGRAM_HEADER_UNITS: usize = SEND_HEADER_UNITS + size_of::<AddressVector
 pub(super) const RDMA_HEADER_UNITS: usize = SEND_HEADER_UNITS + size_of::<RemoteAddress>() / UNIT;
 pub(super) const ATOMIC_HEADER_UNITS: usize = RDMA_HEADER_UNITS + size_of::<Atomic>() / UNIT;
 
-/// Where the next WQE goes, and what it must wait for.
+/// Where the next WQE goes, and what it must wait for: the WQE after a bind or an invalidation may
+/// use the key, so it is fenced. They share a word, so that moving on is one store.
 #[derive(Clone, Copy, Debug, Default)]
-struct Position {
-    counter: u16,
-    /// The WQE after a bind or an invalidation may use the key, so it is fenced.
-    fence: ControlFlags,
+struct Position(u32);
+
+impl Position {
+    #[inline(always)]
+    fn new(counter: u16, fence: ControlFlags) -> Self {
+        Self(u32::from(fence.bits()) << u16::BITS | u32::from(counter))
+    }
+
+    #[inline(always)]
+    fn counter(self) -> u16 {
+        self.0 as u16
+    }
+
+    #[inline(always)]
+    fn fence(self) -> ControlFlags {
+        ControlFlags::from_bits_retain((self.0 >> u16::BITS) as u8)
+    }
 }
 
 /// A QP's send queue.
@@ -74,13 +89,14 @@ impl SendQueue {
         let mut modes = if flags.contains(SendFlags::FENCE) {
             ControlFlags::FENCE
         } else {
-            self.next.fence
+            self.next.fence()
         };
-        modes.set(ControlFlags::SIGNALED, flags.contains(SendFlags::SIGNALED));
-        modes.set(
-            ControlFlags::SOLICITED,
-            flags.contains(SendFlags::SOLICITED),
-        );
+        if flags.contains(SendFlags::SIGNALED) {
+            modes |= ControlFlags::SIGNALED;
+        }
+        if flags.contains(SendFlags::SOLICITED) {
+            modes |= ControlFlags::SOLICITED;
+        }
         let Wqe { counter, units, .. } = *wqe;
         wqe.put(
             0,
@@ -90,10 +106,8 @@ impl SendQueue {
             counter,
             units: units as u16,
         };
-        self.next = Position {
-            counter: counter.wrapping_add(units.div_ceil(UNITS_PER_BLOCK) as u16),
-            fence: ControlFlags::empty(),
-        };
+        let next = counter.wrapping_add(units.div_ceil(UNITS_PER_BLOCK) as u16);
+        self.next = Position::new(next, ControlFlags::empty());
         counter.into()
     }
 
@@ -117,7 +131,7 @@ impl SendQueue {
         };
         wqe.units += segments.len() / UNIT;
         let tag = self.finish(&wqe, Opcode::Umr, bind.window_rkey, flags);
-        self.next.fence = ControlFlags::SMALL_FENCE;
+        self.next = Position::new(self.next.counter(), ControlFlags::SMALL_FENCE);
         Ok(tag)
     }
 }
@@ -130,7 +144,7 @@ impl SendRing for SendQueue {
         request: &SendRequest<'_>,
     ) -> std::result::Result<u32, Refusal> {
         // SAFETY: the caller says that the queue has room, and that the request is within its sizes.
-        let mut wqe = unsafe { Wqe::new(self.wqes, self.next.counter) };
+        let mut wqe = unsafe { Wqe::new(self.wqes, self.next.counter()) };
         let (opcode, imm) = match request.op {
             Op::Send => (Opcode::Send, 0),
             Op::SendWithImmediate(imm) => (Opcode::SendImmediate, imm),
@@ -190,7 +204,7 @@ impl SendRing for SendQueue {
         self.announced = next;
         // The adapter may fetch whatever the record announces, even before the doorbell.
         barrier::to_device();
-        self.record.set(next.counter.into());
+        self.record.set(next.counter().into());
         // SAFETY: the queue keeps the ring.
         unsafe { self.doorbell.ring(wqes, last, count == 1) };
         Ok(())
@@ -229,14 +243,14 @@ impl Wqe {
 
     /// Stores a segment that doesn't cross a block's end.
     #[inline(always)]
-    fn put<Segment>(&self, unit: usize, segment: Segment) {
-        debug_assert!(unit % UNITS_PER_BLOCK * UNIT + size_of::<Segment>() <= wqe::BASIC_BLOCK);
-        // SAFETY: the block is free, as promised to `new`, and segments need no alignment.
-        unsafe { self.ring.unit(self.counter, unit).cast().write(segment) };
+    fn put(&self, unit: usize, segment: impl IntoBytes + Immutable) {
+        debug_assert!(unit % UNITS_PER_BLOCK * UNIT + size_of_val(&segment) <= wqe::BASIC_BLOCK);
+        // SAFETY: the block is free, as promised to `new`.
+        unsafe { store(self.ring.unit(self.counter, unit), segment) };
     }
 
     #[inline(always)]
-    fn push<Segment>(&mut self, segment: Segment) {
+    fn push(&mut self, segment: impl IntoBytes + Immutable) {
         self.put(self.units, segment);
         self.units += 1;
     }
@@ -308,7 +322,9 @@ impl Wqe {
             }
         }
         if end != start {
-            self.put(self.units, InlineHeader::new((end - start) as u32));
+            let header = self.ring.unit(self.counter, self.units).cast();
+            // SAFETY: the block is free, as promised to `new`.
+            unsafe { header.write(InlineHeader::new((end - start) as u32)) };
             self.units = end.div_ceil(UNIT);
         }
     }

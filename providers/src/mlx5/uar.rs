@@ -138,10 +138,12 @@ pub(super) struct Uars {
 enum SendRegisters {
     /// All of them, in order.
     Static(Vec<Arc<SendRegister>>),
-    /// Those allocated so far, the dedicated ones first.
-    Dynamic(Mutex<Vec<Arc<SendRegister>>>),
-    /// Without write combining, every QP rings one uncached register.
-    Plain(Arc<SendRegister>),
+    Dynamic {
+        /// Those allocated so far, the dedicated ones first.
+        blue_flame: Mutex<Vec<Arc<SendRegister>>>,
+        /// An uncached register, for QPs that can have no other.
+        plain: Arc<SendRegister>,
+    },
 }
 
 /// How a register is used.
@@ -223,11 +225,9 @@ impl Uars {
         let layout = Layout::new(host, response, single_threaded)?;
         let (page, send) = if response.tot_bfregs == 0 {
             let page = UarPage::allocate(host, uar::Kind::NonCached)?;
-            let send = match layout.register_size {
-                0 => SendRegisters::Plain(layout.register(&page, 0, Role::Plain)?),
-                _ => SendRegisters::Dynamic(Mutex::default()),
-            };
-            (page, send)
+            let plain = layout.register(&page, 0, Role::Plain)?;
+            let blue_flame = Mutex::default();
+            (page, SendRegisters::Dynamic { blue_flame, plain })
         } else {
             let page = UarPage::map_static(host, 0)?;
             let registers = static_registers(host, layout, &page, response.tot_bfregs, plan)?;
@@ -251,14 +251,18 @@ impl Uars {
 
     /// The register for a new QP, or `None` if the kernel will assign it.
     pub(super) fn choose(&self, host: &dyn Host) -> Result<Option<Arc<SendRegister>>> {
-        let mut registers = match &self.send {
-            SendRegisters::Static(_) => return Ok(None),
-            SendRegisters::Plain(register) => return Ok(Some(Arc::clone(register))),
-            SendRegisters::Dynamic(all) => all.lock().unwrap_or_else(PoisonError::into_inner),
+        let SendRegisters::Dynamic { blue_flame, plain } = &self.send else {
+            return Ok(None);
         };
+        let mut registers = blue_flame.lock().unwrap_or_else(PoisonError::into_inner);
         let idle = |register: &Arc<SendRegister>| Arc::strong_count(register) == 1;
-        if registers.len() < DEDICATED_REGISTERS + SHARED_REGISTERS && !registers.iter().any(idle) {
-            let page = UarPage::allocate(host, uar::Kind::BlueFlame)?;
+        let may_grow = self.layout.register_size != 0
+            && registers.len() < DEDICATED_REGISTERS + SHARED_REGISTERS;
+        // An adapter that has run out of UARs can still serve QPs with the registers at hand.
+        if may_grow
+            && !registers.iter().any(idle)
+            && let Ok(page) = UarPage::allocate(host, uar::Kind::BlueFlame)
+        {
             for index in 0..self.layout.registers_per_page {
                 let role = if registers.len() < DEDICATED_REGISTERS {
                     Role::Dedicated
@@ -271,9 +275,8 @@ impl Uars {
         let available = registers
             .iter()
             .filter(|register| register.sharing.is_some() || idle(register));
-        Ok(available
-            .min_by_key(|register| Arc::strong_count(register))
-            .cloned())
+        let least_used = available.min_by_key(|register| Arc::strong_count(register));
+        Ok(Some(Arc::clone(least_used.unwrap_or(plain))))
     }
 
     /// The static register that the kernel assigned to a new QP.

@@ -11,6 +11,8 @@ use std::ptr::NonNull;
 
 use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Data, UNIT};
 
+use zerocopy::{Immutable, IntoBytes};
+
 use super::geometry::{RecvGeometry, SendGeometry};
 use crate::{Pages, Segment};
 
@@ -150,6 +152,25 @@ impl RecvWqes {
             self.start
                 .add(self.slot(index) as usize * self.units_per_wqe())
         }
+    }
+}
+
+/// Writes a segment of whole units with one store to each word. Field by field, it would take up to
+/// three times the stores, and a BlueFlame copy would wait for them all to reach the cache.
+///
+/// # Safety
+///
+/// `target` has room for the segment.
+#[inline(always)]
+pub(super) unsafe fn store(target: NonNull<Unit>, segment: impl IntoBytes + Immutable) {
+    for (index, word) in segment.as_bytes().as_chunks().0.iter().enumerate() {
+        // SAFETY: the caller's promise. Volatile keeps the compiler from splitting the word again.
+        unsafe {
+            target
+                .cast::<u64>()
+                .add(index)
+                .write_volatile(u64::from_ne_bytes(*word))
+        };
     }
 }
 

@@ -229,7 +229,7 @@ impl CompletionQueue {
 impl CompletionRing for CompletionQueue {
     type Entry<'a> = Cqe;
 
-    #[inline]
+    #[inline(always)]
     fn peek(&self) -> Option<Cqe> {
         self.ring.is_written(self.consumed).then(|| {
             barrier::from_device();
@@ -237,7 +237,7 @@ impl CompletionRing for CompletionQueue {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn consume(&mut self, view: &AnyView) {
         let entry = self.ring.entry(self.consumed);
         if let Some(failed) = load::<Cqe>(entry).error()
@@ -253,7 +253,7 @@ impl CompletionRing for CompletionQueue {
         self.ring.hand_back(count);
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self) {
         let count = self.consumed.wrapping_sub(self.published);
         if count == 0 {
@@ -270,7 +270,7 @@ impl CompletionRing for CompletionQueue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn consumed(&self) -> u32 {
         self.consumed
     }

@@ -70,17 +70,17 @@ impl View {
 }
 
 impl Entry for Cqe {
-    #[inline]
+    #[inline(always)]
     fn qp_number(&self) -> u32 {
         self.qpn.get()
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_send(&self) -> bool {
         Cqe::is_send(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn tag(&self, view: &AnyView) -> u32 {
         let AnyView::Mthca(view) = view else {
             return NO_TAG;
@@ -95,7 +95,7 @@ impl Entry for Cqe {
             .unwrap_or(NO_TAG)
     }
 
-    #[inline]
+    #[inline(always)]
     fn failure(&self) -> Option<Failure> {
         self.error().map(|error| Failure {
             status: error.syndrome().map_or(Status::General, status) as u8,
@@ -103,7 +103,7 @@ impl Entry for Cqe {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn byte_len(&self) -> u32 {
         use Opcode::{CompareSwap, FetchAdd, Read};
         let fetches = matches!(
@@ -117,7 +117,7 @@ impl Entry for Cqe {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrival(&self) -> Arrival {
         let source = self.source();
         // One field holds either the immediate data or the P_Key index.

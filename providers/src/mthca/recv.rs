@@ -122,7 +122,7 @@ impl RecvQueue {
 }
 
 impl RecvRing for RecvQueue {
-    #[inline]
+    #[inline(always)]
     unsafe fn stage(&mut self, _: u32, segments: &[Segment]) {
         let Self { wqes, next, .. } = self;
         let slot = std::mem::replace(next, wqes.geometry.next(*next));
@@ -148,7 +148,7 @@ impl RecvRing for RecvQueue {
         self.first.get_or_insert(link);
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn ring(&mut self, count: u32, next: u32) {
         let first = self.first.take().unwrap_or_default();
         self.announcer

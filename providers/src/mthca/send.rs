@@ -137,7 +137,7 @@ impl SendQueue {
 }
 
 impl SendRing for SendQueue {
-    #[inline]
+    #[inline(always)]
     unsafe fn stage(
         &mut self,
         _: u32,
@@ -199,7 +199,7 @@ impl SendRing for SendQueue {
         Ok(slot)
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn ring(&mut self, count: u32) -> Result<()> {
         let Some((slot, first)) = self.first.take() else {
             return Ok(());

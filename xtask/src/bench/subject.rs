@@ -60,6 +60,7 @@ pub(super) struct Programs {
 impl Programs {
     pub(super) fn build(stock: Option<PathBuf>) -> Result<Self> {
         cargo(&["xtask", "dist"]).run()?;
+        // With the packages of `dist`, so that its build of the library serves again.
         cargo(&[
             "build",
             "--release",
@@ -67,6 +68,10 @@ impl Programs {
             "uverbs-witness",
             "-p",
             "uverbs-bench",
+            "-p",
+            "uverbs-cli",
+            "-p",
+            "uverbs-capi",
         ])
         .run()?;
 
