@@ -25,12 +25,14 @@ pub(crate) enum Receives<H> {
     Shared(Arc<SharedTable<RecvSlot<H>>>),
 }
 
+type Bucket<R> = Option<(u32, Box<R>)>;
+
 /// An open-addressed table, at most half full, so that a look-up is nearly always one probe
 /// however many queue pairs there are.
 #[derive(Debug)]
 pub(super) struct Routes<R> {
     /// A power of two of them.
-    buckets: Box<[Option<(u32, Box<R>)>]>,
+    buckets: Box<[Bucket<R>]>,
     count: usize,
 }
 

@@ -114,9 +114,9 @@ impl<L: Level> Sender<L> {
             Err(kind) => Err(kind),
         };
         let staged = match request {
-            // SAFETY: the slot is vacant and the limits hold. Buffers go into the slot below,
-            // where they stay until the request retires; raw memory is the caller's promise.
             Ok(request) => {
+                // SAFETY: the slot is vacant and the limits hold. Buffers go into the slot below,
+                // where they stay until the request retires; raw memory is the caller's promise.
                 unsafe { self.ring.stage(number, &request) }.map_err(PostErrorKind::of_refusal)
             }
             Err(kind) => Err(kind),

@@ -35,6 +35,14 @@ struct Posted {
     limit: AtomicU32,
 }
 
+/// Slots take whole cache lines, so that those of two queues share none.
+type Line = CacheLine<u8>;
+
+fn lines<E>(slots: u32) -> usize {
+    const { assert!(align_of::<E>() <= align_of::<Line>()) };
+    (slots as usize * size_of::<E>()).div_ceil(size_of::<Line>())
+}
+
 /// A power of two of slots. Each side keeps a copy, to save a load.
 struct Slots<E> {
     start: NonNull<MaybeUninit<E>>,
@@ -71,7 +79,7 @@ impl<E> Table<E> {
     /// A closed table for `depth` requests, at most 2^31, with its two ends.
     pub(crate) fn new(depth: u32) -> (Arc<Self>, Producer<E>, Consumer<E>) {
         let count = depth.next_power_of_two();
-        let memory = Box::leak(Box::<[E]>::new_uninit_slice(count as usize));
+        let memory = Box::leak(Box::<[Line]>::new_uninit_slice(lines::<E>(count)));
         let table = Arc::new(Self {
             poster: CacheLine::default(),
             tail: CacheLine::default(),
@@ -106,13 +114,13 @@ impl<E> Table<E> {
 impl<E> Drop for Table<E> {
     fn drop(&mut self) {
         let (tail, head) = (*self.tail.0.get_mut(), *self.poster.0.head.get_mut());
-        let count = self.slots.mask as usize + 1;
+        let lines = lines::<E>(self.slots.mask + 1);
+        let memory =
+            NonNull::slice_from_raw_parts(self.slots.start.cast::<MaybeUninit<Line>>(), lines);
         // SAFETY: both ends are gone, these slots are the full ones, and `new` leaked this box.
         unsafe {
             self.slots.clear(tail, head);
-            drop(Box::from_raw(
-                NonNull::slice_from_raw_parts(self.slots.start, count).as_ptr(),
-            ));
+            drop(Box::from_raw(memory.as_ptr()));
         }
     }
 }
