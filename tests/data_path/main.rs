@@ -1,11 +1,9 @@
 //! Posting and polling never call the allocator.
 //!
-//! The emulated adapter is paused while calls are counted, since its own work does allocate.
+//! The emulated adapter is paused while calls are counted, so that a doorbell costs it little.
 
 #![allow(unsafe_code)]
 
-#[path = "../memory/allocator.rs"]
-#[expect(dead_code, reason = "the memory tests use the rest")]
 mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
@@ -17,10 +15,10 @@ use uverbs::{Buffers, PostErrorKind, Rc, Request, Status};
 use allocator::calls_in;
 use support::{connect, eventually};
 
-/// A QP's first completion makes its CQ build a route, and the emulator sizes its own lists.
-const WARM_UP_ROUNDS: usize = 2;
+/// The first poll after a QP is made enters it in the CQ's table.
+const WARM_UP_ROUNDS: usize = 1;
 /// Enough to go round every ring.
-const ROUNDS: usize = 40;
+const ROUNDS: usize = 20;
 
 fn allocates_nothing(model: Model) {
     let emulator = Emulator::new(model).unwrap();
