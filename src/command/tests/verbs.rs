@@ -276,7 +276,7 @@ fn modify_qp(rig: &Rig, dice: &mut Dice) -> Option<Outcome> {
         qp_state: to.raw(),
         path_mtu: dice.pick(&[Mtu::Mtu256, Mtu::Mtu512, Mtu::Mtu1024]).raw(),
         max_rd_atomic: dice.random.u8(..=4),
-        // Never varied: when this grows on a reused QP, rxe reads past its old table, and may crash.
+        // Never varied: when this grows on a reused QP, the rxe of Linux 5.10 can crash.
         max_dest_rd_atomic: 4,
         min_rnr_timer: dice.random.u8(..32),
         port_num: 1,
