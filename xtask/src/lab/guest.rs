@@ -17,6 +17,9 @@ use crate::process::Bounded;
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off \
     no_timer_check cryptomgr.notests init_on_alloc=0 norandmaps";
 
+/// How often a kernel that crashes is booted. Commands that fail or hang get no second try.
+const BOOTS: u32 = 3;
+
 /// The commands of one boot. All of them run; the status is that of the last to fail.
 #[derive(Default)]
 pub(crate) struct Script(Vec<u8>);
@@ -35,6 +38,19 @@ impl Script {
     /// Boots `kernel`, with the folder `writable` shared, and returns the commands' status.
     pub(crate) fn run(&self, kernel: &Kernel, writable: &Path, limit: Duration) -> Result<u8> {
         apt::install(PACKAGES)?;
+        // Under software emulation a kernel now and then crashes on its own, even while booting.
+        for _ in 1..BOOTS {
+            match self.boot(kernel, writable, limit)? {
+                Some(status) => return Ok(status),
+                None => eprintln!("Kernel {kernel} crashed; booting it again"),
+            }
+        }
+        self.boot(kernel, writable, limit)?
+            .with_context(|| format!("the kernel crashed {BOOTS} times"))
+    }
+
+    /// The commands' status, or `None` if the guest went down without one.
+    fn boot(&self, kernel: &Kernel, writable: &Path, limit: Duration) -> Result<Option<u8>> {
         let scratch = tempfile::tempdir()?;
         let job = scratch.path();
         let image = kernel.prepare(job)?;
@@ -71,13 +87,14 @@ impl Script {
             &share("writable", writable),
         ]);
 
-        let status = relay_output(qemu, limit).and_then(|()| {
+        let status = relay_output(qemu, limit).map(|()| {
             let status = fs::read_to_string(job.join("status")).ok();
-            status
-                .and_then(|text| text.trim().parse().ok())
-                .context("the guest reported no result")
+            status.and_then(|text| text.trim().parse().ok())
         });
-        status.inspect_err(|_| show_console(&job.join("console")))
+        if !matches!(status, Ok(Some(_))) {
+            show_console(&job.join("console"));
+        }
+        status
     }
 
     fn text(&self) -> Vec<u8> {
