@@ -34,7 +34,7 @@ fn a_wrong_key_fails_the_request_and_flushes_the_rest(rig: &Rig) {
 
     let statuses = [
         Status::Success,
-        Status::RemoteAccess,
+        rig.refused(),
         Status::Flushed,
         Status::Flushed,
     ];
@@ -56,7 +56,7 @@ fn a_write_needs_the_right_and_the_range(rig: &Rig) {
     for target in [read_only.remote(&rig.b.pd).unwrap(), past_the_end] {
         let (mut a, _b) = rig.pair();
         a.qp.post_send(Request::write(b"oops", target)).unwrap();
-        ends(&mut a.cq, 0, Status::RemoteAccess);
+        ends(&mut a.cq, 0, rig.refused());
     }
     assert!(read_only[..] == [0; 4096] && memory.to_vec() == [0; 4096]);
 }

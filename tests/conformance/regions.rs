@@ -73,7 +73,7 @@ fn a_deregistered_key_is_refused(rig: &Rig) {
     );
     drop(buffer);
     rig.b.pd.dereg_mr(&mut region).unwrap();
-    assert_eq!(try_write(rig, remote), Status::RemoteAccess);
+    assert_eq!(try_write(rig, remote), rig.refused());
     assert!(region.into_bytes().unwrap().buf_mut().unwrap()[..] == [0; 4096]);
 }
 
@@ -84,7 +84,7 @@ fn reregistering_changes_the_rights(rig: &Rig) {
         let buffer: VolatileBuf = Region::<uverbs::memory::kind::Volatile>::buf(region);
         buffer.remote(&rig.b.pd).unwrap()
     };
-    assert_eq!(try_write(rig, remote(&region)), Status::RemoteAccess);
+    assert_eq!(try_write(rig, remote(&region)), rig.refused());
     let changed = rig.b.pd.rereg_mr(&mut region, Access::REMOTE_WRITE);
     if rig.skips(Feature::Rereg) {
         return drop(fails_with(changed, &["not supported on this device"]));
@@ -155,11 +155,11 @@ fn a_type_1_window_moves_with_each_bind(rig: &Rig) {
     assert_eq!(try_write(rig, first), Status::Success);
     let beyond = RemoteBuf::new(first.addr() + 4, 4, first.rkey());
     if !rig.skips(Feature::WindowBounds) {
-        assert_eq!(try_write(rig, beyond), Status::RemoteAccess);
+        assert_eq!(try_write(rig, beyond), rig.refused());
     }
 
     let second = bind(&mut b, &mut window, &memory.slice(8..).unwrap());
-    assert_eq!(try_write(rig, first), Status::RemoteAccess);
+    assert_eq!(try_write(rig, first), rig.refused());
     assert_eq!(try_write(rig, second), Status::Success);
     assert_eq!(memory.to_vec(), b"data\0\0\0\0data");
 }
@@ -186,6 +186,6 @@ fn a_type_2_window_is_revoked_from_either_end(rig: &Rig) {
     done(&mut a.cq, 0);
     assert_eq!(done(&mut b.cq, 1).invalidated(), Some(remote.rkey()));
     a.qp.post_send(Request::write(b"late", remote)).unwrap();
-    ends(&mut a.cq, 0, Status::RemoteAccess);
+    ends(&mut a.cq, 0, rig.refused());
     assert_eq!(memory.to_vec(), b"data");
 }

@@ -2,7 +2,7 @@
 
 use uverbs::emulator::Emulator;
 use uverbs::{AsyncEvent, Capabilities, CompletionQueue, Connected, Context, Device, Level};
-use uverbs::{ProtectionDomain, QpBuilder, QueuePair, Rc, Safe, Transport};
+use uverbs::{ProtectionDomain, QpBuilder, QueuePair, Rc, Safe, Status, Transport};
 use uverbs_emulator::{Attachment, Config};
 
 use crate::support::{PATIENCE, connect, say_skipped};
@@ -201,6 +201,14 @@ impl Rig {
             Feature::Multicast => rxe.is_none_or(|kernel| kernel < (7, 0)),
             Feature::Draining => !mlx5,
             Feature::LastWqeEvent => rxe.is_none_or(|kernel| kernel > (6, 1)),
+        }
+    }
+
+    /// The status of a request for memory that the peer refuses.
+    pub(crate) fn refused(&self) -> Status {
+        match self.rxe() {
+            Some((5, 10)) => Status::RetryExceeded,
+            _ => Status::RemoteAccess,
         }
     }
 
