@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::CacheStats;
 use super::journal::Cursor;
-use super::lease::Entry;
+use super::lease::{Blanks, Entry};
 use super::monitor::{Monitor, Watch};
 use super::table::{Id, Table};
 use crate::memory::{Access, Mr, bounds};
@@ -52,11 +52,13 @@ pub(super) type Register<'a> = &'a dyn Fn(&Extent) -> Result<Mr>;
 struct Cached {
     access: Access,
     entry: Arc<Entry>,
-    _watch: Option<Watch>,
+    /// Boxed, since a hit doesn't need it.
+    _watch: Option<Box<Watch>>,
 }
 
 pub(super) struct State {
     table: Table<Cached>,
+    blanks: Blanks,
     monitor: Option<(Arc<Monitor>, Cursor)>,
     max_bytes: usize,
     max_entries: usize,
@@ -67,6 +69,7 @@ impl State {
     pub(super) fn new(monitor: Option<Arc<Monitor>>, max_bytes: usize, max_entries: u32) -> Self {
         Self {
             table: Table::new(),
+            blanks: Blanks::default(),
             monitor: monitor.map(|monitor| {
                 let cursor = monitor.journal.cursor();
                 (monitor, cursor)
@@ -200,11 +203,11 @@ impl State {
     }
 
     fn keep(&mut self, extent: Extent, mr: Mr, watch: Option<Watch>) -> Arc<Entry> {
-        let entry = Entry::cached(mr);
+        let entry = self.blanks.fill(mr);
         let cached = Cached {
             access: extent.access,
             entry: Arc::clone(&entry),
-            _watch: watch,
+            _watch: watch.map(Box::new),
         };
         self.table.insert(extent.range, cached);
         entry
