@@ -65,9 +65,7 @@ impl Emulated {
         for _ in 0..2 {
             peer.qp.post_recv(0, memory.slice(..MESSAGE)?)?;
         }
-        peer.qp
-            .post_send(Request::send(&name[..]))
-            .map_err(uverbs::Error::from)?;
+        peer.qp.post_send(Request::send(&name))?;
         let mut link = Self {
             peer,
             memory,
@@ -82,7 +80,9 @@ impl Emulated {
 
 impl Link for Emulated {
     fn send(&mut self) -> Result {
-        Ok(self.peer.qp.post_send(Request::send(&[0; MESSAGE][..]))?)
+        // The plain side is not told of its acknowledgements either.
+        let request = Request::send(&[0; MESSAGE]).unsignaled();
+        Ok(self.peer.qp.post_send(request)?)
     }
 
     fn receive(&mut self) -> Result {

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{io, iter, mem};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -20,6 +20,10 @@ use crate::transport::{Adapter, Transport};
 
 /// The most datagrams taken from the socket before they are answered.
 const RECEIVE_BATCH: usize = 16;
+
+/// How long the thread keeps watching the socket after a datagram. The next is often on its way,
+/// and waking a thread takes longer than handling it.
+const LINGER: Duration = Duration::from_micros(100);
 
 /// A device on a link: its one lock, and under it the adapter and the transport.
 #[derive(Debug)]
@@ -156,16 +160,27 @@ impl<A: Adapter> Shared<A> {
     /// The thread's life.
     fn serve(self: Arc<Self>) {
         let mut buffer = vec![0; MAX_DATAGRAM];
+        let mut last_arrival = None::<Instant>;
         while !self.stopping.load(Ordering::Acquire) {
-            if let Some(socket) = &self.socket {
-                let arrivals = iter::from_fn(|| socket.receive(self.address, &mut buffer));
-                arrivals
-                    .take(RECEIVE_BATCH)
-                    .for_each(|frame| self.deliver(frame));
+            let mut arrivals = 0;
+            while arrivals < RECEIVE_BATCH
+                && let Some(socket) = &self.socket
+                && let Some(frame) = socket.receive(self.address, &mut buffer)
+            {
+                self.deliver(frame);
+                arrivals += 1;
+            }
+            if arrivals == 0 && last_arrival.is_some_and(|last| last.elapsed() < LINGER) {
+                thread::yield_now();
+                continue;
             }
             self.drive(|state| state.alarm.take_if(|alarm| *alarm <= Instant::now()));
-            let alarm = lock(&self.state).alarm;
-            self.sleep(alarm);
+            if arrivals == 0 {
+                let alarm = lock(&self.state).alarm;
+                self.sleep(alarm);
+            } else {
+                last_arrival = Some(Instant::now());
+            }
         }
     }
 
