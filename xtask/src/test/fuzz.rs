@@ -24,6 +24,8 @@ pub(super) fn run(seconds: Option<u64>) -> Result<()> {
         None => &["--sanitizer=none", "--dev"],
         Some(_) => &["--sanitizer=none"],
     };
+    // A brief run repeats, so that it fails for a change and not by chance. Zero picks a seed.
+    let seed = u8::from(seconds.is_none());
     let seconds = seconds.unwrap_or(BRIEF_SECONDS);
     cargo(&["fuzz", "build"]).args(build).run()?;
 
@@ -41,6 +43,7 @@ pub(super) fn run(seconds: Option<u64>) -> Result<()> {
                 "-print_final_stats=1",
             ])
             .args([
+                format!("-seed={seed}"),
                 format!("-max_total_time={seconds}"),
                 format!("-timeout={HANG_SECONDS}"),
             ])
