@@ -106,6 +106,11 @@ impl Error {
         )
     }
 
+    /// A wait that ended before any `awaited` thing came.
+    pub(crate) fn timed_out(awaited: &str) -> Self {
+        Self::new(ErrorKind::TimedOut, format!("no {awaited} came in time"))
+    }
+
     /// A provider that reported success without sending the command.
     pub(crate) fn not_submitted() -> Self {
         Self::new(ErrorKind::Other, "the provider did not create the object")

@@ -36,7 +36,7 @@ impl<L: Level> CompletionQueue<L> {
             return Ok(completion);
         }
         reactor::until(&mut channel, |channel| {
-            while channel.try_event()?.is_some() {}
+            while channel.try_next()?.is_some() {}
             self.poll_or_arm()
         })
         .await
@@ -45,8 +45,8 @@ impl<L: Level> CompletionQueue<L> {
 
 impl CompletionChannel {
     /// Waits for an event without spinning. If the future is dropped, the event stays.
-    pub async fn wait_event_async(&self) -> Result<ObjectId> {
-        reactor::until(&mut self.as_fd(), |_| self.try_event()).await
+    pub async fn wait_async(&self) -> Result<ObjectId> {
+        reactor::until(&mut self.as_fd(), |_| self.try_next()).await
     }
 }
 

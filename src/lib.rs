@@ -64,6 +64,7 @@ mod pd;
 mod poll;
 mod post;
 mod qp;
+mod raw_fd;
 #[cfg(feature = "tokio")]
 mod reactor;
 mod slots;

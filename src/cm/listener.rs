@@ -130,8 +130,5 @@ impl AsFd for Listener {
 }
 
 fn no_request() -> Error {
-    Error::new(
-        ErrorKind::TimedOut,
-        "no request for a connection came in time",
-    )
+    Error::timed_out("request for a connection")
 }

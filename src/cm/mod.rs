@@ -73,3 +73,9 @@ pub async fn connect_async(address: impl tokio::net::ToSocketAddrs) -> Result<Pe
 pub fn resolve(address: impl ToSocketAddrs) -> Result<Outgoing> {
     Options::new().resolve(address)
 }
+
+/// [`Options::resolve_async`] with the defaults.
+#[cfg(feature = "tokio")]
+pub async fn resolve_async(address: impl tokio::net::ToSocketAddrs) -> Result<Outgoing> {
+    Options::new().resolve_async(address).await
+}

@@ -20,7 +20,7 @@ use crate::{Context, Error, ObjectId, Result, command};
 /// completion. Events may be spurious, and need no acknowledgement.
 ///
 /// Its descriptor is readable while events wait, and suits any event loop: call
-/// [`try_event`](Self::try_event) until it gives `None`.
+/// [`try_next`](Self::try_next) until it gives `None`.
 #[doc(alias = "ibv_comp_channel")]
 #[derive(Clone, Debug)]
 pub struct CompletionChannel(Arc<Shared>);
@@ -111,7 +111,7 @@ impl CompletionChannel {
     }
 
     /// The CQ that the oldest event is about, if there is an event.
-    pub fn try_event(&self) -> Result<Option<ObjectId>> {
+    pub fn try_next(&self) -> Result<Option<ObjectId>> {
         if let Some(id) = self.0.waker.as_ref().and_then(|waker| waker.take(|_| true)) {
             return Ok(Some(id));
         }
@@ -123,10 +123,16 @@ impl CompletionChannel {
         }
     }
 
-    /// Waits for an event, for ever or until the timeout gives `None`.
+    /// Sleeps until there is an event, for ever or until [`TimedOut`](crate::ErrorKind::TimedOut).
     #[doc(alias = "ibv_get_cq_event")]
-    pub fn wait_event(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<ObjectId>> {
-        command::wait_for(self.as_fd(), timeout.into(), || self.try_event())
+    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<ObjectId> {
+        self.wait_event(timeout.into())?
+            .ok_or_else(|| Error::timed_out("completion event"))
+    }
+
+    /// Like `wait`, with `None` for a timeout.
+    pub(super) fn wait_event(&self, timeout: Option<Duration>) -> Result<Option<ObjectId>> {
+        command::wait_for(self.as_fd(), timeout, || self.try_next())
     }
 
     /// Reads the kernel's descriptor once.

@@ -1,6 +1,6 @@
 //! Asynchronous events: what happens to ports and queues outside any request.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use uverbs_abi::verbs::{AsyncEventDesc, EventType};
@@ -98,7 +98,7 @@ impl AsyncEvent {
 /// let emulator = Emulator::new(Model::Mlx5)?;
 /// let events = emulator.open()?.events()?;
 /// emulator.set_port_up(false);
-/// assert_eq!(events.wait()?, AsyncEvent::PortDown(1));
+/// assert_eq!(events.wait(None)?, AsyncEvent::PortDown(1));
 /// # Ok::<(), uverbs::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -125,31 +125,17 @@ impl AsyncEvents {
         }
     }
 
-    /// Sleeps until there is an event.
+    /// Sleeps until there is an event, for ever or until [`TimedOut`](crate::ErrorKind::TimedOut).
     #[doc(alias = "ibv_get_async_event")]
-    pub fn wait(&self) -> Result<AsyncEvent> {
-        loop {
-            if let Some(event) = self.wait_timeout(Duration::MAX)? {
-                return Ok(event);
-            }
-        }
-    }
-
-    /// Sleeps until there is an event, or gives `None` after `timeout`.
-    pub fn wait_timeout(&self, timeout: Duration) -> Result<Option<AsyncEvent>> {
-        command::wait_for(self.as_fd(), Some(timeout), || self.try_next())
+    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<AsyncEvent> {
+        command::wait_for(self.as_fd(), timeout.into(), || self.try_next())?
+            .ok_or_else(|| Error::timed_out("asynchronous event"))
     }
 }
 
 impl AsFd for AsyncEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.event_fd()
-    }
-}
-
-impl AsRawFd for AsyncEvents {
-    fn as_raw_fd(&self) -> RawFd {
-        self.as_fd().as_raw_fd()
     }
 }
 

@@ -84,10 +84,10 @@ fn each_arming_gives_one_event(rig: &Rig) {
         cq.arm().unwrap();
         complete(sender, receiver, 1);
         complete(sender, receiver, 2);
-        assert_eq!(channel.wait_event(PATIENCE).unwrap(), Some(cq.id()));
+        assert_eq!(channel.wait(PATIENCE).unwrap(), cq.id());
         done(cq, 1);
         done(cq, 2);
-        assert_eq!(channel.try_event().unwrap(), None);
+        assert_eq!(channel.try_next().unwrap(), None);
     }
 }
 
@@ -104,11 +104,12 @@ fn only_solicited_messages_wake_a_solicited_wait(rig: &Rig) {
     cq.arm_solicited().unwrap();
     complete(&mut sender, &mut receiver, 1);
     done(&mut cq, 1);
-    assert_eq!(channel.try_event().unwrap(), None);
+    let silence = channel.wait(std::time::Duration::ZERO).unwrap_err();
+    assert_eq!(silence.kind(), uverbs::ErrorKind::TimedOut);
 
     receiver.post_recv(2, ()).unwrap();
     sender.qp.post_send(Request::send(()).solicited()).unwrap();
-    assert_eq!(channel.wait_event(PATIENCE).unwrap(), Some(cq.id()));
+    assert_eq!(channel.wait(PATIENCE).unwrap(), cq.id());
     done(&mut cq, 2);
 }
 

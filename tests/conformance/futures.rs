@@ -112,3 +112,17 @@ fn mlx5_events_can_be_awaited_on_any_thread() {
         );
     });
 }
+
+#[test]
+fn a_shared_channel_can_be_awaited() {
+    let context = mlx5_with(|_| ()).open().unwrap();
+    let channel = context.create_channel().unwrap();
+    let cq = context.cq_builder(4).channel(&channel).build().unwrap();
+    let qp = context.alloc_pd().unwrap().create_qp(&cq).unwrap();
+    run(async {
+        let mut wait = pin!(channel.wait_async());
+        Wakes::watch(wait.as_mut());
+        qp.abort().unwrap();
+        assert_eq!(wait.await.unwrap(), cq.id());
+    });
+}

@@ -104,10 +104,10 @@ impl Side {
         let events = self.context.events().unwrap();
         let mut others = Vec::new();
         loop {
-            match events.wait_timeout(PATIENCE).unwrap() {
-                Some(event) if event == wanted => return,
-                Some(other) => others.push(other),
-                None => panic!("no {wanted:?} came, only {others:?}"),
+            match events.wait(PATIENCE) {
+                Ok(event) if event == wanted => return,
+                Ok(other) => others.push(other),
+                Err(error) => panic!("no {wanted:?} came, only {others:?}: {error}"),
             }
         }
     }

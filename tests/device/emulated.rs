@@ -135,19 +135,20 @@ fn events_can_be_polled_awaited_or_watched() {
         poll(&mut [PollFd::new(&events, PollFlags::IN)], Some(&timeout)).unwrap() == 1
     };
     assert_eq!(events.try_next().unwrap(), None);
-    assert_eq!(events.wait_timeout(Duration::from_millis(5)).unwrap(), None);
+    assert_refused(
+        events.wait(Duration::from_millis(5)),
+        ErrorKind::TimedOut,
+        &["event"],
+    );
     assert!(!readable(Duration::ZERO));
 
     emulator.set_port_up(false);
     assert!(readable(PATIENCE));
     assert_eq!(events.try_next().unwrap(), Some(AsyncEvent::PortDown(1)));
 
-    let waiter = std::thread::spawn(move || events.wait_timeout(PATIENCE));
+    let waiter = std::thread::spawn(move || events.wait(PATIENCE));
     emulator.set_port_up(true);
-    assert_eq!(
-        waiter.join().unwrap().unwrap(),
-        Some(AsyncEvent::PortActive(1))
-    );
+    assert_eq!(waiter.join().unwrap().unwrap(), AsyncEvent::PortActive(1));
 }
 
 #[test]
@@ -156,15 +157,8 @@ fn removal_gives_a_fatal_event_and_then_errors() {
     let context = emulator.open().unwrap();
     let events = context.events().unwrap();
     emulator.remove();
-    assert_eq!(
-        events.wait_timeout(PATIENCE).unwrap(),
-        Some(AsyncEvent::DeviceFatal)
-    );
-    assert_refused(
-        events.wait_timeout(PATIENCE),
-        ErrorKind::DeviceGone,
-        &["removed"],
-    );
+    assert_eq!(events.wait(PATIENCE).unwrap(), AsyncEvent::DeviceFatal);
+    assert_refused(events.wait(PATIENCE), ErrorKind::DeviceGone, &["removed"]);
     assert_refused(context.query_port(1), ErrorKind::DeviceGone, &["removed"]);
     assert!(emulator.open().is_err());
 }

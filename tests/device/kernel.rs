@@ -26,7 +26,7 @@ fn run(line: &str) {
 }
 
 fn expect(events: &AsyncEvents, wanted: AsyncEvent) {
-    while events.wait_timeout(PATIENCE).unwrap().expect("an event") != wanted {}
+    while events.wait(PATIENCE).unwrap() != wanted {}
 }
 
 /// An rxe device on an interface of its own, which a test can do harm to.

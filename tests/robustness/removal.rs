@@ -68,7 +68,7 @@ impl End {
 }
 
 fn expect_event(events: &AsyncEvents, expected: AsyncEvent) -> Result<()> {
-    while events.wait_timeout(PATIENCE)?.expect("an event in time") != expected {}
+    while events.wait(PATIENCE)? != expected {}
     Ok(())
 }
 
