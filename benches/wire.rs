@@ -69,11 +69,11 @@ impl Emulated {
         let mut link = Self {
             peer,
             memory,
-            remote: RemoteBuf::from_bytes(name),
+            remote: RemoteBuf::from_bytes(&name)?,
         };
         link.receive()?;
         link.memory.read_at(0, &mut name)?;
-        link.remote = RemoteBuf::from_bytes(name);
+        link.remote = RemoteBuf::from_bytes(&name)?;
         Ok(link)
     }
 }

@@ -76,7 +76,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut server = cm::connect(address)?;
     let room = server.qp.pd().alloc_buf(RemoteBuf::ENCODED_LEN)?;
     server.qp.post_recv(0, room)?;
-    let table = RemoteBuf::from_bytes(completed(&mut server)?[..].try_into()?);
+    let table = RemoteBuf::from_bytes(&completed(&mut server)?)?;
     for (key, value) in entries {
         assert_eq!(get(&mut server, table, key)?.as_deref(), Some(value));
         println!("{key} = {value}");

@@ -6,15 +6,15 @@ use zerocopy::big_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{RKey, bounds};
-use crate::Result;
+use crate::{Error, ErrorKind, Result};
 
 /// Registered memory on the other side of a connection: the target of a write, read or atomic.
 ///
 /// It is only three numbers, which the owner's adapter checks. Nothing turns one into a pointer.
 ///
 /// ```compile_fail,E0599
-/// fn peek(from_the_wire: [u8; 20]) -> *mut u8 {
-///     uverbs::memory::RemoteBuf::from_bytes(from_the_wire).as_ptr()
+/// fn peek(from_the_wire: &[u8]) -> *mut u8 {
+///     uverbs::memory::RemoteBuf::from_bytes(from_the_wire).unwrap().as_ptr()
 /// }
 /// ```
 ///
@@ -22,7 +22,7 @@ use crate::Result;
 /// use uverbs::memory::{RKey, RemoteBuf};
 ///
 /// let table = RemoteBuf::new(0x1000, 4096, RKey::new(7));
-/// let received = RemoteBuf::from_bytes(table.to_bytes());
+/// let received = RemoteBuf::from_bytes(&table.to_bytes())?;
 /// assert_eq!(received.slice(64..128)?.addr(), 0x1040);
 /// # Ok::<(), uverbs::Error>(())
 /// ```
@@ -92,10 +92,14 @@ impl RemoteBuf {
         })
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
-    pub fn from_bytes(bytes: [u8; Self::ENCODED_LEN]) -> Self {
-        let Wire { addr, len, rkey } = zerocopy::transmute!(bytes);
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote, and refuses any other length.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let Wire { addr, len, rkey } = Wire::read_from_bytes(bytes).map_err(|_| {
+            let (found, wanted) = (bytes.len(), Self::ENCODED_LEN);
+            let message = format!("not a remote buffer: it has {found} bytes, not {wanted}");
+            Error::new(ErrorKind::InvalidData, message)
+        })?;
         let len = usize::try_from(len.get()).unwrap_or(usize::MAX);
-        Self::new(addr.get(), len, RKey::new(rkey.get()))
+        Ok(Self::new(addr.get(), len, RKey::new(rkey.get())))
     }
 }

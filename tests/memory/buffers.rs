@@ -152,15 +152,20 @@ fn a_remote_buffer_has_a_fixed_byte_form() {
         1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 0, 0, 0, 0x11, 0x12, 0x21, 0x22, 0x23, 0x24,
     ];
     assert_eq!(
-        (remote.to_bytes(), RemoteBuf::from_bytes(bytes)),
+        (remote.to_bytes(), RemoteBuf::from_bytes(&bytes).unwrap()),
         (bytes, remote)
     );
     assert_eq!(
-        RemoteBuf::from_bytes([0xff; 20])
+        RemoteBuf::from_bytes(&[0xff; 20])
+            .unwrap()
             .slice(2..3)
             .unwrap()
             .addr(),
         1
+    );
+    assert_says(
+        &RemoteBuf::from_bytes(&bytes[1..]).unwrap_err(),
+        &["19 bytes"],
     );
     assert_eq!(RKey::new(0x1ff).next(), RKey::new(0x100));
 }

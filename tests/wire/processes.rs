@@ -67,8 +67,7 @@ impl Parent {
             .unwrap()
             .accept(&end.qp, &[])
             .unwrap();
-        let remote =
-            RemoteBuf::from_bytes(end.next().take::<BufMut>().unwrap()[..].try_into().unwrap());
+        let remote = RemoteBuf::from_bytes(&end.next().take::<BufMut>().unwrap()).unwrap();
         Some(Self {
             emulator,
             end,
