@@ -67,6 +67,7 @@ mod qp;
 mod raw_fd;
 #[cfg(feature = "tokio")]
 mod reactor;
+mod refused;
 mod slots;
 mod srq;
 mod sys;
@@ -88,6 +89,7 @@ pub use qp::{
     ConnectOptions, DEFAULT_QKEY, Endpoint, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder,
     QpChanges, QpControl, QpLimits, QpState, QueuePair,
 };
+pub use refused::Refused;
 pub use srq::{SharedReceiveQueue, SrqBatch, SrqHandle};
 pub use transport::{Connected, Rc, Transport, Uc, Ud};
 

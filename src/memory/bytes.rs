@@ -50,6 +50,7 @@ impl BufMut {
 
     /// Makes the buffer read-only, so that it can be cloned and sent to many peers at once.
     #[inline]
+    #[must_use]
     pub fn freeze(self) -> Buf {
         Buf(self.0.freeze())
     }

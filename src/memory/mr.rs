@@ -7,9 +7,9 @@ use std::ops::RangeBounds;
 use uverbs_abi::verbs::{ReregFlags, ReregMr};
 
 use super::fork::ForkMark;
-use super::{Access, DeviceMemory, LKey, RKey, Refused, RemoteBuf, bounds, memlock};
+use super::{Access, DeviceMemory, LKey, RKey, RemoteBuf, bounds, memlock};
 use crate::command::{self, Handle, Registered};
-use crate::{ProtectionDomain, Result, Sge};
+use crate::{ProtectionDomain, Refused, Result, Sge};
 
 /// A memory registration that doesn't own its memory. It is deregistered on drop.
 ///

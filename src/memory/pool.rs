@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::chunks::Chunks;
 use super::kind::{Bytes, Kind};
 use super::{Region, Slice, SliceKind, SliceWrapper};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Refused, Result};
 
 /// Equal chunks of one [`Region`]. A chunk returns when the last buffer made from it is dropped, on
 /// whatever thread. Neither taking nor returning one allocates or locks.
@@ -21,7 +21,12 @@ pub struct Pool<K: Kind = Bytes> {
 impl<K: Kind> Pool<K> {
     /// Cuts `region` into as many chunks of `chunk_size` bytes as fit. Fails if none does, or while
     /// a buffer of the region lives.
-    pub fn new(mut region: Region<K>, chunk_size: usize) -> Result<Self> {
+    pub fn new(region: Region<K>, chunk_size: usize) -> Result<Self, Refused<Region<K>>> {
+        let region = Refused::unless(region, |region| Self::cut(region, chunk_size))?;
+        Ok(Self { region })
+    }
+
+    fn cut(region: &mut Region<K>, chunk_size: usize) -> Result<()> {
         let len = region.len();
         let count = len.checked_div(chunk_size).map(u32::try_from);
         let Some(Ok(count @ 1..)) = count else {
@@ -34,7 +39,7 @@ impl<K: Kind> Pool<K> {
             ));
         };
         region.sole()?.chunks = Some(Chunks::new(count, chunk_size));
-        Ok(Self { region })
+        Ok(())
     }
 
     /// A free chunk, or `None` if all are in use. It holds whatever its last user left there.
@@ -42,6 +47,7 @@ impl<K: Kind> Pool<K> {
     /// A [`BufMut`](super::BufMut) comes empty, to be filled or received into. The other kinds come
     /// at their full length.
     #[inline]
+    #[must_use]
     pub fn get(&self) -> Option<K::Buffer> {
         // SAFETY: the region had no slices when the pool took it, and the pool lends it by shared
         // reference only, through which plain bytes yield none.

@@ -14,8 +14,8 @@ use super::bounds::invalid;
 use super::kind::{Bytes, Kind, Opaque, Volatile};
 use super::slice::MAX_LEN;
 use super::volatile::WORD;
-use super::{BufMut, DeviceBuf, DeviceMemory, Mapping, Refused, Slice, SliceKind, VolatileBuf};
-use crate::{Error, ErrorKind, Result};
+use super::{BufMut, DeviceBuf, DeviceMemory, Mapping, Slice, SliceKind, VolatileBuf};
+use crate::{Error, ErrorKind, Refused, Result};
 
 /// One allocation, and its registrations on any number of protection domains.
 ///

@@ -133,7 +133,8 @@ impl ProtectionDomain {
 
     /// A pool of `count` buffers of `size` bytes each, registered here for local use.
     pub fn alloc_pool(&self, count: usize, size: usize) -> Result<Pool> {
-        Pool::new(self.alloc_region(count.saturating_mul(size))?, size)
+        let region = self.alloc_region(count.saturating_mul(size))?;
+        Ok(Pool::new(region, size)?)
     }
 
     /// A buffer of `len` zeroes, on pages of its own, that peers may use as `access` says.

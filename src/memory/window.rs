@@ -10,10 +10,11 @@ use uverbs_providers::Bind;
 use super::allocation::Holder;
 use super::bounds::invalid;
 use super::slice::unregistered;
-use super::{Access, Mr, RKey, Refused, RemoteBuf, Slice, VolatileBuf};
+use super::{Access, Mr, RKey, RemoteBuf, Slice, VolatileBuf};
 use crate::command::{self, Handle};
 use crate::{
-    Capabilities, Connected, Error, PostError, ProtectionDomain, Raw, Request, Result, SendQueue,
+    Capabilities, Connected, Error, PostError, ProtectionDomain, Raw, Refused, Request, Result,
+    SendQueue,
 };
 
 /// The two types of [`MemoryWindow`].

@@ -27,7 +27,9 @@ pub use endpoint::Endpoint;
 pub use multicast::MULTICAST_QP_NUMBER;
 
 use crate::{Error, ErrorKind, Level, Payload, PostError, Raw, Rc, RecvQueue, Request, Result};
-use crate::{Safe, SendQueue, Target, Transport};
+use crate::{Refused, Safe, SendQueue, Target, Transport};
+
+type Halves<T, L> = (SendQueue<T, L>, RecvQueue<T, L>);
 
 /// A send queue and a receive queue, with the transport `T` between them and a peer's.
 ///
@@ -64,9 +66,13 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         (self.send, self.recv)
     }
 
-    /// Puts halves together again. Fails if they are of different queue pairs.
-    pub fn join(send: SendQueue<T, L>, recv: RecvQueue<T, L>) -> Result<Self> {
-        check_pair(&send, &recv).map(|()| Self { send, recv })
+    /// Puts halves together again. Those of different queue pairs come back with the error.
+    pub fn join(
+        send: SendQueue<T, L>,
+        recv: RecvQueue<T, L>,
+    ) -> Result<Self, Refused<Halves<T, L>>> {
+        let (send, recv) = Refused::unless((send, recv), |(send, recv)| check_pair(send, recv))?;
+        Ok(Self { send, recv })
     }
 
     /// Returns the queue pair to the reset state, from which it can be connected anew.

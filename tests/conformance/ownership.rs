@@ -120,7 +120,9 @@ fn the_halves_post_from_their_own_threads(rig: &Rig) {
     });
     let (others, _) = peer.qp.split();
     let mismatch = QueuePair::join(others, receives).unwrap_err();
-    assert_eq!(mismatch.kind(), ErrorKind::InvalidInput);
+    assert_eq!(mismatch.error().kind(), ErrorKind::InvalidInput);
+    let (_, mut receives) = mismatch.into_inner();
+    receives.post(0, ()).unwrap();
 }
 
 fn a_closed_queue_pair_takes_only_its_own_completions_along(rig: &Rig) {

@@ -56,8 +56,10 @@ fn absurd_sizes_are_refused() {
     }
     assert_says(&Region::huge(1 << 45).unwrap_err(), &["cannot map"]);
     for chunk_size in [0, 11] {
-        let error = Pool::new(Region::new(10).unwrap(), chunk_size).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        let refused = Pool::new(Region::new(10).unwrap(), chunk_size).unwrap_err();
+        assert_eq!(refused.error().kind(), ErrorKind::InvalidInput);
+        let pool = Pool::new(refused.into_inner(), 5).unwrap();
+        assert_eq!(pool.into_region().buf_mut().unwrap().len(), 10);
     }
 }
 

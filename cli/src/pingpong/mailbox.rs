@@ -148,9 +148,7 @@ fn on_demand(pd: &ProtectionDomain, len: usize, args: &Args) -> Result<VolatileB
         "{name} has no implicit on-demand paging; use -o instead of -O"
     );
 
-    let region = Region::new(len)?
-        .into_volatile()
-        .map_err(uverbs::Error::from)?;
+    let region = Region::new(len)?.into_volatile()?;
     if args.implicit_odp {
         pd.reg_mr_implicit(&region)?;
     } else {

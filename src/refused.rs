@@ -1,6 +1,6 @@
 //! The error of calls that consume their subject.
 
-use std::fmt;
+use std::{fmt, io};
 
 use crate::Error;
 
@@ -12,7 +12,7 @@ pub struct Refused<T> {
 
 impl<T> Refused<T> {
     /// Runs `step` on `value`, which comes back whatever the outcome.
-    pub(super) fn unless(
+    pub(crate) fn unless(
         mut value: T,
         step: impl FnOnce(&mut T) -> Result<(), Error>,
     ) -> Result<T, Self> {
@@ -22,7 +22,7 @@ impl<T> Refused<T> {
         }
     }
 
-    pub(super) fn new(error: Error, value: T) -> Self {
+    pub(crate) fn new(error: Error, value: T) -> Self {
         Self {
             error,
             value: Box::new(value),
@@ -57,5 +57,11 @@ impl<T> std::error::Error for Refused<T> {}
 impl<T> From<Refused<T>> for Error {
     fn from(refused: Refused<T>) -> Self {
         refused.error
+    }
+}
+
+impl<T> From<Refused<T>> for io::Error {
+    fn from(refused: Refused<T>) -> Self {
+        refused.error.into()
     }
 }
