@@ -10,11 +10,11 @@ use crate::Buffers;
 pub trait Level: Debug + Send + Sync + Sized + 'static + sealed::Level {}
 
 /// The queue holds each buffer until the adapter is done with it, and the CQ hands it back.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Safe {}
 
 /// Posting is `unsafe`, and takes addresses and keys as C does.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Raw {}
 
 impl Level for Safe {}

@@ -42,6 +42,7 @@
 //!
 //! What this documentation shows keeps working in later releases. Hidden items, and the crates
 //! `uverbs-abi`, `uverbs-providers` and `uverbs-emulator`, can change in any release.
+//! The only other crates that show in signatures are `bitflags` 2 and, with its feature, `tokio` 1.
 
 mod address;
 pub mod cm;
@@ -75,7 +76,11 @@ mod transport;
 
 pub use address::{Address, AddressHandle, GRH_LEN};
 pub use cq::{CompletionChannel, CompletionQueue, CqBuilder, CqHandle};
-pub use device::*;
+pub use device::{
+    AsyncEvent, AsyncEvents, Capabilities, Context, Device, DeviceAttributes, Gid, GidEntry,
+    GidType, Guid, LinkLayer, Mtu, OdpCapabilities, OdpOperations, PortAttributes, PortState,
+    devices,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use id::ObjectId;
 pub use level::{Level, Raw, Safe};

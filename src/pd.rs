@@ -1,5 +1,6 @@
 //! Protection domains.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use uverbs_providers::Domain;
@@ -77,5 +78,20 @@ impl ProtectionDomain {
     pub(crate) fn provider(&self) -> Result<&dyn Domain> {
         let closed = || Error::new(ErrorKind::InvalidState, "the protection domain is closed");
         self.0.provider.as_deref().ok_or_else(closed)
+    }
+}
+
+/// Domains are equal if they come from the same call of [`Context::alloc_pd`].
+impl PartialEq for ProtectionDomain {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for ProtectionDomain {}
+
+impl Hash for ProtectionDomain {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
     }
 }

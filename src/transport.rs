@@ -10,24 +10,24 @@ pub trait Connected: Transport {}
 
 /// Reliable connection: messages arrive once and in order, and every operation is available.
 #[doc(alias = "IBV_QPT_RC")]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rc {}
 
 /// Unreliable connection: sends and writes, which may be lost.
 #[doc(alias = "IBV_QPT_UC")]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Uc {}
 
 /// Unreliable datagram: sends of up to one MTU to any peer, which may be lost.
 ///
 /// A receive buffer gets 40 bytes of [route header](crate::GRH_LEN) before the message.
 #[doc(alias = "IBV_QPT_UD")]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ud {}
 
 /// A transport chosen at run time, with C's rules: no fallbacks, and no checks beyond the ring's.
 #[doc(hidden)]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Untyped {}
 
 impl Transport for Rc {}

@@ -71,7 +71,7 @@ extern "C" fn ibv_create_srq(
                 events_completed: 0.into(),
             },
             handle: Mutex::new(Some(queue.handle().clone())),
-            events: Events::new(queue.handle().id()),
+            events: Events::new(queue.id()),
             queue: Lock::new(queue, pd.threading),
             pd: pd.share()?,
         });

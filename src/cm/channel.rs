@@ -104,8 +104,3 @@ pub(super) trait Acceptor: AsFd + Debug + Send + Sync {
     /// The next request and its private data, if one is waiting.
     fn next_request(&mut self) -> Result<Option<(Route, Vec<u8>)>>;
 }
-
-/// Whether two handles stand for one device.
-pub(super) fn is_same_device(one: &Device, other: &Device) -> bool {
-    one.guid() == other.guid() && one.name() == other.name()
-}

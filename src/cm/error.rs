@@ -34,6 +34,11 @@ impl ConnectError {
         self.error.kind()
     }
 
+    /// The errno that goes with the cause, if one does.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.error.raw_os_error()
+    }
+
     /// What the peer gave to [`reject`](super::Incoming::reject), padded with zeros to 148 bytes.
     /// `None` unless it was the peer's program that refused.
     pub fn private_data(&self) -> Option<&[u8]> {

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use uverbs_abi::cm::{ACCEPT_DATA_SIZE, REJECT_DATA_SIZE, REQUEST_DATA_SIZE};
 
-use super::channel::{Local, Route, is_same_device};
+use super::channel::{Local, Route};
 use super::connection::Queues;
 use super::error::within;
 use super::{ConnectError, Connection, Handshake, Options};
@@ -202,7 +202,7 @@ fn enlist<L: Level>(qp: &QpControl<Rc, L>, route: &Route, options: &Options) -> 
         options: options.qp,
     };
     let (own, needed) = (qp.pd().context().device(), &route.device);
-    if !is_same_device(own, needed) {
+    if own != needed {
         let message = format!(
             "the queue pair is on {} ({}), but the way to {} is through {} ({})",
             own.name(),

@@ -16,17 +16,17 @@ use crate::{Capabilities, Context, Error, ErrorKind, Level, ObjectId, Raw, Resul
 #[doc(alias = "ibv_cq_init_attr_ex")]
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct CqBuilder<'a, L: Level = Safe> {
-    options: Options<'a>,
+pub struct CqBuilder<L: Level = Safe> {
+    options: Options,
     level: PhantomData<L>,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Options<'a> {
-    context: &'a Context,
+#[derive(Clone, Debug)]
+struct Options {
+    context: Context,
     request: CqRequest,
     own_channel: bool,
-    channel: Option<&'a CompletionChannel>,
+    channel: Option<CompletionChannel>,
     vector: u32,
     flags: CqFlags,
 }
@@ -40,9 +40,9 @@ impl Context {
 
     /// Starts on a CQ for at least `capacity` completions.
     #[doc(alias = "ibv_create_cq_ex")]
-    pub fn cq_builder(&self, capacity: u32) -> CqBuilder<'_> {
+    pub fn cq_builder(&self, capacity: u32) -> CqBuilder {
         let options = Options {
-            context: self,
+            context: self.clone(),
             request: CqRequest {
                 entries: capacity,
                 wide_entries: false,
@@ -59,9 +59,9 @@ impl Context {
     }
 }
 
-impl<'a, L: Level> CqBuilder<'a, L> {
+impl<L: Level> CqBuilder<L> {
     /// Makes it a CQ of the [`Raw`] level, as its queue pairs then are.
-    pub fn raw(self) -> CqBuilder<'a, Raw> {
+    pub fn raw(self) -> CqBuilder<Raw> {
         CqBuilder {
             options: self.options,
             level: PhantomData,
@@ -76,8 +76,8 @@ impl<'a, L: Level> CqBuilder<'a, L> {
     }
 
     /// Sends its events to a channel that other CQs may share, and that the caller reads.
-    pub fn channel(mut self, channel: &'a CompletionChannel) -> Self {
-        (self.options.own_channel, self.options.channel) = (false, Some(channel));
+    pub fn channel(mut self, channel: &CompletionChannel) -> Self {
+        (self.options.own_channel, self.options.channel) = (false, Some(channel.clone()));
         self
     }
 
@@ -102,9 +102,9 @@ impl<'a, L: Level> CqBuilder<'a, L> {
     /// Makes the CQ.
     pub fn build(self) -> Result<CompletionQueue<L>> {
         let options = self.options;
-        let context = options.context;
+        let context = &options.context;
         options.check()?;
-        let events = match options.channel {
+        let events = match &options.channel {
             Some(channel) => Events::Shared(channel.clone()),
             None if options.own_channel => Events::Own(context.create_channel()?),
             None => Events::Nowhere,
@@ -136,9 +136,9 @@ impl<'a, L: Level> CqBuilder<'a, L> {
     }
 }
 
-impl Options<'_> {
+impl Options {
     fn check(&self) -> Result<()> {
-        check_capacity(self.context, self.request.entries)?;
+        check_capacity(&self.context, self.request.entries)?;
         let last_vector = self.context.completion_vectors().saturating_sub(1);
         Error::check_limit("the completion vector", self.vector, last_vector)?;
         if self.flags.contains(CqFlags::TIMESTAMP_COMPLETION)
@@ -150,7 +150,7 @@ impl Options<'_> {
         {
             return Err(Error::unsupported("stamping completions with the time"));
         }
-        match self.channel {
+        match &self.channel {
             Some(channel) => self.context.check_same("the channel", channel.context()),
             None => Ok(()),
         }

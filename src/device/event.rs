@@ -12,7 +12,7 @@ use crate::{Error, ObjectId, Result, command};
 ///
 /// A port is named by its number, and a queue by its [`ObjectId`]. No event needs acknowledging.
 #[doc(alias = "ibv_async_event", alias = "ibv_event_type")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AsyncEvent {
     /// The device failed or was removed. Drop everything that was made on it.

@@ -106,7 +106,7 @@ impl fmt::Display for GidType {
 
 /// A GID in a port's table.
 #[doc(alias = "ibv_gid_entry")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct GidEntry {
     gid: Gid,
     index: u32,

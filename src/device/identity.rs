@@ -1,6 +1,7 @@
 //! A device that has been found: what it is, where it sits, and which provider drives it.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +16,12 @@ use crate::{Error, ErrorKind, Result};
 /// The 64-bit name that its maker gave an adapter. It prints as `0002:c903:0001:0203`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Guid(pub(super) u64);
+
+impl From<u64> for Guid {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
 
 impl From<Guid> for u64 {
     fn from(guid: Guid) -> Self {
@@ -243,6 +250,21 @@ impl Device {
                     .join("."),
             ),
         }
+    }
+}
+
+/// Devices are equal if they have the same name and GUID, however they were found.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        (self.guid(), self.name()) == (other.guid(), other.name())
+    }
+}
+
+impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.guid().hash(state);
     }
 }
 

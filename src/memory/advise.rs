@@ -11,7 +11,7 @@ const ENTRY_LEN: usize = 1 << 30;
 
 /// What to prepare on-demand memory for.
 #[doc(alias = "ibv_advise_mr_advice")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Advice {
     /// Fault the pages in for the adapter to read.

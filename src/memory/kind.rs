@@ -9,15 +9,15 @@ pub trait Kind: sealed::Sealed + Send + Sync + 'static {
 }
 
 /// Plain bytes. Peers may be allowed to read them, but never to write.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Bytes {}
 
 /// Memory that peers may be allowed to write to.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Volatile {}
 
 /// Memory that the CPU can't reach. Peers may be allowed anything.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Opaque {}
 
 pub(super) mod sealed {

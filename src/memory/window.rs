@@ -19,7 +19,8 @@ use crate::{
 
 /// The two types of [`MemoryWindow`].
 #[doc(alias = "ibv_mw_type")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum WindowType {
     /// Any queue pair of the domain serves it. Binding again revokes the last key, and binding to
     /// an empty buffer grants no new one.

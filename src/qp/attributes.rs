@@ -72,7 +72,7 @@ impl fmt::Display for QpState {
 /// Timers are in the protocol's own encodings. [`connect`](crate::QpControl::connect) is the easy
 /// way to make the usual changes.
 #[doc(alias = "ibv_qp_attr")]
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct QpChanges(pub(super) ModifyQp);
 
@@ -222,7 +222,7 @@ impl QpAttributes {
 
 /// What a queue pair's queues hold.
 #[doc(alias = "ibv_qp_cap")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct QpLimits {
     /// Outstanding send requests.

@@ -106,7 +106,7 @@ impl Local {
 }
 
 /// How to [connect](QpControl::connect_with). Only reliable connections have timers and retries.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct ConnectOptions {
     mtu: Option<Mtu>,

@@ -149,6 +149,11 @@ impl<L: Level> SharedReceiveQueue<L> {
         Ok(())
     }
 
+    /// The name by which events refer to it.
+    pub fn id(&self) -> ObjectId {
+        self.handle.id()
+    }
+
     /// A handle for making queue pairs and setting the limit, on any thread.
     pub fn handle(&self) -> &SrqHandle<L> {
         &self.handle

@@ -126,6 +126,7 @@ fn a_rejection_carries_its_reason_and_spares_the_queue_pair(site: &Site) {
     incoming.reject(b"full").unwrap();
     let error = connecting.wait().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Rejected);
+    assert_eq!(error.raw_os_error(), Some(libc::ECONNREFUSED));
     assert_eq!(error.private_data().unwrap(), padded(b"full", 148));
 
     let outgoing = site.client.resolve(listener.local_addr()).unwrap();

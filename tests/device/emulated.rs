@@ -1,5 +1,6 @@
 //! Queries, default choices and events, on emulated devices.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -267,4 +268,17 @@ fn absurd_answers_are_survived() {
         });
         assert_ne!(refusals.count(), 0, "the lies went unheard");
     }
+}
+
+#[test]
+#[allow(clippy::mutable_key_type, reason = "a handle's identity never changes")]
+fn handles_are_equal_when_they_name_the_same_object() {
+    let (one, other) = (mlx5(|_| ()), mlx5(|_| ()));
+    let devices = HashSet::from([one.device(), one.device(), other.device()]);
+    let context = one.open().unwrap();
+    let contexts = HashSet::from([context.clone(), context.clone(), one.open().unwrap()]);
+    let pd = context.alloc_pd().unwrap();
+    let domains = HashSet::from([pd.clone(), pd, context.alloc_pd().unwrap()]);
+    assert_eq!([devices.len(), contexts.len(), domains.len()], [2; 3]);
+    assert_eq!(*context.device(), one.device());
 }

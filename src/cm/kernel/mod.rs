@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use uverbs_abi::cm::{ConnParam, Event, EventKind};
 
 use super::Options;
-use super::channel::{Acceptor, Route, is_same_device};
+use super::channel::{Acceptor, Route};
 use super::error::from_io;
 use crate::{Device, Error, ErrorKind, GidType, Result, command};
 use exchange::Exchange;
@@ -49,7 +49,7 @@ pub(super) fn resolve(options: &Options, address: SocketAddr, timeout: Duration)
 
     let route = describe(id)?;
     match &options.device {
-        Some(wanted) if !is_same_device(wanted, &route.device) => {
+        Some(wanted) if *wanted != route.device => {
             let message = format!(
                 "the route is through {}, not {}",
                 route.device.name(),
@@ -160,11 +160,7 @@ impl Acceptor for Listening {
                 return Err(failure(kind, &event));
             }
             let route = describe(self.id.adopt(event.id)?)?;
-            if self
-                .only
-                .as_ref()
-                .is_none_or(|only| is_same_device(only, &route.device))
-            {
+            if self.only.as_ref().is_none_or(|only| *only == route.device) {
                 return Ok(Some((route, private_data(&event.param.conn).to_vec())));
             }
         }
