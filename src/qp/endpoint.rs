@@ -43,7 +43,21 @@ impl Endpoint {
 
     /// Describes a peer that has its own way of telling these. `psn` is the first that it sends.
     ///
-    /// It is taken to carry any MTU, and to serve one read at a time. Without a GID, give zeros.
+    /// Without a GID, give zeros. Unless told otherwise, the peer is taken to carry
+    /// [any MTU](Self::with_mtu), and to serve [one read at a time](Self::with_read_depth).
+    ///
+    /// ```
+    /// # use uverbs::{Endpoint, Mtu, emulator::{Emulator, Model}};
+    /// # let context = Emulator::new(Model::Mlx5)?.open()?;
+    /// # let qp = context.alloc_pd()?.create_qp(&context.create_cq(16)?)?;
+    /// # let (gid, qp_number, psn) = (qp.endpoint()?.gid(), qp.number(), 0);
+    /// let peer = Endpoint::new(gid, 0, qp_number, psn);
+    /// qp.connect(&peer.with_mtu(Mtu::Bytes512).with_read_depth(4))?;
+    ///
+    /// let agreed = qp.query()?;
+    /// assert_eq!((agreed.path_mtu(), agreed.read_depth()), (Some(Mtu::Bytes512), 4));
+    /// # Ok::<(), uverbs::Error>(())
+    /// ```
     pub fn new(gid: Gid, lid: u16, qp_number: u32, psn: u32) -> Self {
         Self {
             gid,
@@ -53,6 +67,18 @@ impl Endpoint {
             mtu: Mtu::Bytes4096,
             read_depth: 1,
         }
+    }
+
+    /// Sets the largest packets that its port carries.
+    #[must_use]
+    pub fn with_mtu(self, mtu: Mtu) -> Self {
+        Self { mtu, ..self }
+    }
+
+    /// Sets how many reads and atomics it serves at once.
+    #[must_use]
+    pub fn with_read_depth(self, read_depth: u8) -> Self {
+        Self { read_depth, ..self }
     }
 
     /// The GID of its port.
@@ -73,6 +99,16 @@ impl Endpoint {
     /// The first packet sequence number that it sends.
     pub fn psn(&self) -> u32 {
         self.psn
+    }
+
+    /// The largest packets that its port carries.
+    pub fn mtu(&self) -> Mtu {
+        self.mtu
+    }
+
+    /// How many reads and atomics it serves at once.
+    pub fn read_depth(&self) -> u8 {
+        self.read_depth
     }
 
     /// The byte form, which later releases will also read. Numbers are big-endian.
@@ -159,7 +195,7 @@ mod tests {
         assert_eq!(endpoint.gid().to_ip().to_string(), "192.0.2.1");
         let numbers = (endpoint.lid(), endpoint.qp_number(), endpoint.psn());
         assert_eq!(numbers, (7, 0x12_3456, 0xab_cdef));
-        assert_eq!((endpoint.mtu.bytes(), endpoint.read_depth), (1024, 16));
+        assert_eq!((endpoint.mtu().bytes(), endpoint.read_depth()), (1024, 16));
         assert_eq!(endpoint.to_bytes(), STORED);
     }
 
