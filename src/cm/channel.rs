@@ -17,6 +17,7 @@ pub(super) trait Pair: Debug + Send + Sync {
     fn connect(&self, peer: &Endpoint, options: &ConnectOptions) -> Result<()>;
     fn modify(&self, changes: &QpChanges) -> Result<()>;
     fn abort(&self) -> Result<()>;
+    fn resets(&self) -> Result<u64>;
 
     /// Whether it has left the states from which it can be connected.
     fn is_engaged(&self) -> Result<bool>;
@@ -51,6 +52,10 @@ impl<L: Level> Pair for QpControl<Rc, L> {
         self.abort()
     }
 
+    fn resets(&self) -> Result<u64> {
+        self.resets()
+    }
+
     fn is_engaged(&self) -> Result<bool> {
         Ok(!matches!(
             self.query()?.state(),
@@ -64,6 +69,20 @@ impl<L: Level> Pair for QpControl<Rc, L> {
 pub(super) struct Local {
     pub(super) qp: Box<dyn Pair>,
     pub(super) options: ConnectOptions,
+    /// The queue pair's count when the connection began.
+    pub(super) resets: u64,
+}
+
+impl Local {
+    /// Aborts the queue pair, unless it was closed, never connected, or has been reset since and
+    /// so may serve another connection.
+    pub(super) fn abort(&self) -> Result<()> {
+        let is_ours = self.qp.resets().is_ok_and(|resets| resets == self.resets);
+        if is_ours && self.qp.is_engaged().unwrap_or(false) {
+            self.qp.abort()?;
+        }
+        Ok(())
+    }
 }
 
 /// The conversation with one peer. Nothing blocks: the descriptor is readable when there is news.

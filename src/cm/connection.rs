@@ -21,7 +21,7 @@ pub struct Peer {
     pub connection: Connection,
     /// The queue pair, ready to send. A message that finds no receive waits for one.
     pub qp: QueuePair,
-    /// The [blocking](crate::CqBuilder::own_channel) CQ of both its queues.
+    /// The CQ of both its queues, with [a channel of its own](crate::CqBuilder::own_channel).
     pub cq: CompletionQueue,
 }
 
@@ -52,6 +52,8 @@ impl Queues {
 }
 
 /// The tie between a queue pair and its peer's. Dropping it [disconnects](Self::disconnect).
+///
+/// Like a [`QpControl`](crate::QpControl), it keeps the queue pair alive unless that is closed.
 ///
 /// Its descriptor becomes readable when the peer may have disconnected: then ask
 /// [`is_disconnected`](Self::is_disconnected).
@@ -104,7 +106,8 @@ impl Connection {
     }
 
     /// Tells the peer, and [aborts](crate::QpControl::abort) the queue pair, so that outstanding
-    /// requests come back flushed. A second call does nothing.
+    /// requests come back flushed. A second call does nothing, and a queue pair that has been
+    /// reset since is left alone.
     ///
     /// # Errors
     ///
@@ -114,13 +117,7 @@ impl Connection {
         if std::mem::replace(&mut self.ended, true) || self.process != std::process::id() {
             return Ok(());
         }
-        // One that was closed, reset or never connected has nothing under way.
-        let engaged = self.local.qp.is_engaged().unwrap_or(false);
-        let result = if engaged {
-            self.local.qp.abort()
-        } else {
-            Ok(())
-        };
+        let result = self.local.abort();
         self.route.channel.end();
         result
     }

@@ -200,6 +200,7 @@ fn enlist<L: Level>(qp: &QpControl<Rc, L>, route: &Route, options: &Options) -> 
     let local = Local {
         qp: Box::new(qp.clone()),
         options: options.qp,
+        resets: qp.resets()?,
     };
     let (own, needed) = (qp.pd().context().device(), &route.device);
     if own != needed {

@@ -78,6 +78,11 @@ impl<T: Transport, L: Level> QpControl<T, L> {
         let _ = self.0.abort(&Error::from(cause));
     }
 
+    /// How often it has been reset, which tells its connections apart.
+    pub(crate) fn resets(&self) -> Result<u64> {
+        Ok(self.0.lock()?.resets)
+    }
+
     pub(crate) fn keep(&self, lent: impl Any + Send) {
         self.0.keep(lent);
     }

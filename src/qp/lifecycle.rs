@@ -59,6 +59,7 @@ pub(super) struct State<L: Level> {
     pub(super) set: QpState,
     /// Why the queue pair was aborted, until it is reset.
     aborted: Option<Error>,
+    pub(super) resets: u64,
     pub(super) binding: Binding,
     groups: Groups,
 }
@@ -251,6 +252,7 @@ impl<L: Level> Shared<L> {
             }),
             set: QpState::Reset,
             aborted: None,
+            resets: 0,
             binding,
             groups: Groups::default(),
         };
@@ -306,6 +308,7 @@ impl<L: Level> Shared<L> {
         live.tables = tables;
         restart(send_slots, recv_slots);
         (state.set, state.aborted) = (QpState::Reset, None);
+        state.resets += 1;
         state.binding.renew_psn();
         Ok(())
     }

@@ -196,6 +196,27 @@ fn a_disconnect_wakes_the_peer_and_flushes_both_sides(site: &Site) {
     }
 }
 
+/// Not for the kernel, which may take a queue pair's second request to one host for a stale one.
+#[test]
+fn an_old_connection_leaves_a_reconnected_queue_pair_alone() {
+    let site = Site::emulated(Model::Mlx5);
+    let mut listener = site.listen();
+    let address = listener.local_addr();
+    let resolve = || site.client.resolve(address).unwrap();
+    let accepting = thread::spawn(move || [(); 2].map(|()| listener.accept().unwrap()));
+    let outgoing = resolve();
+    let (mut qp, mut cq) = queues(outgoing.device());
+    let old = outgoing.connect(&qp, &[]).unwrap();
+    qp.reset().unwrap();
+    let _new = resolve().connect(&qp, &[]).unwrap();
+    let [_, mut server] = accepting.join().unwrap();
+
+    drop(old);
+    post_recv(&mut qp);
+    server.qp.post_send(Request::send(b"again")).unwrap();
+    assert_eq!(receive(&mut cq), b"again");
+}
+
 fn a_stalled_client_holds_up_no_other(site: &Site) {
     let mut listener = site.listen();
     let address = listener.local_addr();
