@@ -87,7 +87,8 @@ extern "C" fn ibv_open_device(device: Option<&Device>) -> *const Context {
         let threading = threading(&device.device);
         let context = match threading {
             Threading::LOCKED => device.device.open()?,
-            _ => device.device.open_single_threaded()?,
+            // SAFETY: the program has promised that.
+            _ => unsafe { device.device.open_single_threaded() }?,
         };
         let c = c::Context {
             device: device.into(),

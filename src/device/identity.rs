@@ -198,8 +198,12 @@ impl Device {
 /// What the C interface and the command line need besides.
 #[doc(hidden)]
 impl Device {
-    /// Opens the device, on a promise that no two threads ever post at once.
-    pub fn open_single_threaded(&self) -> Result<Context> {
+    /// Opens the device without locks on the registers that its queue pairs share.
+    ///
+    /// # Safety
+    /// No two threads ever post to the context's queues at once.
+    #[allow(unsafe_code)]
+    pub unsafe fn open_single_threaded(&self) -> Result<Context> {
         Context::open(self, true)
     }
 

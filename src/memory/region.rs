@@ -122,7 +122,8 @@ impl<K: Kind> Region<K> {
     /// The `len` bytes at `start` must stay mapped, to the same pages, while `owner` lives, even if
     /// it is moved. Unless `K` is [`Opaque`], they must be initialised, readable and writable.
     /// For [`Bytes`] nothing else may access them meanwhile; for [`Volatile`], nothing may hold a
-    /// reference to them but to aligned `AtomicU64`s.
+    /// reference to them but to aligned `AtomicU64`s. A region that [becomes](Region::into_bytes)
+    /// plain bytes is under the stricter terms from then on.
     pub unsafe fn adopt(
         start: NonNull<u8>,
         len: usize,

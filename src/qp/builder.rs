@@ -153,6 +153,7 @@ impl<L: Level> QpBuilder<L> {
 
     /// Makes the queue pair. Receives can be posted at once, and a datagram queue pair is ready.
     pub fn build<T: Transport>(&self) -> Result<QueuePair<T, L>> {
+        const { assert!(T::TYPED, "an untyped queue pair comes from build_untyped") };
         let qp = self.assemble(T::SERVICE, self.make_with_fallback(T::SERVICE)?)?;
         if !self.stay_in_reset {
             qp.init()?;
