@@ -3,7 +3,7 @@
 use uverbs_providers::{QpSize, Service};
 
 use super::QueuePair;
-use super::connect::Binding;
+use super::binding::Binding;
 use crate::transport::Untyped;
 use crate::{
     CqHandle, Level, ObjectId, ProtectionDomain, Raw, Rc, Result, Safe, SrqHandle, Transport,

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use uverbs_abi::verbs::{QpAttrMask, QpType};
 use uverbs_providers::{AnyView, Backing, Ops};
 
-use super::connect::Binding;
+use super::binding::Binding;
 use super::multicast::Groups;
 use super::registry::{self, Abort};
 use super::{QpAttributes, QpChanges, QpLimits, QpState, explain};

@@ -6,6 +6,7 @@
 )]
 
 mod attributes;
+mod binding;
 mod builder;
 mod connect;
 mod control;
@@ -14,17 +15,19 @@ mod endpoint;
 mod explain;
 mod lifecycle;
 mod multicast;
+mod options;
 pub(crate) mod registry;
 
 use std::ops::Deref;
 
 pub use attributes::{QpAttributes, QpChanges, QpLimits, QpState};
+pub use binding::DEFAULT_QKEY;
 pub use builder::QpBuilder;
-pub use connect::{ConnectOptions, DEFAULT_QKEY};
 pub(crate) use connect::{MIN_RNR_TIMER, read_limit};
 pub use control::QpControl;
 pub use endpoint::Endpoint;
 pub use multicast::MULTICAST_QP_NUMBER;
+pub use options::ConnectOptions;
 
 use crate::{Error, ErrorKind, Level, Payload, PostError, Raw, Rc, RecvQueue, Request, Result};
 use crate::{Refused, Safe, SendQueue, Target, Transport};
