@@ -93,6 +93,11 @@ impl Error {
         Self::new(ErrorKind::of_errno(errno), format!("{doing}: {cause}")).with_errno(errno)
     }
 
+    /// The same, for a call of the standard library.
+    pub(crate) fn io(doing: impl fmt::Display, cause: &io::Error) -> Self {
+        Self::os(doing, cause.raw_os_error().unwrap_or(libc::EINVAL))
+    }
+
     /// A feature that the device lacks.
     pub(crate) fn unsupported(what: &'static str) -> Self {
         uverbs_providers::Error::Unsupported(what).into()

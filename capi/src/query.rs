@@ -216,7 +216,7 @@ unsafe extern "C" fn _ibv_query_gid_table(
             check_gid_query(flags, size)?;
             let context = &required(context)?.context;
             let mut found = Vec::new();
-            for port in 1..=context.attributes().raw().base.phys_port_cnt {
+            for port in 1..=context.attributes().port_count() {
                 found.extend(
                     context
                         .gid_table(port)?
@@ -260,7 +260,7 @@ extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port: u8, pkey: u16)
         |_| -1,
         || {
             let context = &required(context)?.context;
-            for index in 0..context.query_port(port)?.raw().legacy_resp.pkey_tbl_len {
+            for index in 0..context.query_port(port)?.pkey_table_len() {
                 if context.query_pkey(port, index)? == u16::from_be(pkey) {
                     return Ok(index.into());
                 }

@@ -4,6 +4,7 @@
 //! counts, events and QP state. A model's objects clean up by being dropped.
 
 use bitflags::bitflags;
+use uverbs_abi::mlx5::cqe::Syndrome;
 pub(crate) use uverbs_abi::verbs::QpCap as Capacity;
 use uverbs_abi::verbs::read_extensible;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -222,6 +223,24 @@ pub(crate) trait Driver: Send {
 /// An encoded completion, on its way from a queue pair's rings to a completion ring.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry(pub [u8; 128]);
+
+/// A failure's code in an entry, which is the same on every model.
+pub(crate) fn syndrome(status: Status) -> Syndrome {
+    match status {
+        Status::LocalLength => Syndrome::LocalLength,
+        Status::LocalQpOperation => Syndrome::LocalQpOperation,
+        Status::LocalProtection => Syndrome::LocalProtection,
+        Status::Flushed => Syndrome::Flushed,
+        Status::WindowBind => Syndrome::WindowBind,
+        Status::BadResponse => Syndrome::BadResponse,
+        Status::LocalAccess => Syndrome::LocalAccess,
+        Status::RemoteInvalidRequest => Syndrome::RemoteInvalidRequest,
+        Status::RemoteAccess => Syndrome::RemoteAccess,
+        Status::RemoteOperation => Syndrome::RemoteOperation,
+        Status::RetryExceeded => Syndrome::RetryExceeded,
+        Status::RnrRetryExceeded => Syndrome::RnrRetryExceeded,
+    }
+}
 
 /// A request for a completion event.
 #[derive(Clone, Copy, Debug)]

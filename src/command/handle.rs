@@ -68,6 +68,12 @@ impl Handle {
         Ok(())
     }
 
+    /// Destroys the object where nobody can be told of a failure, which therefore gets a second try.
+    /// Says whether it is gone.
+    pub(crate) fn retire(&mut self) -> bool {
+        self.destroy().is_ok() || self.destroy().is_ok()
+    }
+
     fn submit_destroy(&self) -> Result<()> {
         let id = self.id;
         let call = |method: MethodId, handle: AttrId| {

@@ -121,8 +121,7 @@ impl KernelObject for RegisteredRing {
 
 impl Drop for RegisteredRing {
     fn drop(&mut self) {
-        // A drop can't report a failure, so it tries twice.
-        if self.handle.destroy().is_err() && self.handle.destroy().is_err() {
+        if !self.handle.retire() {
             // The adapter may still use them.
             std::mem::forget(self.pages.take());
         }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use uverbs_abi::DriverId;
-use uverbs_abi::verbs::NodeType;
 use uverbs_providers::Driver;
 
 use super::Context;
@@ -225,13 +224,6 @@ impl Device {
     /// The kernel's index, if netlink found it.
     pub fn index(&self) -> Option<u32> {
         self.kernel()?.index
-    }
-
-    /// What kind of node it is.
-    pub fn node_type(&self) -> Option<NodeType> {
-        self.kernel().map_or(Some(NodeType::Ca), |device| {
-            NodeType::from_raw(device.node_type)
-        })
     }
 
     /// The name of its board, if the driver tells.

@@ -39,7 +39,7 @@ pub fn devices() -> Result<Vec<Device>> {
 fn read_sysfs(root: &Path) -> Result<Vec<KernelDevice>> {
     sysfs::devices(root).map_err(|error| {
         let doing = format_args!("cannot list the devices in {:?}", sysfs::verbs_class(root));
-        Error::os(doing, error.raw_os_error().unwrap_or(libc::EINVAL))
+        Error::io(doing, &error)
     })
 }
 

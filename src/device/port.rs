@@ -266,12 +266,8 @@ impl Context {
             return Err(self.past_table("P_Key", port, index.into(), len.into()));
         }
         match self.device().sysfs_directory() {
-            Some(directory) => sysfs::pkey(directory, port, index).map_err(|error| {
-                Error::os(
-                    "cannot read the P_Key in sysfs",
-                    error.raw_os_error().unwrap_or(libc::EINVAL),
-                )
-            }),
+            Some(directory) => sysfs::pkey(directory, port, index)
+                .map_err(|error| Error::io("cannot read the P_Key in sysfs", &error)),
             // An emulated port is in the default partition alone.
             None => Ok(if index == 0 { DEFAULT_PKEY } else { 0 }),
         }

@@ -1,9 +1,10 @@
 //! The devices that `UVERBS_EMULATE` asks for.
 
 use std::collections::btree_map::{BTreeMap, Entry};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use super::Builder;
+use crate::lock::lock;
 use crate::memory::PerProcess;
 use crate::sys::env;
 use crate::{Device, Error, Result};
@@ -41,7 +42,7 @@ fn make(list: &str) -> Result<Vec<Device>> {
         .map(|entry| entry.parse())
         .collect::<Result<Vec<Builder>>>()?;
 
-    let mut made = MADE.get().lock().unwrap_or_else(PoisonError::into_inner);
+    let mut made = lock(MADE.get());
     let mut devices = Vec::with_capacity(entries.len());
     for (position, (&entry, builder)) in entries.iter().zip(builders).enumerate() {
         let repeats = entries[..position]

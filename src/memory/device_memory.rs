@@ -3,13 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use uverbs_providers::barrier;
 
 use super::Epoch;
 use super::bounds::{self, invalid};
 use crate::command::{self, Handle};
+use crate::lock::lock;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// The mapping takes loads and stores of this size only.
@@ -58,7 +59,7 @@ impl Context {
         })?;
         Ok(DeviceMemory(Arc::new(Shared {
             mapping: Mutex::new(mapping),
-            handle: handle.ok_or_else(|| command::nonsense("no device memory was allocated"))?,
+            handle: handle.ok_or_else(Error::not_submitted)?,
             context: self.clone(),
             len,
             epoch: Epoch::current(),
@@ -131,11 +132,7 @@ impl DeviceMemory {
             let cause = "device memory is not mapped in a forked child";
             return Err(Error::new(ErrorKind::InvalidState, cause));
         }
-        let mapping = self
-            .0
-            .mapping
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mapping = lock(&self.0.mapping);
         let words = mapping
             .pages
             .array::<u32>(mapping.offset, self.len().div_ceil(WORD));

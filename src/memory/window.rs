@@ -69,7 +69,7 @@ impl ProtectionDomain {
             )?);
             Ok(())
         })?;
-        let (handle, rkey) = made.ok_or_else(|| command::nonsense("no window was allocated"))?;
+        let (handle, rkey) = made.ok_or_else(Error::not_submitted)?;
         Ok(MemoryWindow {
             handle,
             pd: self.clone(),
@@ -205,7 +205,7 @@ impl MemoryWindow {
 
 impl Drop for MemoryWindow {
     fn drop(&mut self) {
-        if self.handle.destroy().is_err() && self.handle.destroy().is_err() {
+        if !self.handle.retire() {
             // Peers can still write there.
             std::mem::forget(std::mem::take(&mut self.held));
         }

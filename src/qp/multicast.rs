@@ -37,11 +37,11 @@ impl Groups {
         let membership = match source.filter(on_ip) {
             Some(source) => join_in_ip(gid, &source).map_err(|cause| {
                 let doing = format_args!("cannot join the group {} on {source}", gid.to_ip());
-                Error::os(doing, cause.raw_os_error().unwrap_or(libc::EINVAL))
+                Error::io(doing, &cause)
             })?,
             None => None,
         };
-        command::attach_mcast(context.channel(), qp_handle, gid.octets(), lid)?;
+        command::attach_mcast(context.channel(), qp_handle, gid, lid)?;
         self.forget(gid, lid);
         self.0.push(Group {
             gid,
@@ -57,7 +57,7 @@ impl Groups {
         qp_handle: u32,
         (gid, lid): (Gid, u16),
     ) -> Result<()> {
-        command::detach_mcast(context.channel(), qp_handle, gid.octets(), lid)?;
+        command::detach_mcast(context.channel(), qp_handle, gid, lid)?;
         self.forget(gid, lid);
         Ok(())
     }
@@ -65,8 +65,7 @@ impl Groups {
     /// The kernel refuses to destroy a queue pair that is attached, which reports any failure here.
     pub(super) fn detach_all(&mut self, context: &Context, qp_handle: u32) {
         self.0.retain(|group| {
-            let (gid, lid) = (group.gid.octets(), group.lid);
-            command::detach_mcast(context.channel(), qp_handle, gid, lid).is_err()
+            command::detach_mcast(context.channel(), qp_handle, group.gid, group.lid).is_err()
         });
     }
 

@@ -106,7 +106,7 @@ impl Channel {
     pub(crate) fn map(&self, offset: u64, len: usize, protection: Protection) -> Result<Pages> {
         let refusal = |error: io::Error| {
             let doing = format_args!("cannot map {len} bytes of the device at {offset:#x}");
-            Error::os(doing, error.raw_os_error().unwrap_or(libc::EINVAL))
+            Error::io(doing, &error)
         };
         let pages = match &self.backend {
             Backend::Kernel(file) => map_file(file, offset, len, protection)

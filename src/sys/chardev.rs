@@ -20,7 +20,6 @@ pub(crate) struct KernelDevice {
     /// The kernel's index, which only netlink tells.
     pub index: Option<u32>,
     pub node_guid: u64,
-    pub node_type: u8,
     pub driver: DriverId,
     pub abi_version: u32,
     /// The `N` of `uverbsN`.

@@ -21,12 +21,12 @@ pub(crate) fn devices(sysfs_root: &Path) -> Result<Vec<KernelDevice>, Errno> {
     socket.ask(Query::Devices, |answer| {
         listed.extend(answer.device().map(|device| {
             let name = device.name.to_bytes().to_vec();
-            (device.index, name, device.node_guid, device.node_type)
+            (device.index, name, device.node_guid)
         }));
     })?;
 
     let mut devices = Vec::with_capacity(listed.len());
-    for (index, name, node_guid, node_type) in listed {
+    for (index, name, node_guid) in listed {
         let describe = |answer: Attrs<'_>| {
             let chardev = answer.chardev()?;
             Some(KernelDevice {
@@ -34,7 +34,6 @@ pub(crate) fn devices(sysfs_root: &Path) -> Result<Vec<KernelDevice>, Errno> {
                 directory: sysfs::device_directory(sysfs_root, &name)?,
                 index: Some(index),
                 node_guid,
-                node_type,
                 driver: chardev.driver,
                 abi_version: chardev.abi_version,
                 unit: KernelDevice::parse_unit(chardev.name.to_bytes())?,

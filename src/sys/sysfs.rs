@@ -59,10 +59,6 @@ fn describe(root: &Path, chardev: &Path) -> Option<KernelDevice> {
             u64::from_str_radix(&text.replace(':', ""), 16).ok()
         })
         .unwrap_or_default(),
-        node_type: parse(&directory, "node_type", |text| {
-            text.split(':').next()?.parse().ok()
-        })
-        .unwrap_or_default(),
         driver: identify(&directory, &name),
         abi_version: parse(chardev, "abi_version", |text| text.parse().ok())?,
         number: parse(chardev, "dev", |text| {

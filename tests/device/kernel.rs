@@ -55,12 +55,7 @@ impl Drop for Spare {
 fn netlink_and_sysfs_find_the_same_devices() {
     let facts = |device: &Device| {
         let directory = device.sysfs_directory().map(Path::to_owned);
-        (
-            format!("{device:?}"),
-            device.node(),
-            device.node_type(),
-            directory,
-        )
+        (format!("{device:?}"), device.node(), directory)
     };
     let (by_netlink, by_sysfs) = (
         devices().unwrap(),

@@ -68,9 +68,8 @@ pub(crate) fn check(data: &[u8]) {
                 device.driver()
             )),
             Some(format!(
-                "{:?} {:?} {}",
+                "{:?} {}",
                 device.numa_node(),
-                device.node_type(),
                 device.is_supported()
             )),
             device.pci_address(),

@@ -6,7 +6,7 @@
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::{NUMBER_MASK, Opcode};
+use super::{NUMBER_MASK, Opcode, Syndrome};
 
 /// A completion.
 #[derive(
@@ -66,38 +66,6 @@ pub struct ErrorCqe {
     pub reserved3: [u8; 2],
     /// As [`Cqe::owner`].
     pub owner: u8,
-}
-
-/// Why a request failed, without the codes of reliable datagrams, which Linux never offered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, zerocopy::TryFromBytes)]
-#[repr(u8)]
-pub enum Syndrome {
-    /// The message doesn't fit its buffers.
-    LocalLength = 0x01,
-    /// The WQE is malformed.
-    LocalQpOperation = 0x02,
-    /// An entry's key doesn't cover it.
-    LocalProtection = 0x04,
-    /// The QP is in the error state.
-    Flushed = 0x05,
-    /// A memory window couldn't be bound.
-    WindowBind = 0x06,
-    /// The peer answered out of turn.
-    BadResponse = 0x10,
-    /// A write with immediate data was refused here.
-    LocalAccess = 0x11,
-    /// The peer found the request invalid.
-    RemoteInvalidRequest = 0x12,
-    /// The peer refused access.
-    RemoteAccess = 0x13,
-    /// The peer failed.
-    RemoteOperation = 0x14,
-    /// The peer didn't answer.
-    RetryExceeded = 0x15,
-    /// The peer posted no receive.
-    RnrRetryExceeded = 0x16,
-    /// The peer gave up.
-    RemoteAborted = 0x22,
 }
 
 /// What kind of message used up a receive WQE.
@@ -238,7 +206,7 @@ impl ErrorCqe {
 
     /// Why the request failed, if the code is a known one.
     pub fn syndrome(&self) -> Option<Syndrome> {
-        zerocopy::try_transmute!(self.syndrome).ok()
+        Syndrome::from_code(self.syndrome)
     }
 }
 

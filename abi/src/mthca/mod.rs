@@ -15,7 +15,7 @@ pub use command::{
     ABI_VERSION, AllocContextResponse, AllocPdResponse, CreateCq, CreateCqResponse, CreateQp,
     CreateSrq, CreateSrqResponse, MrAttributes, RegMr, ResizeCq,
 };
-pub use cqe::{Arrival, Cqe, ErrorCqe, Source, Syndrome};
+pub use cqe::{Arrival, Cqe, ErrorCqe, Source};
 pub use doorbell::{
     ArbelSendDoorbell, Arm, CqCommand, CqDoorbell, RECORD_PAGE_SIZE, RECORDS_PER_PAGE,
     ReceiveDoorbell, Record, RecordKind, Register, TavorSendDoorbell,
@@ -25,6 +25,9 @@ pub use wqe::{
     ArbelUdSegment, AtomicSegment, DataSegment, InlineHeader, Link, NextSegment, Opcode,
     RemoteSegment, SEGMENT_SIZE, TavorUdSegment, WqeFlags,
 };
+
+// mlx5 kept these codes, but for those of reliable datagrams, which Linux never offered.
+pub use crate::mlx5::cqe::Syndrome;
 
 /// The two programming models of the family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

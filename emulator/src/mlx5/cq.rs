@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use uverbs_abi::mlx5::NUMBER_MASK;
 use uverbs_abi::mlx5::command::{CqFlags, CreateCq, ResizeCq};
-use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Kind, OpOwn, Scatter, Syndrome};
+use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Kind, OpOwn, Scatter};
 use uverbs_abi::mlx5::doorbell::{CqDoorbell, CqRecord};
 use zerocopy::{IntoBytes, transmute};
 
@@ -16,7 +16,7 @@ use super::context::Context;
 use super::records::Record;
 use super::uar;
 use crate::memory::{Memory, Pinned};
-use crate::model::{Arm, CompletionRing, CqRequest, Doorbell, DriverData, Entry};
+use crate::model::{Arm, CompletionRing, CqRequest, Doorbell, DriverData, Entry, syndrome};
 use crate::transport::{Overrun, Status};
 use crate::{Errno, Result};
 
@@ -56,23 +56,9 @@ pub(super) fn success(mut cqe: Cqe, kind: Kind, solicited: bool, payload: Option
 
 /// The entry of a failure, for the work that `cqe` names.
 pub(super) fn failure(cqe: Cqe, kind: Kind, status: Status) -> Entry {
-    let syndrome = match status {
-        Status::LocalLength => Syndrome::LocalLength,
-        Status::LocalQpOperation => Syndrome::LocalQpOperation,
-        Status::LocalProtection => Syndrome::LocalProtection,
-        Status::Flushed => Syndrome::Flushed,
-        Status::WindowBind => Syndrome::WindowBind,
-        Status::BadResponse => Syndrome::BadResponse,
-        Status::LocalAccess => Syndrome::LocalAccess,
-        Status::RemoteInvalidRequest => Syndrome::RemoteInvalidRequest,
-        Status::RemoteAccess => Syndrome::RemoteAccess,
-        Status::RemoteOperation => Syndrome::RemoteOperation,
-        Status::RetryExceeded => Syndrome::RetryExceeded,
-        Status::RnrRetryExceeded => Syndrome::RnrRetryExceeded,
-    };
     let error = ErrorCqe {
         srqn: cqe.srqn_uidx,
-        syndrome: syndrome as u8,
+        syndrome: syndrome(status) as u8,
         s_wqe_opcode_qpn: cqe.sop_drop_qpn,
         wqe_counter: cqe.wqe_counter,
         ..ErrorCqe::default()

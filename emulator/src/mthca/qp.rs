@@ -2,7 +2,7 @@
 
 use uverbs_abi::mthca::{
     ArbelSendDoorbell, Arrival, Cqe, ErrorCqe, Generation, Link, Opcode, QpGeometry,
-    ReceiveDoorbell, Register, Source, Syndrome, TavorSendDoorbell,
+    ReceiveDoorbell, Register, Source, TavorSendDoorbell,
 };
 use uverbs_abi::verbs::read_extensible;
 use zerocopy::IntoBytes;
@@ -12,7 +12,7 @@ use super::driver::register;
 use super::records::Counter;
 use super::wqe::{Queue, Region, Sender};
 use crate::memory::Memory;
-use crate::model::{Doorbell, Entry, QpRequest, WorkRings};
+use crate::model::{Doorbell, Entry, QpRequest, WorkRings, syndrome};
 use crate::transport::{
     Extra, Received, RecvCompletion, RecvWork, SendCompletion, SendWork, Status,
 };
@@ -221,21 +221,4 @@ impl WorkRings for Qp {
 
 fn entry(cqe: Cqe) -> Entry {
     Entry(read_extensible(cqe.as_bytes()))
-}
-
-fn syndrome(status: Status) -> Syndrome {
-    match status {
-        Status::LocalLength => Syndrome::LocalLength,
-        Status::LocalQpOperation => Syndrome::LocalQpOperation,
-        Status::LocalProtection => Syndrome::LocalProtection,
-        Status::Flushed => Syndrome::Flushed,
-        Status::WindowBind => Syndrome::WindowBind,
-        Status::BadResponse => Syndrome::BadResponse,
-        Status::LocalAccess => Syndrome::LocalAccess,
-        Status::RemoteInvalidRequest => Syndrome::RemoteInvalidRequest,
-        Status::RemoteAccess => Syndrome::RemoteAccess,
-        Status::RemoteOperation => Syndrome::RemoteOperation,
-        Status::RetryExceeded => Syndrome::RetryExceeded,
-        Status::RnrRetryExceeded => Syndrome::RnrRetryExceeded,
-    }
 }

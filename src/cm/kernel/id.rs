@@ -185,10 +185,7 @@ fn open() -> Result<File> {
         .write(true)
         .custom_flags(libc::O_NONBLOCK);
     options.open(NODE).map_err(|cause| {
-        let error = Error::os(
-            format_args!("cannot open {NODE}"),
-            cause.raw_os_error().unwrap_or(libc::EINVAL),
-        );
+        let error = Error::io(format_args!("cannot open {NODE}"), &cause);
         match cause.kind() {
             io::ErrorKind::NotFound => error.with_advice(format_args!(
                 "run `modprobe rdma_ucm`, in a container pass --device {NODE}, \
