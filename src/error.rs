@@ -7,6 +7,15 @@ use std::io;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failed call. Its message is one line that names the cause and, where there is one, the cure.
+///
+/// ```
+/// # use uverbs::emulator::{Emulator, Model};
+/// # let context = Emulator::new(Model::Mlx5)?.open()?;
+/// let error = context.query_port(9).unwrap_err();
+/// assert_eq!(error.kind(), uverbs::ErrorKind::NotFound);
+/// assert!(error.to_string().ends_with("has no port 9; its only port is 1"));
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 

@@ -11,6 +11,18 @@ use crate::{Context, Error, ErrorKind, Result};
 /// The scope within which queue pairs may use registered memory.
 ///
 /// Clones are the same domain. It lasts until they and all that was made in it are gone.
+///
+/// ```
+/// # use uverbs::emulator::{Emulator, Model};
+/// # let context = Emulator::new(Model::Mlx5)?.open()?;
+/// let pd = context.alloc_pd()?;
+/// let mut qp = pd.create_qp(&context.create_cq(16)?)?;
+/// qp.post_recv(0, pd.alloc_buf(4096)?)?;
+///
+/// let foreign = context.alloc_pd()?.alloc_buf(4096)?;
+/// assert!(qp.post_recv(0, foreign).is_err());
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[doc(alias = "ibv_pd")]
 #[derive(Clone, Debug)]
 pub struct ProtectionDomain(Arc<Shared>);

@@ -133,6 +133,26 @@ impl Address {
 }
 
 /// An [`Address`] in the adapter's own form, for [sending datagrams](crate::Request::send_to).
+///
+/// ```
+/// # use uverbs::emulator::{Emulator, Model};
+/// # let context = Emulator::new(Model::Mlx5)?.open()?;
+/// use uverbs::memory::BufMut;
+/// use uverbs::{DEFAULT_QKEY, GRH_LEN, Request, Ud};
+/// # let (pd, cq, mut arrivals) = (context.alloc_pd()?, context.create_cq(4)?, context.create_cq(4)?);
+///
+/// let mut sender = pd.qp_builder(&cq).build::<Ud>()?;
+/// let mut receiver = pd.qp_builder(&arrivals).build::<Ud>()?;
+/// receiver.post_recv(0, pd.alloc_buf(GRH_LEN + 64)?)?;
+///
+/// let peer = receiver.endpoint()?;
+/// let address = pd.create_ah(&sender.address_of(&peer)?)?;
+/// sender.post_send(Request::send_to(b"hello", &address, peer.qp_number(), DEFAULT_QKEY))?;
+///
+/// let datagram: BufMut = arrivals.wait(None)?.take().unwrap();
+/// assert_eq!(&datagram[GRH_LEN..], b"hello");
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[doc(alias = "ibv_ah")]
 #[derive(Clone, Debug)]
 pub struct AddressHandle(Arc<Shared>);

@@ -20,7 +20,7 @@
 //! });
 //!
 //! let mut peer = options.connect(address)?;
-//! peer.qp.post_send(Request::send(&b"hello"[..]))?;
+//! peer.qp.post_send(Request::send(b"hello"))?;
 //! assert_eq!(server.join().unwrap()?, 5);
 //! # Ok::<(), uverbs::Error>(())
 //! ```

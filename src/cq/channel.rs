@@ -21,6 +21,22 @@ use crate::{Context, Error, ObjectId, Result, command};
 ///
 /// Its descriptor is readable while events wait, and suits any event loop: call
 /// [`try_next`](Self::try_next) until it gives `None`.
+///
+/// ```
+/// # use uverbs::emulator::{Emulator, Model};
+/// # let context = Emulator::new(Model::Mlx5)?.open()?;
+/// let channel = context.create_channel()?;
+/// let mut cq = context.cq_builder(16).channel(&channel).build()?;
+/// # let mut qp = context.alloc_pd()?.create_qp(&cq)?;
+/// # qp.connect(&qp.endpoint()?)?;
+/// # qp.post_recv(0, ())?;
+/// cq.arm()?;
+/// qp.post_send(uverbs::Request::send(()))?;
+///
+/// assert_eq!(channel.wait(None)?, cq.id());
+/// assert!(cq.poll().is_some());
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[doc(alias = "ibv_comp_channel")]
 #[derive(Clone, Debug)]
 pub struct CompletionChannel(Arc<Shared>);

@@ -14,6 +14,19 @@ use crate::{Error, ErrorKind, Refused, Result};
 /// whatever thread. Neither taking nor returning one allocates or locks.
 ///
 /// Clones share the same chunks.
+///
+/// ```
+/// # use uverbs::emulator::{Emulator, Model};
+/// # let pd = Emulator::new(Model::Mlx5)?.open()?.alloc_pd()?;
+/// let pool = pd.alloc_pool(1, 4096)?;
+/// let only = pool.get().unwrap();
+/// assert_eq!((only.len(), only.capacity()), (0, 4096));
+/// assert!(pool.get().is_none());
+///
+/// drop(only);
+/// assert!(pool.get().is_some());
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 pub struct Pool<K: Kind = Bytes> {
     region: Region<K>,
 }

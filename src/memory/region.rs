@@ -21,6 +21,25 @@ use crate::{Error, ErrorKind, Refused, Result};
 ///
 /// The [kind](super::kind) `K` says who may touch the memory. Buffers keep the memory mapped and
 /// registered, so a region may be dropped while they are in use.
+///
+/// ```
+/// # use uverbs::emulator::{Emulator, Model};
+/// # let pd = Emulator::new(Model::Mlx5)?.open()?.alloc_pd()?;
+/// use uverbs::memory::{Access, Region};
+///
+/// let mut region = Region::new(4096)?;
+/// region.buf_mut()?.fill(7);
+///
+/// // Peers may write to it while it is volatile.
+/// let region = region.into_volatile()?;
+/// pd.reg_mr(&region, Access::REMOTE_WRITE)?;
+/// let for_the_peer = region.buf().remote(&pd)?;
+///
+/// // This ends the registration, and with it their rights.
+/// let mut region = region.into_bytes()?;
+/// assert_eq!(region.buf_mut()?[0], 7);
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[doc(alias = "ibv_mr")]
 pub struct Region<K: Kind = Bytes> {
     pub(super) allocation: Arc<Allocation>,

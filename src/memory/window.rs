@@ -34,6 +34,24 @@ pub enum WindowType {
 ///
 /// It keeps the buffer that it was last bound to. It also keeps every region that it was ever bound
 /// to registered, since it can't tell when a later bind has taken effect.
+///
+/// ```
+/// # let (_, mut a, mut b) = uverbs::doctest::pair()?;
+/// # let pd = b.qp.pd().clone();
+/// use uverbs::Request;
+/// use uverbs::memory::{Access, WindowType};
+///
+/// let memory = pd.alloc_volatile(4096, Access::MW_BIND)?;
+/// let inbox = memory.slice(64..69)?;
+/// let mut window = pd.alloc_mw(WindowType::Two)?;
+/// let remote = window.bind(b.qp.send_queue(), 0, &inbox, Access::REMOTE_WRITE)?;
+/// b.cq.wait(None)?.check()?;
+///
+/// a.qp.post_send(Request::write(b"hello", remote))?;
+/// a.cq.wait(None)?.check()?;
+/// assert_eq!(inbox.to_vec(), b"hello");
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[doc(alias = "ibv_mw")]
 #[derive(Debug)]
 pub struct MemoryWindow {

@@ -39,6 +39,21 @@ type Halves<T, L> = (SendQueue<T, L>, RecvQueue<T, L>);
 /// It dereferences to its [`QpControl`], which connects, queries and aborts it. It is destroyed
 /// when both halves and all control handles are gone, or by [`close`](Self::close). Requests that
 /// are outstanding then come back through the CQ as [`Cancelled`](crate::Status::Cancelled).
+///
+/// ```
+/// # let (pool, mut a, mut b) = uverbs::doctest::pair()?;
+/// use uverbs::{Request, Status};
+///
+/// b.qp.post_recv(1, pool.get().unwrap())?;
+/// b.qp.post_recv(2, pool.get().unwrap())?;
+/// a.qp.post_send(Request::send(b"hello"))?;
+/// assert_eq!(b.cq.wait(None)?.byte_len(), 5);
+///
+/// b.qp.close()?;
+/// let unused = b.cq.wait(None)?;
+/// assert_eq!((unused.cookie(), unused.status()), (2, Status::Cancelled));
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[doc(alias = "ibv_qp")]
 #[derive(Debug)]
 pub struct QueuePair<T: Transport = Rc, L: Level = Safe> {
