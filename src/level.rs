@@ -45,6 +45,9 @@ pub(crate) mod sealed {
     pub trait Held: Debug + Default + Send + Sync + 'static {
         fn holds_nothing(this: &Self) -> bool;
 
+        /// Whether it has no room for buffers either, and so needs no drop.
+        fn owns_nothing(this: &Self) -> bool;
+
         /// Sets the lengths to cover `len` bytes, filling one buffer after another.
         fn set_filled(this: &mut Self, len: usize);
 
@@ -55,6 +58,11 @@ pub(crate) mod sealed {
     impl Held for () {
         #[inline(always)]
         fn holds_nothing((): &()) -> bool {
+            true
+        }
+
+        #[inline(always)]
+        fn owns_nothing((): &()) -> bool {
             true
         }
 

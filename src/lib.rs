@@ -101,7 +101,10 @@ pub use transport::{Connected, Rc, Transport, Uc, Ud};
 /// What the C interface builds on. It is outside the compatibility promise, as are all hidden items.
 #[doc(hidden)]
 pub mod untyped {
-    pub use uverbs_providers::{Arrival, ArrivalFlags, Bind, Op, Ops, Remote, SendFlags, Service};
+    pub use uverbs_providers::{
+        AnyProvider, Arrival, ArrivalFlags, Bind, Family, Mlx5, Mthca, Op, Ops, Provider, Remote,
+        SendFlags, Service,
+    };
 
     pub use crate::post::InlineSges;
     pub use crate::transport::Untyped;

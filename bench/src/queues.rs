@@ -93,7 +93,11 @@ impl Flavor for Buffered {
 
     fn new(pd: &ProtectionDomain) -> Result<Self> {
         let pool = pd.alloc_pool(ROUND, MESSAGE_BYTES)?;
-        Ok(Self((0..ROUND).filter_map(|_| pool.get()).collect()))
+        let mut buffers: Vec<_> = (0..ROUND).filter_map(|_| pool.get()).collect();
+        for buffer in &mut buffers {
+            buffer.extend_from_slice(&[0; MESSAGE_BYTES])?;
+        }
+        Ok(Self(buffers))
     }
 
     fn create_cq(context: &Context) -> Result<CompletionQueue> {

@@ -5,6 +5,8 @@ use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 
+use uverbs::untyped::{Mlx5, Mthca, Provider};
+
 use crate::boundary::{or_minus_one, or_null, required};
 use crate::device::Device;
 use crate::lock::Threading;
@@ -46,7 +48,26 @@ fn threading(device: &uverbs::Device) -> Threading {
     }
 }
 
-fn ops() -> c::ContextOps {
+/// The adapters' common requests and completions have functions of their own. Those of rxe cost
+/// little beside its system calls.
+fn ops(device: &uverbs::Device) -> c::ContextOps {
+    match device.driver() {
+        "mlx5" => quick_ops::<Mlx5>(),
+        "mthca" => quick_ops::<Mthca>(),
+        _ => general_ops(),
+    }
+}
+
+fn quick_ops<P: Provider>() -> c::ContextOps {
+    c::ContextOps {
+        poll_cq: Some(cq::poll_quickly::<P>),
+        post_send: Some(qp::quick::post_send::<P>),
+        post_recv: Some(qp::quick::post_recv::<P>),
+        ..general_ops()
+    }
+}
+
+fn general_ops() -> c::ContextOps {
     c::ContextOps {
         _compat_query_device: Some(query::ibv_query_device),
         _compat_query_port: Some(query::ibv_query_port),
@@ -92,7 +113,7 @@ extern "C" fn ibv_open_device(device: Option<&Device>) -> *const Context {
         };
         let c = c::Context {
             device: device.into(),
-            ops: ops(),
+            ops: ops(&device.device),
             cmd_fd: context.command_fd().map_or(-1, |fd| fd.as_raw_fd()),
             async_fd: context.event_fd().as_raw_fd(),
             num_comp_vectors: context.completion_vectors(),

@@ -54,6 +54,15 @@ impl<T> Lock<T> {
         Guard(self)
     }
 
+    /// The guard, unless another thread has it.
+    #[inline(always)]
+    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
+        if self.threading.locked && self.taken.swap(true, Ordering::Acquire) {
+            return None;
+        }
+        Some(Guard(self))
+    }
+
     /// The value of a lock that an earlier call left held.
     ///
     /// # Safety

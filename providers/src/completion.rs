@@ -22,6 +22,12 @@ pub trait CompletionRing: Debug + Send {
     /// that, the CQE's own WQE has not been reused yet.
     fn consume(&mut self, view: &AnyView);
 
+    /// Like `consume`, for a CQE that is [plain](Entry::is_plain).
+    #[inline(always)]
+    fn consume_plain(&mut self) {
+        self.consume(&AnyView::None);
+    }
+
     /// Hands the consumed CQEs back to the adapter.
     fn publish(&mut self);
 
@@ -65,8 +71,14 @@ pub trait Entry {
     /// A failed rxe CQE has no valid opcode, so rxe keeps this in the request id that it echoes.
     fn is_send(&self) -> bool;
 
-    /// The tag of a send WQE, or the slot of a shared receive queue's WQE.
-    fn tag(&self, view: &AnyView) -> u32;
+    /// The tag of a send's WQE.
+    fn tag(&self) -> u32;
+
+    /// The slot of a shared receive queue's WQE.
+    #[inline(always)]
+    fn shared_slot(&self, _view: &AnyView) -> u32 {
+        self.tag()
+    }
 
     /// The number of the receive request, on devices that drop a CQE when their CQ is full.
     #[inline(always)]
@@ -78,6 +90,12 @@ pub trait Entry {
     #[inline(always)]
     fn is_plain(&self) -> bool {
         self.failure().is_none() && self.payload().is_none() && self.receive_number().is_none()
+    }
+
+    /// Whether it is plain, and completes a send request.
+    #[inline(always)]
+    fn is_plain_send(&self) -> bool {
+        self.is_plain() && self.is_send()
     }
 
     /// What went wrong, if anything. A CQE that makes no sense is a general error.

@@ -1,6 +1,6 @@
 //! The closed set of providers, as one enum for each data-path object.
 //!
-//! The arms of the adapters are inlined, where most of a request is constant, and mlx5 first. That
+//! The arms of the adapters are inlined, where most of a request is constant. That
 //! of rxe is a call, which keeps the code small and costs little beside its system calls.
 
 #![allow(unsafe_code)]
@@ -75,10 +75,7 @@ macro_rules! with_ring {
     ($enum:ident, $any:expr, $ring:ident => $body:expr) => {
         match $any {
             $crate::$enum::Mlx5($ring) => $body,
-            $crate::$enum::Mthca($ring) => {
-                $crate::unlikely();
-                $body
-            }
+            $crate::$enum::Mthca($ring) => $body,
             $crate::$enum::Rxe($ring) => {
                 $crate::unlikely();
                 $crate::outlined(move || $body)
@@ -91,16 +88,12 @@ impl AnyCompletionRing {
     /// As [`CompletionRing::consumed`].
     #[inline(always)]
     pub fn consumed(&self) -> u32 {
-        match self {
-            Self::Mlx5(ring) => ring.consumed(),
-            Self::Mthca(ring) => ring.consumed(),
-            Self::Rxe(ring) => ring.consumed(),
-        }
+        with_ring!(AnyCompletionRing, self, ring => ring.consumed())
     }
 }
 
-/// Copies a lone segment to `room`. The other providers need their segments in memory, and this
-/// way mlx5 can keep the original in registers.
+/// Copies a lone segment to `room`. A call needs its segments in memory, and this way the inlined
+/// arms can keep the original in registers.
 #[inline(always)]
 fn spill<'a>(segments: &'a [Segment], room: &'a mut Segment) -> &'a [Segment] {
     let [only] = segments else { return segments };
@@ -115,19 +108,23 @@ impl SendRing for AnySendRing {
         number: u32,
         request: &SendRequest<'_>,
     ) -> std::result::Result<u32, Refusal> {
-        if let Self::Mlx5(ring) = self {
-            // SAFETY: the caller's promises are passed on.
-            return unsafe { ring.stage(number, request) };
+        // SAFETY: the caller's promises are passed on.
+        unsafe {
+            match self {
+                Self::Mlx5(ring) => ring.stage(number, request),
+                Self::Mthca(ring) => ring.stage(number, request),
+                Self::Rxe(ring) => {
+                    unlikely();
+                    let mut room = Segment::default();
+                    let data = match request.data {
+                        Data::Segments(segments) => Data::Segments(spill(segments, &mut room)),
+                        inline => inline,
+                    };
+                    let request = SendRequest { data, ..*request };
+                    outlined(|| ring.stage(number, &request))
+                }
+            }
         }
-        unlikely();
-        let mut room = Segment::default();
-        let data = match request.data {
-            Data::Segments(segments) => Data::Segments(spill(segments, &mut room)),
-            inline => inline,
-        };
-        let request = SendRequest { data, ..*request };
-        // SAFETY: as above.
-        with_ring!(AnySendRing, self, ring => unsafe { ring.stage(number, &request) })
     }
 
     #[inline(always)]
@@ -149,15 +146,19 @@ impl SendRing for AnySendRing {
 impl RecvRing for AnyRecvRing {
     #[inline(always)]
     unsafe fn stage(&mut self, number: u32, segments: &[Segment]) {
-        if let Self::Mlx5(ring) = self {
-            // SAFETY: the caller's promises are passed on.
-            return unsafe { ring.stage(number, segments) };
+        // SAFETY: the caller's promises are passed on.
+        unsafe {
+            match self {
+                Self::Mlx5(ring) => ring.stage(number, segments),
+                Self::Mthca(ring) => ring.stage(number, segments),
+                Self::Rxe(ring) => {
+                    unlikely();
+                    let mut room = Segment::default();
+                    let segments = spill(segments, &mut room);
+                    outlined(move || ring.stage(number, segments));
+                }
+            }
         }
-        unlikely();
-        let mut room = Segment::default();
-        let segments = spill(segments, &mut room);
-        // SAFETY: as above.
-        with_ring!(AnyRecvRing, self, ring => unsafe { ring.stage(number, segments) });
     }
 
     #[inline(always)]

@@ -40,6 +40,8 @@ pub enum Error {
 
 /// Why a ring turned a request down. Nothing was staged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// As wide as a tag, so that a result with either travels in two registers.
+#[repr(u32)]
 pub enum Refusal {
     /// The adapter has no such operation, or not in this form.
     Unsupported,

@@ -79,7 +79,7 @@ pub trait SharedRing: Debug + Send {
     /// One more than the highest slot. It grows only in [`resize`](Self::resize).
     fn slots(&self) -> u32;
 
-    /// Writes a WQE into a free slot and returns that slot, which is also its CQE's tag.
+    /// Writes a WQE into a free slot and returns that slot, which its CQE will name.
     ///
     /// # Safety
     ///

@@ -4,16 +4,17 @@ mod builder;
 mod channel;
 mod handle;
 
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use uverbs_providers::{AnyCompletionRing, CompletionRing, with_ring};
+use uverbs_providers::{AnyCompletionRing, CompletionRing, Provider, with_ring};
 
 pub use builder::CqBuilder;
 pub use channel::CompletionChannel;
 pub use handle::CqHandle;
 
 use crate::memory::memlock::pinning_rings;
-use crate::poll::Poller;
+use crate::poll::{Glance, Poller};
 use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command};
 
 /// Where the work queues of any number of queue pairs report, from any threads.
@@ -53,6 +54,40 @@ impl<L: Level> CompletionQueue<L> {
     #[inline(always)]
     pub fn poll_batch(&mut self, max: usize, each: impl FnMut(Completion<L>)) -> usize {
         self.poll_many::<false>(max, each)
+    }
+
+    /// Like `poll_batch`, for provider `P`'s plain completions only, and with no call.
+    ///
+    /// It breaks if it stopped at something else, which the other ways to poll will find.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn poll_plain<P: Provider>(
+        &mut self,
+        max: usize,
+        mut each: impl FnMut(Completion<L>),
+    ) -> ControlFlow<usize, usize> {
+        let Some(ring) = P::completions(&mut self.ring) else {
+            return ControlFlow::Break(0);
+        };
+        let mut count = 0;
+        let outcome = loop {
+            if count == max {
+                break ControlFlow::Continue(count);
+            }
+            match self.poller.glance(
+                ring,
+                #[inline(always)]
+                |completion| each(completion),
+            ) {
+                Glance::Plain(()) => count += 1,
+                Glance::Empty => break ControlFlow::Continue(count),
+                Glance::Other => break ControlFlow::Break(count),
+            }
+        };
+        if count != 0 {
+            ring.publish();
+        }
+        outcome
     }
 
     #[inline(always)]

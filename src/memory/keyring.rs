@@ -5,6 +5,8 @@
 
 use std::sync::OnceLock;
 
+use uverbs_providers::unlikely;
+
 use super::{LKey, RKey};
 
 /// How one protection domain's adapter addresses an allocation.
@@ -34,8 +36,11 @@ impl<T> Keyring<T> {
     #[inline]
     pub(super) fn find(&self, pd_id: usize) -> Option<(&Keys, &T)> {
         let mut entry = self.0.get()?;
-        while entry.keys.pd_id != pd_id {
-            entry = entry.rest.0.get()?;
+        if entry.keys.pd_id != pd_id {
+            unlikely();
+            while entry.keys.pd_id != pd_id {
+                entry = entry.rest.0.get()?;
+            }
         }
         Some((&entry.keys, &entry.holder))
     }

@@ -1,6 +1,7 @@
 //! An interval tree that gives every address a value, and stores only where the value changes.
 
 use std::collections::BTreeMap;
+use std::iter::Peekable;
 use std::ops::Range;
 
 /// Addresses start out with `V::default()`. Runs split as their parts come to differ, and merge as
@@ -9,6 +10,31 @@ use std::ops::Range;
 pub(super) struct RangeMap<V> {
     /// The value from each key up to the next. No two neighbours are equal.
     steps: BTreeMap<usize, V>,
+}
+
+/// A place where the value may change, and whether the tree has a node for it.
+#[derive(Clone, Copy)]
+struct Step<V> {
+    key: usize,
+    value: V,
+    stored: bool,
+}
+
+impl<V: Eq> Step<V> {
+    fn new(key: usize, value: V, stored: bool) -> Self {
+        Self { key, value, stored }
+    }
+
+    /// A node belongs exactly where the value differs from that on its `left`.
+    fn needs_edit(&self, left: V) -> bool {
+        self.stored == (self.value == left)
+    }
+}
+
+fn next_value<'a, V: Copy + Default + 'a>(
+    steps: &mut Peekable<impl Iterator<Item = (&'a usize, &'a mut V)>>,
+) -> V {
+    steps.peek().map_or_else(V::default, |(_, value)| **value)
 }
 
 impl<V: Copy + Default + Eq> RangeMap<V> {
@@ -23,25 +49,38 @@ impl<V: Copy + Default + Eq> RangeMap<V> {
             return;
         }
         let Range { start, end } = range;
-        let mut previous = start
-            .checked_sub(1)
-            .map_or_else(V::default, |addr| self.get(addr));
-        let last = self.get(end - 1);
-        self.steps.entry(start).or_insert(previous);
-        self.steps.entry(end).or_insert(last);
-
-        let mut redundant = Vec::new();
-        for (&key, value) in self.steps.range_mut(start..=end) {
-            if key < end {
-                *value = change(*value);
+        // One walk, from the right, changes what is stored and notes which steps come or go.
+        let mut steps = self.steps.range_mut(..=end).rev().peekable();
+        let mut edits = Vec::new();
+        let mut right = None::<Step<V>>;
+        while right.is_none_or(|step| step.key != start) {
+            let bound = if right.is_none() { end } else { start };
+            let mut step = match steps.next_if(|&(&key, _)| key >= bound) {
+                Some((&key, value)) => {
+                    if key < end {
+                        *value = change(*value);
+                    }
+                    Step::new(key, *value, true)
+                }
+                None => Step::new(bound, next_value(&mut steps), false),
+            };
+            if !step.stored && step.key < end {
+                step.value = change(step.value);
             }
-            if *value == previous {
-                redundant.push(key);
-            }
-            previous = *value;
+            edits.extend(
+                right
+                    .replace(step)
+                    .filter(|right| right.needs_edit(step.value)),
+            );
         }
-        for key in redundant {
-            self.steps.remove(&key);
+        let before = next_value(&mut steps);
+        edits.extend(right.filter(|first| first.needs_edit(before)));
+
+        for Step { key, value, stored } in edits {
+            match stored {
+                true => self.steps.remove(&key),
+                false => self.steps.insert(key, value),
+            };
         }
     }
 

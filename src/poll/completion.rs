@@ -6,7 +6,7 @@ use uverbs_providers::{Arrival, ArrivalFlags, Op};
 
 use super::Status;
 use crate::memory::{Buffer, RKey};
-use crate::slots::{RecvSlot, SendSlot};
+use crate::slots::{Marks, RecvSlot, SendSlot};
 use crate::{Buffers, Error, ErrorKind, Level, Raw, Result, Safe};
 
 /// What a completed request was.
@@ -98,11 +98,16 @@ impl<L: Level> Completion<L> {
 
     #[inline(always)]
     pub(super) fn of_send(qp_number: u32, slot: SendSlot<L::Held>, status: Status) -> Self {
-        let SendSlot { cookie, held, .. } = slot;
+        let SendSlot {
+            cookie,
+            marks,
+            held,
+            ..
+        } = slot;
         let mut completion = Self::of_recv(qp_number, RecvSlot { cookie, held }, status);
         completion.operation = slot.operation;
-        completion.signaled = slot.signaled;
-        (completion.arrival.flags).set(ArrivalFlags::IMMEDIATE, slot.with_immediate);
+        completion.signaled = marks.contains(Marks::SIGNALED);
+        (completion.arrival.flags).set(ArrivalFlags::IMMEDIATE, marks.contains(Marks::IMMEDIATE));
         completion
     }
 

@@ -18,7 +18,7 @@ use crate::slots::CacheLine;
 pub(super) enum Letter<H> {
     Arrived {
         qp_number: u32,
-        route: Box<Route<H>>,
+        route: Route<H>,
     },
     Ended {
         qp_number: u32,
@@ -55,7 +55,6 @@ impl<H> Mailbox<H> {
     }
 
     pub(crate) fn arrived(&self, qp_number: u32, route: Route<H>) {
-        let route = Box::new(route);
         self.post(|| Letter::Arrived { qp_number, route });
     }
 

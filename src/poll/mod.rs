@@ -9,6 +9,6 @@ mod status;
 
 pub use completion::{Completion, Operation};
 pub(crate) use mailbox::{Ending, Mailbox};
-pub(crate) use poller::Poller;
+pub(crate) use poller::{Glance, Poller};
 pub(crate) use routes::{Receives, Route};
 pub use status::Status;

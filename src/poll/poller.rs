@@ -1,25 +1,33 @@
 //! Reads a CQ's ring and its letters, in the right order.
 
 use std::collections::VecDeque;
+use std::convert::identity;
 use std::sync::Arc;
 
 use uverbs_providers::{AnyCompletionRing, CompletionRing, unlikely, with_ring};
 
 use super::mailbox::Letter;
-use super::resolve::{resolve, resolve_plain};
+use super::resolve::{Older, resolve, resolve_plain};
 use super::routes::Routes;
-use super::{Completion, Ending, Mailbox, Receives, Route, Status};
+use super::{Completion, Ending, Mailbox, Route, Status};
 use crate::Level;
 use crate::level::Held;
 use crate::slots::Consumer;
+
+/// What a look at the ring came to.
+pub(crate) enum Glance<T> {
+    Empty,
+    Plain(T),
+    /// Something that takes the long way.
+    Other,
+}
 
 /// All of a CQ's polling state but the ring, so that the code can be generic over that.
 #[derive(Debug)]
 pub(crate) struct Poller<L: Level> {
     mailbox: Arc<Mailbox<L::Held>>,
     routes: Routes<Route<L::Held>>,
-    /// How many older slots are known to precede that of the CQE at the head of the ring.
-    older: u32,
+    older: Older,
     /// Completions that come before the ring's. The mailbox's flag stays up while there are any.
     backlog: VecDeque<Completion<L>>,
     /// What the outlined search found. Were it returned, the inlined path would have to build its
@@ -32,7 +40,7 @@ impl<L: Level> Poller<L> {
         Self {
             mailbox,
             routes: Routes::new(),
-            older: 0,
+            older: Older::default(),
             backlog: VecDeque::new(),
             found: None,
         }
@@ -44,20 +52,17 @@ impl<L: Level> Poller<L> {
         &mut self,
         ring: &mut AnyCompletionRing,
     ) -> Option<Completion<L>> {
-        // Returns from here if the ring is empty, or its first CQE is a plain one.
         macro_rules! glance {
             ($ring:ident) => {
-                let plain = match ($ring.peek(), self.mailbox.is_raised()) {
-                    (None, false) => return None,
-                    (Some(entry), false) => resolve_plain(&mut self.routes, entry),
-                    (_, true) => None,
-                };
-                if let Some((completion, spent)) = plain {
-                    spent.consume($ring);
-                    if PUBLISH {
-                        $ring.publish();
+                match self.glance($ring, identity) {
+                    Glance::Empty => return None,
+                    Glance::Plain(completion) => {
+                        if PUBLISH {
+                            $ring.publish();
+                        }
+                        return Some(completion);
                     }
-                    return Some(completion);
+                    Glance::Other => {}
                 }
             };
         }
@@ -70,6 +75,26 @@ impl<L: Level> Poller<L> {
         }
         self.search::<PUBLISH>(ring);
         self.found.take()
+    }
+
+    /// Consumes the ring's first CQE if it is a plain one, and gives its completion to `deliver`.
+    #[inline(always)]
+    pub(crate) fn glance<T>(
+        &mut self,
+        ring: &mut impl CompletionRing,
+        deliver: impl FnOnce(Completion<L>) -> T,
+    ) -> Glance<T> {
+        let plain = match (ring.peek(), self.mailbox.is_raised()) {
+            (None, false) => return Glance::Empty,
+            (Some(entry), false) => resolve_plain(&mut self.routes, entry, deliver),
+            (_, true) => None,
+        };
+        let Some(delivered) = plain else {
+            unlikely();
+            return Glance::Other;
+        };
+        ring.consume_plain();
+        Glance::Plain(delivered)
     }
 
     #[inline(never)]
@@ -160,7 +185,6 @@ impl<L: Level> Poller<L> {
             }
         }
         ring.publish();
-        self.older = 0;
     }
 
     /// Completes the requests that the adapter will never report.
@@ -172,9 +196,7 @@ impl<L: Level> Poller<L> {
             let completion = Completion::of_send(qp_number, slot, Status::Flushed);
             self.backlog.push_back(completion);
         }
-        while let Receives::Own(receives) = &mut route.receives
-            && let Some(mut slot) = receives.pop()
-        {
+        while let Some(mut slot) = route.receives.as_mut().and_then(Consumer::pop) {
             Held::set_filled(&mut slot.held, 0);
             let completion = Completion::of_recv(qp_number, slot, Status::Flushed);
             self.backlog.push_back(completion);

@@ -2,10 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use std::iter;
+
 use uverbs_providers::{AnyView, ArrivalFlags, CompletionRing, Entry};
 
-use super::routes::Routes;
-use super::{Completion, Operation, Receives, Route, Status};
+use super::routes::{Rest, Routes};
+use super::{Completion, Operation, Route, Status};
 use crate::Level;
 use crate::level::Held;
 use crate::slots::{Consumer, Release, SendSlot};
@@ -25,39 +27,35 @@ impl Spent<'_> {
     }
 }
 
-/// The common case of [`resolve`]: a plain success of the oldest request of a QP's own queue, for
-/// which the caller asked. It calls nothing, and changes nothing unless it succeeds.
+/// The common case of [`resolve`]: a plain success, for which the caller asked, on a QP's own queue
+/// where no older request has anything to report. It calls nothing but `deliver`, which each
+/// branch inlines for itself, and changes nothing unless it succeeds.
 #[inline(always)]
-pub(super) fn resolve_plain<'r, L: Level>(
-    routes: &'r mut Routes<Route<L::Held>>,
+pub(super) fn resolve_plain<L: Level, T>(
+    routes: &mut Routes<Route<L::Held>>,
     entry: impl Entry,
-) -> Option<(Completion<L>, Spent<'r>)> {
-    if !entry.is_plain() {
-        return None;
-    }
+    deliver: impl FnOnce(Completion<L>) -> T,
+) -> Option<T> {
     let qp_number = entry.qp_number();
-    let Route {
-        sends,
-        receives,
-        view,
-    } = routes.get(qp_number)?;
-    let (completion, release) = if entry.is_send() {
-        let (sends, tag) = (sends.as_mut()?, entry.tag(view));
-        let slot = sends.take_if(|slot| slot.tag == tag && slot.signaled)?;
-        let mut completion = Completion::of_send(qp_number, slot, Status::Success);
+    let route = routes.get(qp_number)?;
+    if entry.is_plain_send() {
+        let silent = |slot: &SendSlot<_>| !slot.is_signaled() && Held::owns_nothing(&slot.held);
+        let first = route.sends.as_mut()?.first(silent)?;
+        if first.get().tag != entry.tag() || !first.get().is_signaled() {
+            return None;
+        }
+        let mut completion = Completion::of_send(qp_number, first.pop(), Status::Success);
         measure(&mut completion, &entry);
-        (completion, sends.release())
-    } else if let Receives::Own(receives) = receives {
-        let slot = receives.take_if(|_| true)?;
+        Some(deliver(completion))
+    } else if entry.is_plain() {
+        let slot = route.receives.as_mut()?.first(|_| false)?.pop();
         let mut completion = Completion::of_recv(qp_number, slot, Status::Success);
         measure(&mut completion, &entry);
         arrive(&mut completion, &entry);
-        (completion, receives.release())
+        Some(deliver(completion))
     } else {
-        return None;
-    };
-    let slot = Some(release);
-    Some((completion, Spent { view, slot }))
+        None
+    }
 }
 
 /// Gives the completion of the CQE's request, which spends the CQE; or else that of an
@@ -65,7 +63,7 @@ pub(super) fn resolve_plain<'r, L: Level>(
 #[inline(always)]
 pub(super) fn resolve<'r, L: Level>(
     routes: &'r mut Routes<Route<L::Held>>,
-    older: &mut u32,
+    older: &mut Older,
     entry: impl Entry,
 ) -> (Completion<L>, Option<Spent<'r>>) {
     let qp_number = entry.qp_number();
@@ -85,16 +83,16 @@ pub(super) fn resolve<'r, L: Level>(
 #[inline(always)]
 fn resolve_send<'r, L: Level>(
     route: &'r mut Route<L::Held>,
-    older: &mut u32,
+    older: &mut Older,
     qp_number: u32,
     entry: &impl Entry,
 ) -> Option<(Completion<L>, Option<Spent<'r>>)> {
-    let (sends, view) = (route.sends.as_mut()?, &route.view);
-    let tag = entry.tag(view);
+    let (sends, view) = (route.sends.as_mut()?, &route.rest.as_ref()?.view);
+    let tag = entry.tag();
     let Some(slot) = sends.take_if(|slot| slot.tag == tag) else {
         let slot = pop_older(sends, older, tag)?;
         // A signalled request is passed over only if its CQE was lost in an overrun.
-        let status = match slot.signaled {
+        let status = match slot.is_signaled() {
             true => Status::Flushed,
             false => Status::Success,
         };
@@ -109,21 +107,40 @@ fn resolve_send<'r, L: Level>(
     Some((completion, Some(Spent { view, slot })))
 }
 
+/// Remembers which request a CQE names, while the older ones that it retires are given out.
+#[derive(Debug, Default)]
+pub(super) struct Older {
+    /// Only a guess, which is checked before use.
+    named: u32,
+}
+
+impl Older {
+    /// How many outstanding requests come before that of `tag`.
+    #[inline]
+    fn count<H>(&mut self, sends: &Consumer<SendSlot<H>>, tag: u32) -> Option<u32> {
+        let is_named = |offset: &u32| sends.peek(*offset).is_some_and(|slot| slot.tag == tag);
+        let guess = self.named.wrapping_sub(sends.tail());
+        let offset = iter::once(guess)
+            .chain(0..sends.outstanding())
+            .find(is_named)?;
+        self.named = sends.tail().wrapping_add(offset);
+        Some(offset)
+    }
+}
+
 /// Takes the next slot before that of `tag` that has something to report, or else the last one.
 #[inline]
 fn pop_older<H: Held>(
     sends: &mut Consumer<SendSlot<H>>,
-    older: &mut u32,
+    older: &mut Older,
     tag: u32,
 ) -> Option<SendSlot<H>> {
-    if *older == 0 {
-        // Nothing is given back on the word of a CQE that names no outstanding request.
-        *older = sends.position(|slot| slot.tag == tag)?;
-    }
+    // Nothing is given back on the word of a CQE that names no outstanding request.
+    let mut left = older.count(sends, tag)?;
     loop {
-        *older = older.checked_sub(1)?;
+        left = left.checked_sub(1)?;
         let slot = sends.pop()?;
-        if *older == 0 || slot.signaled || !H::holds_nothing(&slot.held) {
+        if left == 0 || slot.is_signaled() || !H::holds_nothing(&slot.held) {
             return Some(slot);
         }
     }
@@ -135,11 +152,10 @@ fn resolve_recv<'r, L: Level>(
     qp_number: u32,
     entry: &impl Entry,
 ) -> Option<(Completion<L>, Option<Spent<'r>>)> {
-    let view = &route.view;
+    let Rest { shared, view } = route.rest.as_deref()?;
     let mut scattered = false;
     let (slot, release) = match &mut route.receives {
-        Receives::Elsewhere => return None,
-        Receives::Own(receives) => {
+        Some(receives) => {
             let oldest = receives.tail();
             if let Some(number) = entry.receive_number()
                 && number != oldest
@@ -155,11 +171,11 @@ fn resolve_recv<'r, L: Level>(
             scattered = unsafe { scatter::<L>(entry, view, oldest) };
             (slot, Some(receives.release()))
         }
-        Receives::Shared(table) => {
-            let index = entry.tag(view);
+        None => {
+            let index = entry.shared_slot(view);
             // SAFETY: this runs while the slot is claimed.
             let read_wqe = || scattered = unsafe { scatter::<L>(entry, view, index) };
-            (table.take(index, read_wqe)?, None)
+            (shared.as_ref()?.take(index, read_wqe)?, None)
         }
     };
 

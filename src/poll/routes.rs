@@ -1,20 +1,25 @@
 //! The poller's own map from a QP number to that queue pair's slots.
 
+use std::mem;
 use std::sync::Arc;
 
-use uverbs_providers::AnyView;
+use uverbs_providers::{AnyView, unlikely};
 
 use crate::slots::{Consumer, RecvSlot, SendSlot, SharedTable};
 
 /// The work queues of one queue pair that report to this CQ.
-///
-/// It has cache lines of its own: pollers write to it, and the sends take only the first.
 #[derive(Debug)]
-#[repr(C, align(64))]
 pub(crate) struct Route<H> {
-    pub(crate) sends: Option<Consumer<SendSlot<H>>>,
-    pub(crate) receives: Receives<H>,
-    pub(crate) view: AnyView,
+    pub(super) sends: Option<Consumer<SendSlot<H>>>,
+    pub(super) receives: Option<Consumer<RecvSlot<H>>>,
+    pub(super) rest: Option<Box<Rest<H>>>,
+}
+
+/// What plain completions don't need.
+#[derive(Debug)]
+pub(super) struct Rest<H> {
+    pub(super) shared: Option<Arc<SharedTable<RecvSlot<H>>>>,
+    pub(super) view: AnyView,
 }
 
 #[derive(Debug)]
@@ -25,7 +30,57 @@ pub(crate) enum Receives<H> {
     Shared(Arc<SharedTable<RecvSlot<H>>>),
 }
 
-type Bucket<R> = Option<(u32, Box<R>)>;
+impl<H> Route<H> {
+    pub(crate) fn new(
+        sends: Option<Consumer<SendSlot<H>>>,
+        receives: Receives<H>,
+        view: AnyView,
+    ) -> Self {
+        let (receives, shared) = match receives {
+            Receives::Elsewhere => (None, None),
+            Receives::Own(own) => (Some(own), None),
+            Receives::Shared(table) => (None, Some(table)),
+        };
+        Self {
+            sends,
+            receives,
+            rest: Some(Box::new(Rest { shared, view })),
+        }
+    }
+}
+
+/// A route that leads nowhere.
+impl<H> Default for Route<H> {
+    fn default() -> Self {
+        Self {
+            sends: None,
+            receives: None,
+            rest: None,
+        }
+    }
+}
+
+/// No queue pair has this number: they take 24 bits.
+const VACANT: u32 = u32::MAX;
+
+/// One cache line, of its own since the poller writes to it. A vacant one has the default route.
+#[derive(Debug)]
+#[repr(C, align(64))]
+struct Bucket<R> {
+    qp_number: u32,
+    route: R,
+}
+
+const _: () = assert!(size_of::<Bucket<Route<()>>>() == 64);
+
+impl<R: Default> Default for Bucket<R> {
+    fn default() -> Self {
+        Self {
+            qp_number: VACANT,
+            route: R::default(),
+        }
+    }
+}
 
 /// An open-addressed table, at most half full, so that a look-up is nearly always one probe
 /// however many queue pairs there are.
@@ -34,17 +89,21 @@ pub(super) struct Routes<R> {
     /// A power of two of them.
     buckets: Box<[Bucket<R>]>,
     count: usize,
+    /// The bucket of the last look-up. Completions come in runs, and with a right guess the
+    /// processor fetches the slot without waiting for the CQE and its hash.
+    recent: usize,
 }
 
-impl<R> Routes<R> {
+impl<R: Default> Routes<R> {
     pub(super) fn new() -> Self {
-        Self::with_buckets(2)
+        Self::with_buckets(1)
     }
 
     fn with_buckets(count: usize) -> Self {
         Self {
-            buckets: (0..count).map(|_| None).collect(),
+            buckets: (0..count).map(|_| Bucket::default()).collect(),
             count: 0,
+            recent: 0,
         }
     }
 
@@ -56,11 +115,13 @@ impl<R> Routes<R> {
         ((hash * self.buckets.len() as u64) >> u32::BITS) as usize
     }
 
-    /// The bucket that holds `qp_number`, or else the empty one where it would go.
+    /// The bucket that holds `qp_number`, or else the vacant one where it would go.
+    #[inline(always)]
     fn find(&self, qp_number: u32) -> usize {
         let mut index = self.home(qp_number);
-        while let Some(Some((other, _))) = self.buckets.get(index)
-            && *other != qp_number
+        while let Some(bucket) = self.buckets.get(index)
+            && bucket.qp_number != qp_number
+            && bucket.qp_number != VACANT
         {
             index = self.after(index);
         }
@@ -72,42 +133,47 @@ impl<R> Routes<R> {
         (index + 1) & (self.buckets.len() - 1)
     }
 
+    /// The queue pair's route, or else the default one.
     #[inline(always)]
     pub(super) fn get(&mut self, qp_number: u32) -> Option<&mut R> {
-        let mut index = self.home(qp_number);
-        while self.buckets.get(index)?.as_ref()?.0 != qp_number {
-            index = self.after(index);
+        if self.buckets.get(self.recent)?.qp_number == qp_number {
+            return Some(&mut self.buckets.get_mut(self.recent)?.route);
         }
-        Some(&mut self.buckets.get_mut(index)?.as_mut()?.1)
+        unlikely();
+        self.recent = self.find(qp_number);
+        Some(&mut self.buckets.get_mut(self.recent)?.route)
     }
 
-    pub(super) fn insert(&mut self, qp_number: u32, route: Box<R>) {
+    pub(super) fn insert(&mut self, qp_number: u32, route: R) {
+        if qp_number == VACANT {
+            return;
+        }
         if 2 * (self.count + 1) > self.buckets.len() {
-            let old = std::mem::replace(self, Self::with_buckets(2 * self.buckets.len()));
-            for (qp_number, route) in old.buckets.into_iter().flatten() {
+            let old = mem::replace(self, Self::with_buckets(2 * self.buckets.len()));
+            for Bucket { qp_number, route } in old.buckets {
                 self.insert(qp_number, route);
             }
         }
-        let index = self.find(qp_number);
-        if self.buckets[index].replace((qp_number, route)).is_none() {
-            self.count += 1;
-        }
+        let bucket = &mut self.buckets[self.find(qp_number)];
+        self.count += usize::from(bucket.qp_number == VACANT);
+        *bucket = Bucket { qp_number, route };
     }
 
     pub(super) fn remove(&mut self, qp_number: u32) {
         let mut index = self.find(qp_number);
-        if self.buckets[index].take().is_none() {
+        if mem::take(&mut self.buckets[index]).qp_number == VACANT {
             return;
         }
         self.count -= 1;
         // Those that had to pass this bucket must find their place anew.
         loop {
             index = self.after(index);
-            let Some(entry) = self.buckets[index].take() else {
+            let bucket = mem::take(&mut self.buckets[index]);
+            if bucket.qp_number == VACANT {
                 return;
-            };
-            let place = self.find(entry.0);
-            self.buckets[place] = Some(entry);
+            }
+            let place = self.find(bucket.qp_number);
+            self.buckets[place] = bucket;
         }
     }
 }
@@ -125,14 +191,14 @@ mod tests {
         for step in 0..20_000 {
             let number = random.u32(..300) << random.u32(..12);
             if random.bool() {
-                routes.insert(number, Box::new(step));
+                routes.insert(number, Some(step));
                 model.insert(number, step);
             } else {
                 routes.remove(number);
                 model.remove(&number);
             }
             let probe = random.u32(..300) << random.u32(..12);
-            assert_eq!(routes.get(probe), model.get_mut(&probe));
+            assert_eq!(routes.get(probe), Some(&mut model.get(&probe).copied()));
             assert_eq!(routes.count, model.len());
         }
     }

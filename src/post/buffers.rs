@@ -4,6 +4,8 @@ use std::fmt;
 use std::mem::{self, ManuallyDrop};
 use std::slice;
 
+use uverbs_providers::unlikely;
+
 use crate::level::Held;
 use crate::memory::{Buffer, Slice};
 
@@ -83,11 +85,13 @@ impl Buffers {
             List::One(slice) => match B::from_slice(slice) {
                 Ok(buffer) => Some(buffer),
                 Err(other) => {
+                    unlikely();
                     self.put_list(List::One(other));
                     None
                 }
             },
             List::Any(slices) => {
+                unlikely();
                 let (found, rest) = take_first(slices);
                 self.put_list(List::Any(rest));
                 found
@@ -142,7 +146,7 @@ impl Drop for Buffers {
         #[inline(never)]
         fn release(_: List) {}
 
-        if !matches!(&*self.0, List::Any(none) if none.capacity() == 0) {
+        if !Held::owns_nothing(self) {
             release(self.take_list());
         }
     }
@@ -152,6 +156,11 @@ impl Held for Buffers {
     #[inline(always)]
     fn holds_nothing(this: &Self) -> bool {
         this.is_empty()
+    }
+
+    #[inline(always)]
+    fn owns_nothing(this: &Self) -> bool {
+        matches!(&*this.0, List::Any(none) if none.capacity() == 0)
     }
 
     #[inline(always)]

@@ -2,10 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use uverbs_providers::{AnyRecvRing, RecvRing, Segment};
+use uverbs_providers::{AnyProvider, AnyRecvRing, Family, RecvRing, Segment};
 
 use super::sender::no_vacancy;
-use super::{Gather, PostError, Target};
+use super::{Gather, PostError, PostErrorKind, Target};
 use crate::slots::{Producer, RecvSlot};
 use crate::{Level, QpControl, Raw, Rc, Result, Safe, Transport};
 
@@ -53,10 +53,20 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
         &self.control
     }
 
+    /// Writes a request's WQE. A queue that isn't of the family `F` refuses it.
+    ///
     /// # Safety
     /// At the raw level, the adapter may write the target until the request has completed.
     #[inline(always)]
-    unsafe fn stage<P: Target<L>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
+    #[doc(hidden)]
+    pub unsafe fn stage<F: Family, P: Target<L>>(
+        &mut self,
+        cookie: u64,
+        target: P,
+    ) -> Result<(), PostError<P>> {
+        let Some(ring) = F::recv(&mut self.ring) else {
+            return Err(PostError::new(PostErrorKind::Unsupported, target));
+        };
         let Some(slot) = self.slots.vacancy() else {
             return Err(PostError::new(no_vacancy(&self.slots), target));
         };
@@ -64,7 +74,7 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
         match self.gather.scatter(&target, &mut single) {
             // SAFETY: the slot is vacant and the segments are few enough. Buffers go into the
             // slot below; raw memory is the caller's promise.
-            Ok(segments) => unsafe { self.ring.stage(slot.number(), segments) },
+            Ok(segments) => unsafe { ring.stage(slot.number(), segments) },
             Err(kind) => return Err(PostError::new(kind, target)),
         }
         let held = P::hold(target);
@@ -72,12 +82,17 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
         Ok(())
     }
 
+    /// Announces the staged requests, if the queue is of the family `F`.
     #[inline(always)]
-    fn ring(&mut self) {
+    #[doc(hidden)]
+    pub fn ring<F: Family>(&mut self) {
+        let Some(ring) = F::recv(&mut self.ring) else {
+            return;
+        };
         let count = self.slots.publish();
         if count != 0 {
             // SAFETY: each staged WQE has one slot.
-            unsafe { self.ring.ring(count, self.slots.next()) };
+            unsafe { ring.ring(count, self.slots.next()) };
         }
     }
 
@@ -102,8 +117,8 @@ impl<T: Transport> RecvQueue<T, Safe> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.stage(cookie, target) }.map_err(PostError::returned)?;
-        self.ring();
+        unsafe { self.stage::<AnyProvider, _>(cookie, target) }.map_err(PostError::returned)?;
+        self.ring::<AnyProvider>();
         Ok(())
     }
 }
@@ -121,8 +136,8 @@ impl<T: Transport> RecvQueue<T, Raw> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.stage(cookie, target) }.map_err(PostError::returned)?;
-        self.ring();
+        unsafe { self.stage::<AnyProvider, _>(cookie, target) }.map_err(PostError::returned)?;
+        self.ring::<AnyProvider>();
         Ok(())
     }
 }
@@ -148,7 +163,7 @@ impl<T: Transport> RecvBatch<'_, T, Safe> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.0.stage(cookie, target) }.map_err(PostError::returned)
+        unsafe { self.0.stage::<AnyProvider, _>(cookie, target) }.map_err(PostError::returned)
     }
 }
 
@@ -164,13 +179,13 @@ impl<T: Transport> RecvBatch<'_, T, Raw> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.stage(cookie, target) }.map_err(PostError::returned)
+        unsafe { self.0.stage::<AnyProvider, _>(cookie, target) }.map_err(PostError::returned)
     }
 }
 
 impl<T: Transport, L: Level> Drop for RecvBatch<'_, T, L> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.ring();
+        self.0.ring::<AnyProvider>();
     }
 }

@@ -4,6 +4,8 @@
 
 use std::mem;
 
+use uverbs_providers::{AnyProvider, Family};
+
 use super::{Payload, PostError, Request, Sender};
 use crate::slots::{Producer, SendSlot};
 use crate::transport::Untyped;
@@ -43,7 +45,7 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
     /// fail as posted requests do: through the CQ.
     #[inline(always)]
     fn ring_or_abort(&mut self) {
-        if let Err(cause) = self.sender.ring() {
+        if let Err(cause) = self.sender.ring::<AnyProvider>() {
             self.control.abort_after(cause);
         }
     }
@@ -82,7 +84,7 @@ impl<T: Transport> SendQueue<T, Safe> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.sender.stage(request) }.map_err(PostError::returned)?;
+        unsafe { self.sender.stage::<AnyProvider, _, _>(request) }.map_err(PostError::returned)?;
         self.ring_or_abort();
         Ok(())
     }
@@ -107,7 +109,7 @@ impl<T: Transport> SendQueue<T, Raw> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.sender.stage(request) }.map_err(PostError::returned)?;
+        unsafe { self.sender.stage::<AnyProvider, _, _>(request) }.map_err(PostError::returned)?;
         self.ring_or_abort();
         Ok(())
     }
@@ -116,24 +118,24 @@ impl<T: Transport> SendQueue<T, Raw> {
 /// A batch in steps that borrow nothing, as C's `ibv_wr_*` calls need it.
 #[doc(hidden)]
 impl SendQueue<Untyped, Raw> {
-    /// Writes a request's WQE.
+    /// Writes a request's WQE. A queue that isn't of the family `F` refuses it.
     ///
     /// # Safety
     /// As for [`post`](Self::post). Inline pieces are readable, and an address handle outlives
     /// its requests.
     #[inline(always)]
-    pub unsafe fn stage<P: Payload<Raw>>(
+    pub unsafe fn stage<F: Family, P: Payload<Raw>>(
         &mut self,
         request: Request<'_, Untyped, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.sender.stage(request) }.map_err(PostError::returned)
+        unsafe { self.sender.stage::<F, _, _>(request) }.map_err(PostError::returned)
     }
 
-    /// Announces the staged requests.
+    /// Announces the staged requests, if the queue is of the family `F`.
     #[inline(always)]
-    pub fn ring(&mut self) -> Result<()> {
-        Ok(self.sender.ring()?)
+    pub fn ring<F: Family>(&mut self) -> Result<()> {
+        Ok(self.sender.ring::<F>()?)
     }
 
     /// Forgets the staged requests.
@@ -183,7 +185,7 @@ impl<T: Transport> SendBatch<'_, T, Safe> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.0.sender.stage(request) }.map_err(PostError::returned)
+        unsafe { self.0.sender.stage::<AnyProvider, _, _>(request) }.map_err(PostError::returned)
     }
 }
 
@@ -198,7 +200,7 @@ impl<T: Transport> SendBatch<'_, T, Raw> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.sender.stage(request) }.map_err(PostError::returned)
+        unsafe { self.0.sender.stage::<AnyProvider, _, _>(request) }.map_err(PostError::returned)
     }
 }
 

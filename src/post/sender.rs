@@ -5,14 +5,15 @@
 use std::slice;
 
 use uverbs_providers::{
-    AnySendRing, Data, Destination, Op, Ops, Segment, SendFlags, SendRequest, SendRing, Service,
+    AnySendRing, Data, Destination, Family, Op, Ops, Segment, SendFlags, SendRequest, SendRing,
+    Service, unlikely,
 };
 
 use super::payload::fits;
 use super::request::Header;
 use super::{Bounce, Extent, Gather, Payload, PostError, PostErrorKind, Request};
 use crate::level::Held;
-use crate::slots::{Producer, SendSlot};
+use crate::slots::{Marks, Producer, SendSlot};
 use crate::{AddressHandle, Level, Operation, Transport};
 
 /// The size of an atomic's operand.
@@ -77,13 +78,16 @@ impl<L: Level> Sender<L> {
     /// # Safety
     /// At the raw level, the memory that the request names is valid until it has completed.
     #[inline(always)]
-    pub(super) unsafe fn stage<T: Transport, P: Payload<L>>(
+    pub(super) unsafe fn stage<F: Family, T: Transport, P: Payload<L>>(
         &mut self,
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P>> {
         let Request {
             header, payload, ..
         } = request;
+        let Some(ring) = F::send(&mut self.ring) else {
+            return Err(PostError::new(PostErrorKind::Unsupported, payload));
+        };
         let mut flags = header.flags;
         if self.limits.signal_all {
             flags |= SendFlags::SIGNALED;
@@ -117,7 +121,7 @@ impl<L: Level> Sender<L> {
             Ok(request) => {
                 // SAFETY: the slot is vacant and the limits hold. Buffers go into the slot below,
                 // where they stay until the request retires; raw memory is the caller's promise.
-                unsafe { self.ring.stage(number, &request) }.map_err(PostErrorKind::of_refusal)
+                unsafe { ring.stage(number, &request) }.map_err(PostErrorKind::of_refusal)
             }
             Err(kind) => Err(kind),
         };
@@ -131,15 +135,20 @@ impl<L: Level> Sender<L> {
             // An unsignalled read has no CQE to tell its length.
             Held::set_filled(&mut held, len as usize);
         }
+        let mut marks = Marks::empty();
+        marks.set(Marks::SIGNALED, signaled);
+        marks.set(
+            Marks::IMMEDIATE,
+            matches!(
+                header.op,
+                Op::SendWithImmediate(_) | Op::WriteWithImmediate(..)
+            ),
+        );
         slot.fill(SendSlot {
             cookie: header.cookie,
             tag,
             operation: Operation::of(&header.op),
-            signaled,
-            with_immediate: matches!(
-                header.op,
-                Op::SendWithImmediate(_) | Op::WriteWithImmediate(..)
-            ),
+            marks,
             held,
         });
         if L::HOLDS_BUFFERS && flags.contains(SendFlags::SIGNALED) {
@@ -150,11 +159,14 @@ impl<L: Level> Sender<L> {
 
     /// Hands the staged requests to the poller, and then to the adapter.
     #[inline(always)]
-    pub(super) fn ring(&mut self) -> uverbs_providers::Result<()> {
+    pub(super) fn ring<F: Family>(&mut self) -> uverbs_providers::Result<()> {
+        let Some(ring) = F::send(&mut self.ring) else {
+            return Ok(());
+        };
         match self.slots.publish() {
             0 => Ok(()),
             // SAFETY: each staged WQE has one slot.
-            count => unsafe { self.ring.ring(count) },
+            count => unsafe { ring.ring(count) },
         }
     }
 
@@ -173,8 +185,9 @@ impl<L: Level> Sender<L> {
     }
 }
 
-#[cold]
+#[inline(always)]
 pub(super) fn no_vacancy<E>(slots: &Producer<E>) -> PostErrorKind {
+    unlikely();
     if slots.is_open() {
         let depth = slots.depth();
         PostErrorKind::Full { depth }

@@ -100,12 +100,7 @@ impl<L: Level> Identity<L> {
             None => Receives::Own(recv_end),
         };
         let announce = |cq: &CqHandle<L>, sends, receives| {
-            let view = self.view.clone();
-            let route = Route {
-                sends,
-                receives,
-                view,
-            };
+            let route = Route::new(sends, receives, self.view.clone());
             cq.qp_arrived(self.number, route);
         };
         if self.has_one_cq() {

@@ -17,10 +17,25 @@ pub(crate) struct SendSlot<H> {
     /// The provider's name for the WQE.
     pub(crate) tag: u32,
     pub(crate) operation: Operation,
-    /// Whether the caller asked for a completion.
-    pub(crate) signaled: bool,
-    pub(crate) with_immediate: bool,
+    pub(crate) marks: Marks,
     pub(crate) held: H,
+}
+
+bitflags::bitflags! {
+    /// What a send's completion needs to know of its request.
+    #[derive(Clone, Copy, Debug)]
+    pub(crate) struct Marks: u8 {
+        /// The caller asked for a completion.
+        const SIGNALED = 1 << 0;
+        const IMMEDIATE = 1 << 1;
+    }
+}
+
+impl<H> SendSlot<H> {
+    #[inline(always)]
+    pub(crate) fn is_signaled(&self) -> bool {
+        self.marks.contains(Marks::SIGNALED)
+    }
 }
 
 /// What a receive request leaves behind.

@@ -17,6 +17,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use uverbs_providers::unlikely;
+
 use super::CacheLine;
 
 /// The shared part. Dropping it drops what the slots still hold, so whoever owns the kernel's
@@ -43,7 +45,9 @@ fn lines<E>(slots: u32) -> usize {
     (slots as usize * size_of::<E>()).div_ceil(size_of::<Line>())
 }
 
-/// A power of two of slots. Each side keeps a copy, to save a load.
+/// A power of two of slots. Each side keeps a copy, to save a load. Packed, so that both consumers
+/// of a queue pair fit one cache line.
+#[repr(C, packed(4))]
 struct Slots<E> {
     start: NonNull<MaybeUninit<E>>,
     mask: u32,
@@ -56,7 +60,8 @@ unsafe impl<E: Send> Sync for Slots<E> {}
 
 impl<E> Slots<E> {
     fn alias(&self) -> Self {
-        Self { ..*self }
+        let Self { start, mask } = *self;
+        Self { start, mask }
     }
 
     #[inline(always)]
@@ -92,7 +97,6 @@ impl<E> Table<E> {
         let producer = Producer {
             slots: table.slots.alias(),
             next: 0,
-            head: 0,
             seen_tail: 0,
             table: Arc::clone(&table),
         };
@@ -129,7 +133,6 @@ impl<E> Drop for Table<E> {
 pub(crate) struct Producer<E> {
     slots: Slots<E>,
     next: u32,
-    head: u32,
     /// An earlier value of the tail, so that the poller's cache line is read only when needed.
     seen_tail: u32,
     table: Arc<Table<E>>,
@@ -144,6 +147,7 @@ impl<E> Producer<E> {
     pub(crate) fn vacancy(&mut self) -> Option<Vacancy<'_, E>> {
         let limit = self.table.poster.0.limit.load(Ordering::Relaxed);
         if self.next.wrapping_sub(self.seen_tail) >= limit {
+            unlikely();
             self.seen_tail = self.table.tail.0.load(Ordering::Acquire);
             if self.next.wrapping_sub(self.seen_tail) >= limit {
                 return None;
@@ -155,17 +159,18 @@ impl<E> Producer<E> {
     /// Hands the staged slots to the poller, and returns how many they are.
     #[inline(always)]
     pub(crate) fn publish(&mut self) -> u32 {
-        let count = self.next.wrapping_sub(self.head);
-        self.head = self.next;
-        self.table.poster.0.head.store(self.next, Ordering::Release);
+        let head = &self.table.poster.0.head;
+        let count = self.next.wrapping_sub(head.load(Ordering::Relaxed));
+        head.store(self.next, Ordering::Release);
         count
     }
 
     /// Drops the staged slots.
     pub(crate) fn unstage(&mut self) {
-        let end = std::mem::replace(&mut self.next, self.head);
+        let head = self.table.poster.0.head.load(Ordering::Relaxed);
+        let end = std::mem::replace(&mut self.next, head);
         // SAFETY: these slots were filled and never published.
-        unsafe { self.slots.clear(self.head, end) };
+        unsafe { self.slots.clear(head, end) };
     }
 
     /// The number of the next request.
@@ -185,6 +190,7 @@ impl<E> Producer<E> {
         self.depth() - self.next.wrapping_sub(tail)
     }
 
+    #[inline]
     pub(crate) fn is_open(&self) -> bool {
         self.table.poster.0.limit.load(Ordering::Relaxed) == self.depth()
     }
@@ -234,13 +240,12 @@ impl<E> Consumer<E> {
         head.wrapping_sub(self.tail)
     }
 
-    /// How many requests come before the oldest one that `wanted` accepts.
+    /// The request that `offset` older ones precede.
     #[inline]
-    pub(crate) fn position(&self, wanted: impl Fn(&E) -> bool) -> Option<u32> {
-        (0..self.outstanding()).find(|&offset| {
-            // SAFETY: the slots between the tail and the head are full, and this end's.
-            wanted(unsafe { self.slots.at(self.tail.wrapping_add(offset)).as_ref() })
-        })
+    pub(crate) fn peek(&self, offset: u32) -> Option<&E> {
+        let slot = self.slots.at(self.tail.wrapping_add(offset));
+        // SAFETY: the slots between the tail and the head are full, and this end's.
+        (offset < self.outstanding()).then(|| unsafe { slot.as_ref() })
     }
 
     /// Takes the oldest request if `wanted` accepts it. Its WQE stays intact until `release`.
@@ -254,6 +259,31 @@ impl<E> Consumer<E> {
         let entry = unsafe { wanted(slot.as_ref()).then(|| slot.read()) }?;
         self.tail = self.tail.wrapping_add(1);
         Some(entry)
+    }
+
+    /// The oldest request that is not `silent`, if there is one.
+    #[inline(always)]
+    pub(crate) fn first(&mut self, silent: impl Fn(&E) -> bool) -> Option<First<'_, E>> {
+        let head = self.table.poster.0.head.load(Ordering::Acquire);
+        // SAFETY: it is asked only about slots between the tail and the head, which are full.
+        let is_silent = |slot: NonNull<E>| silent(unsafe { slot.as_ref() });
+        let (mut position, mut slot) = (self.tail, self.slots.at(self.tail));
+        if position == head {
+            return None;
+        }
+        while is_silent(slot) {
+            unlikely();
+            position = position.wrapping_add(1);
+            if position == head {
+                return None;
+            }
+            slot = self.slots.at(position);
+        }
+        Some(First {
+            consumer: self,
+            slot,
+            position,
+        })
     }
 
     /// Lets the poster reuse the taken slots and their WQEs, once the result is dropped.
@@ -275,6 +305,31 @@ impl<E> Drop for Consumer<E> {
     fn drop(&mut self) {
         // The table must not drop what was taken.
         drop(self.release());
+    }
+}
+
+/// A request that [`Consumer::first`] found.
+pub(crate) struct First<'a, E> {
+    consumer: &'a mut Consumer<E>,
+    slot: NonNull<E>,
+    position: u32,
+}
+
+impl<E> First<'_, E> {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> &E {
+        // SAFETY: the slot is full, and the consumer's until its tail moves past it.
+        unsafe { self.slot.as_ref() }
+    }
+
+    /// Takes and releases it. The silent ones before it are forgotten, not dropped.
+    #[inline(always)]
+    pub(crate) fn pop(self) -> E {
+        // SAFETY: as above, and the tail moves past it here.
+        let entry = unsafe { self.slot.read() };
+        self.consumer.tail = self.position.wrapping_add(1);
+        drop(self.consumer.release());
+        entry
     }
 }
 
@@ -323,7 +378,7 @@ mod tests {
         assert_eq!((1..10).take_while(|&n| push(&mut producer, n)).count(), 3);
         assert_eq!(consumer.pop(), None, "staged slots are not the poller's");
         assert_eq!(producer.publish(), 3);
-        assert_eq!(consumer.position(|&n| n == 3), Some(2));
+        assert_eq!((consumer.peek(2), consumer.peek(3)), (Some(&3), None));
         assert_eq!(consumer.take_if(|&n| n == 2), None);
         assert_eq!(consumer.pop(), Some(1));
         assert_eq!(producer.free(), 1);

@@ -190,6 +190,12 @@ impl OpOwn {
         self.bits >> 4 <= Kind::SendInvalidate as u8
     }
 
+    /// Whether the CQE is of this kind, and neither holds a payload nor is compressed.
+    #[inline]
+    pub const fn is_bare(self, kind: Kind) -> bool {
+        self.bits & !(Self::OWNER | Self::SOLICITED) == (kind as u8) << 4
+    }
+
     /// Where the payload is; `None` for a compressed CQE.
     #[inline]
     pub const fn scatter(self) -> Option<Scatter> {

@@ -171,9 +171,13 @@ impl Control {
         flags: ControlFlags,
         imm: u32,
     ) -> Self {
+        // As one number, which the compiler then swaps and stores in one piece.
+        let head =
+            (counter as u64) << 40 | (opcode as u64) << 32 | (qp_number << 8) as u64 | units as u64;
+        let [opmod_idx_opcode, qpn_ds] = zerocopy::transmute!(head.to_be_bytes());
         Self {
-            opmod_idx_opcode: U32::new((counter as u32) << 8 | opcode as u32),
-            qpn_ds: U32::new(qp_number << 8 | units as u32),
+            opmod_idx_opcode,
+            qpn_ds,
             signature: 0,
             dci_stream_channel_id: U16::ZERO,
             fm_ce_se: flags,

@@ -169,7 +169,7 @@ pub struct Arm {
 }
 
 impl Arm {
-    /// The bits of [`Self::sequence`] that count.
+    /// The bits of [`sequence`](field@Self::sequence) that count.
     pub const SEQUENCE_MASK: u8 = 3;
 
     const SOLICITED: u32 = 1;

@@ -13,14 +13,13 @@ use super::{
 };
 
 const SEGMENT: u32 = SEGMENT_SIZE as u32;
-const MIN_STRIDE: u32 = 64;
 const NEXT: u32 = size_of::<NextSegment>() as u32;
 const INLINE_HEADER: u32 = size_of::<InlineHeader>() as u32;
 const ATOMIC_WQE: u32 = NEXT
     + (size_of::<RemoteSegment>() + size_of::<AtomicSegment>() + size_of::<DataSegment>()) as u32;
 
 // So no send queue needs a wider stride for the sake of atomics.
-const _: () = assert!(ATOMIC_WQE <= MIN_STRIDE);
+const _: () = assert!(ATOMIC_WQE <= QueueGeometry::MIN_STRIDE);
 
 /// What the shape of a send WQE depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,9 +71,12 @@ pub struct QueueGeometry {
 }
 
 impl QueueGeometry {
+    /// The smallest distance between two WQEs.
+    pub const MIN_STRIDE: u32 = 64;
+
     /// `None` if the queue wouldn't end within 32-bit offsets.
     fn after(start: u32, generation: Generation, depth: u32, wqe_size: u32) -> Option<Self> {
-        let stride = wqe_size.max(MIN_STRIDE).checked_next_power_of_two()?;
+        let stride = wqe_size.max(Self::MIN_STRIDE).checked_next_power_of_two()?;
         let slots = match generation {
             Generation::Arbel if depth > 0 => depth.checked_next_power_of_two()?,
             _ => depth,

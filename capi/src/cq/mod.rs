@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 
 use uverbs::{CompletionQueue, CqHandle, Raw};
 
-pub(crate) use self::poll::poll_cq;
 use self::poll::{Polling, this_thread};
+pub(crate) use self::poll::{poll_cq, poll_quickly};
 use crate::boundary::{Failure, Result, only, or_errno, or_null, posted, required};
 use crate::c;
 use crate::context::{Context, mlx5_setting};

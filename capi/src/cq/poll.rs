@@ -1,8 +1,10 @@
 //! `ibv_poll_cq`, and the extended CQ's polling, which holds the lock from start to end.
 
 use std::ffi::c_int;
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
+use uverbs::untyped::Provider;
 use uverbs::{Completion, CompletionQueue, Raw};
 
 use super::Cq;
@@ -67,25 +69,80 @@ fn to_c(completion: &Completion<Raw>) -> c::Wc {
     }
 }
 
-pub(crate) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, mut next: *mut c::Wc) -> c_int {
+#[inline(never)]
+pub(crate) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, next: *mut c::Wc) -> c_int {
+    cq.polling.lock().keep();
+    // SAFETY: the lock is held, and the rest is the program's promise.
+    unsafe { finish_poll(cq, room, next, 0) }
+}
+
+/// `ibv_poll_cq` for provider `P`'s plain completions. It leaves all others to [`finish_poll`].
+pub(crate) unsafe extern "C" fn poll_quickly<P: Provider>(
+    cq: &Cq,
+    room: c_int,
+    mut next: *mut c::Wc,
+) -> c_int {
     guard_data_path(
         |errno| -errno,
         #[inline(always)]
-        || {
-            let count = cq.polling.lock().queue.poll_batch(
+        // SAFETY: the program's array has `room` entries, and `finish_poll` gets the lock.
+        || unsafe {
+            let Some(mut polling) = cq.polling.try_lock() else {
+                return Ok(poll_cq(cq, room, next));
+            };
+            let outcome = polling.queue.poll_plain::<P>(
                 room.max(0) as usize,
                 #[inline(always)]
-                |completion| {
-                    // SAFETY: the program's array has `room` entries.
-                    unsafe {
-                        next.write(to_c(&completion));
-                        next = next.add(1);
-                    }
-                },
+                |completion| append(&mut next, &completion),
             );
-            Ok(count as c_int)
+            Ok(match outcome {
+                ControlFlow::Continue(count) => count as c_int,
+                ControlFlow::Break(count) => {
+                    polling.keep();
+                    finish_poll(cq, room, next, count as c_int)
+                }
+            })
         },
     )
+}
+
+/// Goes on with a poll that has `found` completions so far, and unlocks the queue.
+///
+/// # Safety
+///
+/// This thread has left the queue locked, and `next` has room for `room - found` entries.
+#[inline(never)]
+unsafe extern "C" fn finish_poll(
+    cq: &Cq,
+    room: c_int,
+    mut next: *mut c::Wc,
+    found: c_int,
+) -> c_int {
+    guard_data_path(
+        |errno| -errno,
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        || unsafe {
+            let count = cq.polling.resume().queue.poll_batch(
+                (room - found).max(0) as usize,
+                #[inline(always)]
+                |completion| append(&mut next, &completion),
+            );
+            Ok(found + count as c_int)
+        },
+    )
+}
+
+/// # Safety
+///
+/// `next` is writable.
+#[inline(always)]
+unsafe fn append(next: &mut *mut c::Wc, completion: &Completion<Raw>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        next.write(to_c(completion));
+        *next = next.add(1);
+    }
 }
 
 /// A number that no other live thread has, and that isn't zero.

@@ -3,6 +3,7 @@
 mod builder;
 mod create;
 mod post;
+pub(crate) mod quick;
 
 use std::ffi::c_int;
 use std::sync::Arc;

@@ -1,13 +1,11 @@
 //! `ibv_post_send`, `ibv_post_recv` and `ibv_bind_mw`: lists of C requests, one doorbell each.
 
 use std::ffi::c_int;
-use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::Request;
 use uverbs::memory::RKey;
-use uverbs::untyped::InlineSges;
-use uverbs::untyped::{Bind, Op, Remote, SendFlags};
+use uverbs::untyped::{AnyProvider, Bind, InlineSges, Op, Remote, SendFlags};
 
 use super::{Qp, RESET, SendQueue};
 use crate::ah::Ah;
@@ -42,7 +40,7 @@ impl Header<'_> {
         let flags = SendFlags::from_bits_truncate(self.flags as u8);
         let request = Request::untyped(self.op, flags, data, self.to).cookie(self.cookie);
         // SAFETY: the caller's promise.
-        Ok(unsafe { queue.stage(request) }?)
+        Ok(unsafe { queue.stage::<AnyProvider, _>(request) }?)
     }
 }
 
@@ -74,7 +72,24 @@ pub(crate) unsafe fn for_each<R>(
     Ok(())
 }
 
+#[inline(never)]
 pub(crate) unsafe extern "C" fn post_recv(
+    qp: &Qp,
+    first: *const c::RecvWr,
+    bad: *mut *const c::RecvWr,
+) -> c_int {
+    qp.receives.lock().keep();
+    // SAFETY: the lock is held, and the rest is the program's promise.
+    unsafe { finish_receives(qp, first, bad) }
+}
+
+/// Like [`finish_sends`].
+///
+/// # Safety
+///
+/// This thread has left the receive queue locked. The rest is as for `ibv_post_recv`.
+#[inline(never)]
+pub(super) unsafe extern "C" fn finish_receives(
     qp: &Qp,
     first: *const c::RecvWr,
     bad: *mut *const c::RecvWr,
@@ -83,7 +98,8 @@ pub(crate) unsafe extern "C" fn post_recv(
         #[inline(always)]
         || {
             let refused = qp.c.qp_base.state.load(Relaxed) == RESET && qp.refuses_receives_in_reset;
-            let mut queue = qp.receives.lock();
+            // SAFETY: the caller's promise.
+            let mut queue = unsafe { qp.receives.resume() };
             let mut batch = queue.batch();
             // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
             unsafe {
@@ -109,7 +125,24 @@ pub(crate) unsafe extern "C" fn post_recv(
     )
 }
 
+#[inline(never)]
 pub(crate) unsafe extern "C" fn post_send(
+    qp: &Qp,
+    first: *const c::SendWr,
+    bad: *mut *const c::SendWr,
+) -> c_int {
+    qp.sends.lock().keep();
+    // SAFETY: the lock is held, and the rest is the program's promise.
+    unsafe { finish_sends(qp, first, bad) }
+}
+
+/// Adds a list to the requests that are staged, rings for them all, and unlocks the queue.
+///
+/// # Safety
+///
+/// This thread has left the send queue locked. The rest is as for `ibv_post_send`.
+#[inline(never)]
+pub(super) unsafe extern "C" fn finish_sends(
     qp: &Qp,
     first: *const c::SendWr,
     bad: *mut *const c::SendWr,
@@ -117,7 +150,8 @@ pub(crate) unsafe extern "C" fn post_send(
     posted(
         #[inline(always)]
         || {
-            let queue = &mut qp.sends.lock().queue;
+            // SAFETY: the caller's promise.
+            let queue = &mut unsafe { qp.sends.resume() }.queue;
             // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
             let staged = unsafe {
                 for_each(
@@ -127,7 +161,7 @@ pub(crate) unsafe extern "C" fn post_send(
                     |request| stage(qp, queue, request).map(|()| request.next),
                 )
             };
-            if let Err(error) = queue.ring() {
+            if let Err(error) = queue.ring::<AnyProvider>() {
                 // SAFETY: as above. A software device has refused the whole list.
                 return unsafe { for_each(first, bad, |_| Err(error.clone().into())) };
             }
@@ -136,50 +170,11 @@ pub(crate) unsafe extern "C" fn post_send(
     )
 }
 
-/// The commonest requests each get a WQE writer of their own, in which nothing is left to choose.
-///
-/// # Safety
-///
-/// The request is valid, as the verbs require.
-#[inline(always)]
-unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<()> {
-    // SAFETY: the caller's promise. The opcode tells which members are set.
-    unsafe {
-        if request.num_sge == 1
-            && !qp.is_datagram()
-            && let Some(&entry) = request.sg_list.as_ref()
-        {
-            let header = |op| Header {
-                cookie: request.wr_id,
-                op,
-                flags: request.send_flags,
-                to: None,
-            };
-            let inline = InlineSges(slice::from_ref(&entry));
-            match (request.opcode, request.send_flags & c::IBV_SEND_INLINE != 0) {
-                (c::IBV_WR_RDMA_WRITE, false) => {
-                    return header(Op::Write(rdma(request))).stage(queue, entry);
-                }
-                (c::IBV_WR_RDMA_WRITE, true) => {
-                    return header(Op::Write(rdma(request))).stage(queue, inline);
-                }
-                (c::IBV_WR_SEND, false) => return header(Op::Send).stage(queue, entry),
-                (c::IBV_WR_SEND, true) => return header(Op::Send).stage(queue, inline),
-                (c::IBV_WR_RDMA_READ, false) => {
-                    return header(Op::Read(rdma(request))).stage(queue, entry);
-                }
-                _ => {}
-            }
-        }
-        stage_any(qp, queue, request)
-    }
-}
-
 /// # Safety
 ///
 /// The request is an RDMA write or read.
 #[inline(always)]
-unsafe fn rdma(request: &c::SendWr) -> Remote {
+pub(super) unsafe fn rdma(request: &c::SendWr) -> Remote {
     // SAFETY: the caller's promise.
     let c::Rdma { remote_addr, rkey } = unsafe { request.wr.rdma };
     Remote {
@@ -190,9 +185,9 @@ unsafe fn rdma(request: &c::SendWr) -> Remote {
 
 /// # Safety
 ///
-/// As for [`stage`].
-#[inline(never)]
-unsafe fn stage_any(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<()> {
+/// The request is valid, as the verbs require.
+#[inline(always)]
+unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<()> {
     // SAFETY: the caller's promise. The opcode and the QP's type tell which members are set.
     unsafe {
         let header = Header {
@@ -303,6 +298,6 @@ pub(crate) unsafe extern "C" fn bind_mw(qp: &Qp, window: &Mw, bind: &c::MwBind) 
             .stage(queue, ())?;
         }
         window.c.rkey.store(rkey, Relaxed);
-        Ok(queue.ring()?)
+        Ok(queue.ring::<AnyProvider>()?)
     })
 }

@@ -1,23 +1,19 @@
-//! The completion queue: a ring whose entries change hands by their owner bit.
-//!
-//! The adapter writes entry number `n` to slot `n % entries`, with the parity of its lap
-//! `n / entries` as the owner bit. A new ring is filled with the opposite bits, so that one test
-//! tells whether an entry has come.
+//! The completion queue: creating, polling, arming and resizing.
 
 #![allow(unsafe_code)]
 
 use std::mem::offset_of;
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use uverbs_abi::mlx5::NUMBER_MASK;
 use uverbs_abi::mlx5::command::{CqFlags, CreateCq, CreateCqResponse, ResizeCq};
-use uverbs_abi::mlx5::cqe::{Cqe, Kind, MAX_ENTRIES, OpOwn};
+use uverbs_abi::mlx5::cqe::{Cqe, Kind};
 use uverbs_abi::mlx5::doorbell::{Arm, CqDoorbell, CqRecord};
 use zerocopy::big_endian::U32;
 
 use super::context::Context;
+use super::cqes::{Cursor, Slots, entries_for};
 use super::entry::Completion;
 use super::record::{Record, Word};
 use super::uar::CqRegister;
@@ -26,117 +22,6 @@ use crate::{
     AnyCompletionRing, AnyView, CompletionRing, CqControl, CqRequest, DriverData, Error, Host,
     NewCq, Pages, Result, SubmitCq, barrier,
 };
-
-/// The record counts in 24 bits, and other threads must tell its laps apart.
-const MAX_RING: u32 = MAX_ENTRIES / 4;
-
-/// Where the entries of one ring lie. Whoever reads them keeps the pages.
-#[derive(Clone, Copy, Debug)]
-struct Slots {
-    /// The last 64 bytes of the first entry.
-    first: NonNull<Cqe>,
-    /// A power of two.
-    entries: u32,
-    entry_size: u32,
-}
-
-// SAFETY: it only computes addresses.
-unsafe impl Send for Slots {}
-// SAFETY: as above.
-unsafe impl Sync for Slots {}
-
-impl Slots {
-    /// A ring that holds `capacity` completions, where the adapter will start at number `next`.
-    fn allocate(
-        host: &dyn Host,
-        capacity: u32,
-        entry_size: u32,
-        next: u32,
-    ) -> Result<(Self, Pages)> {
-        let entries = entries_for(capacity)?;
-        let pages = host.allocate(entries as usize * entry_size as usize)?;
-        // SAFETY: the pages hold at least one entry.
-        let first = unsafe { pages.start().add(entry_size as usize).cast::<Cqe>().sub(1) };
-        let slots = Self {
-            first,
-            entries,
-            entry_size,
-        };
-        for number in (0..entries).map(|ahead| next.wrapping_add(ahead)) {
-            let not_yet = OpOwn::INVALID.with_owner(!slots.odd_lap(number));
-            // SAFETY: the pages are mapped, and the adapter doesn't know them yet.
-            unsafe { slots.op_own(number).write(not_yet) };
-        }
-        Ok((slots, pages))
-    }
-
-    #[inline(always)]
-    fn odd_lap(self, number: u32) -> bool {
-        number & self.entries != 0
-    }
-
-    #[inline(always)]
-    fn cqe(self, number: u32) -> NonNull<Cqe> {
-        let slot = number & (self.entries - 1);
-        // SAFETY: the slot is within the ring.
-        unsafe {
-            self.first
-                .byte_add(slot as usize * self.entry_size as usize)
-        }
-    }
-
-    #[inline(always)]
-    fn op_own(self, number: u32) -> NonNull<OpOwn> {
-        // SAFETY: the field is within its entry.
-        unsafe { self.cqe(number).byte_add(offset_of!(Cqe, op_own)).cast() }
-    }
-
-    /// The last byte of entry `number`, if the adapter has written that entry.
-    ///
-    /// # Safety
-    ///
-    /// The ring is mapped.
-    #[inline(always)]
-    unsafe fn arrived(self, number: u32) -> Option<OpOwn> {
-        // SAFETY: the caller's promise.
-        let op_own = unsafe { self.op_own(number).read_volatile() };
-        if op_own.owner() != self.odd_lap(number) {
-            return None;
-        }
-        // The adapter writes the owner bit last: nothing else may be read before it.
-        barrier::from_device();
-        Some(op_own)
-    }
-
-    /// Copies entry `number` to be the next one in `target`, whose entries have the same size.
-    ///
-    /// # Safety
-    ///
-    /// Both rings are mapped, and software owns both slots.
-    unsafe fn move_up(self, number: u32, op_own: OpOwn, target: Self) {
-        let (moved, size) = (number.wrapping_add(1), self.entry_size as usize);
-        // SAFETY: the caller's promise; an entry ends where its `Cqe` does.
-        unsafe {
-            let start = |cqe: NonNull<Cqe>| cqe.add(1).cast::<u8>().sub(size);
-            start(target.cqe(moved)).copy_from_nonoverlapping(start(self.cqe(number)), size);
-            target
-                .op_own(moved)
-                .write(op_own.with_owner(target.odd_lap(moved)));
-        }
-    }
-}
-
-/// One entry is kept free, for the mark that a resize leaves.
-fn entries_for(capacity: u32) -> Result<u32> {
-    if capacity >= MAX_RING {
-        return Err(Error::Limit {
-            what: "the completion queue's size",
-            asked: capacity.into(),
-            limit: (MAX_RING - 1).into(),
-        });
-    }
-    Ok((capacity.max(1) + 1).next_power_of_two())
-}
 
 /// What the poller shares with other threads.
 #[derive(Debug)]
@@ -154,21 +39,20 @@ struct Shared {
 struct Counters {
     /// The 24 bits that the adapter reads.
     record: Word,
-    /// All 32, for other threads. The two may be one publication apart.
-    full: Word,
+    /// All 32, for other threads, as of the lap's start.
+    lap: Word,
 }
 
 impl Counters {
     #[inline(always)]
     fn set(self, consumed: u32) {
-        self.full.set(consumed);
         self.record.set(consumed & NUMBER_MASK);
     }
 
     /// What the record says, widened to 32 bits.
     fn get(self) -> u32 {
         const SPARE_BITS: u32 = NUMBER_MASK.leading_zeros();
-        let (narrow, near) = (self.record.get(), self.full.get());
+        let (narrow, near) = (self.record.get(), self.lap.get());
         near.wrapping_add_signed(
             (narrow.wrapping_sub(near) << SPARE_BITS).cast_signed() >> SPARE_BITS,
         )
@@ -185,7 +69,7 @@ impl CqControl for Arc<Shared> {
             // SAFETY: the lock keeps the ring mapped.
             let arrived =
                 |ahead: &u32| unsafe { slots.arrived(start.wrapping_add(*ahead)) }.is_some();
-            let waiting = (0..slots.entries).take_while(arrived).count() as u32;
+            let waiting = (0..slots.entries()).take_while(arrived).count() as u32;
             // The scan stops early at a slot that was consumed and written again meanwhile. The
             // record has then moved past that slot.
             barrier::from_device();
@@ -207,6 +91,8 @@ impl CqControl for Arc<Shared> {
 pub struct CompletionQueue {
     slots: Slots,
     consumed: u32,
+    /// Entry number `consumed` of `slots`.
+    cursor: Cursor,
     number: u32,
     counters: Counters,
     shared: Arc<Shared>,
@@ -232,13 +118,13 @@ pub(super) fn create(
         uar_page_index: register.uar_id.unwrap_or(0),
         ..CreateCq::default()
     };
-    let capacity = slots.entries - 1;
+    let capacity = slots.entries() - 1;
     let (_, response): (_, CreateCqResponse) = exchange(&command, |data| submit(capacity, data))?;
     // SAFETY: both holders of the counters keep the record, through `Shared`.
     let counters = unsafe {
         Counters {
             record: record.word::<{ offset_of!(CqRecord, consumer_index) }>(),
-            full: record.word::<{ size_of::<CqRecord>() }>(),
+            lap: record.word::<{ size_of::<CqRecord>() }>(),
         }
     };
     let shared = Arc::new(Shared {
@@ -251,6 +137,7 @@ pub(super) fn create(
     let ring = CompletionQueue {
         slots,
         consumed: 0,
+        cursor: Cursor::at(slots, 0),
         number: check("a CQ's number", response.cqn, |number| {
             number <= NUMBER_MASK
         })?,
@@ -273,7 +160,7 @@ impl CompletionQueue {
     ///
     /// `target` is mapped.
     unsafe fn carry_over(&self, target: Slots) -> bool {
-        for number in (0..self.slots.entries.min(target.entries))
+        for number in (0..self.slots.entries().min(target.entries()))
             .map(|ahead| self.consumed.wrapping_add(ahead))
         {
             // SAFETY: `shared` still keeps the old ring.
@@ -293,20 +180,20 @@ impl CompletionRing for CompletionQueue {
 
     #[inline(always)]
     fn peek(&self) -> Option<Completion<'_>> {
-        let (slots, number) = (self.slots, self.consumed);
-        let wide = slots.entry_size as usize > size_of::<Cqe>();
+        let cqe = self.cursor.cqe();
+        let wide = self.slots.entry_size() as usize > size_of::<Cqe>();
         // SAFETY: `shared` keeps the ring, and the adapter leaves an entry alone until `publish`
         // hands it back, which the borrow rules out.
-        unsafe {
-            slots
-                .arrived(number)
-                .map(|op_own| Completion::new(slots.cqe(number), op_own, wide))
-        }
+        unsafe { Some(Completion::new(cqe, self.cursor.arrived()?, wide)) }
     }
 
     #[inline(always)]
     fn consume(&mut self, _view: &AnyView) {
         self.consumed = self.consumed.wrapping_add(1);
+        // SAFETY: the cursor is in these slots.
+        if unsafe { self.cursor.advance(self.slots) } {
+            self.counters.lap.set(self.consumed);
+        }
     }
 
     #[inline(always)]
@@ -353,7 +240,7 @@ impl CompletionRing for CompletionQueue {
         submit: &mut dyn FnMut(u32, DriverData<'_>) -> Result<u32>,
     ) -> Result<u32> {
         let capacity = entries_for(entries)? - 1;
-        if capacity == self.slots.entries - 1 {
+        if capacity == self.slots.entries() - 1 {
             return Ok(capacity);
         }
         self.publish();
@@ -363,10 +250,10 @@ impl CompletionRing for CompletionQueue {
             ));
         }
         let next = self.consumed.wrapping_add(1);
-        let (slots, pages) = Slots::allocate(&*self.host, capacity, self.slots.entry_size, next)?;
+        let (slots, pages) = Slots::allocate(&*self.host, capacity, self.slots.entry_size(), next)?;
         let command = ResizeCq {
             buf_addr: pages.address(),
-            cqe_size: slots.entry_size as u16,
+            cqe_size: slots.entry_size() as u16,
             ..ResizeCq::default()
         };
         exchange::<_, ()>(&command, |data| submit(capacity, data))?;
@@ -379,7 +266,8 @@ impl CompletionRing for CompletionQueue {
             .ring
             .lock()
             .unwrap_or_else(PoisonError::into_inner) = (slots, pages);
-        (self.slots, self.consumed) = (slots, next);
+        (self.slots, self.consumed, self.cursor) = (slots, next, Cursor::at(slots, next));
+        self.counters.lap.set(next);
         self.publish();
         check(
             "the number of resize marks in the old ring",

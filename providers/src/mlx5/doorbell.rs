@@ -7,21 +7,13 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 
-use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, UNIT};
+use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Control, UNIT};
 
 use super::uar::{SendRegister, Sharing};
-use super::wqes::{SendWqes, UNITS_PER_BLOCK};
-use crate::{Register, barrier};
+use super::wqes::{Position, SendWqes, UNITS_PER_BLOCK};
+use crate::{Register, barrier, unlikely};
 
 const WORDS_PER_BLOCK: usize = BASIC_BLOCK / size_of::<u64>();
-
-/// The WQE that a doorbell announces last.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct LastWqe {
-    /// The counter of its first block.
-    pub(super) counter: u16,
-    pub(super) units: u16,
-}
 
 /// One QP's use of a register.
 #[derive(Debug)]
@@ -46,15 +38,16 @@ impl Doorbell {
         }
     }
 
-    /// Rings for `last`, which is `alone` if no other WQE was staged with it. The doorbell record
+    /// Rings for the WQE at `last`, which is `alone` if no other WQE was staged with it. The doorbell record
     /// has been written.
     ///
     /// # Safety
     ///
     /// `wqes` is mapped.
     #[inline(always)]
-    pub(super) unsafe fn ring(&mut self, wqes: SendWqes, last: LastWqe, alone: bool) {
+    pub(super) unsafe fn ring(&mut self, wqes: SendWqes, last: Position, alone: bool) {
         if self.shared {
+            unlikely();
             // SAFETY: the caller's promise is passed on.
             return unsafe { self.ring_shared(wqes, last, alone) };
         }
@@ -67,7 +60,7 @@ impl Doorbell {
     /// The stores leave the CPU before the lock is released. Otherwise another CPU's copy could
     /// overtake them, or mix with them.
     #[inline(never)]
-    unsafe fn ring_shared(&self, wqes: SendWqes, last: LastWqe, alone: bool) {
+    unsafe fn ring_shared(&self, wqes: SendWqes, last: Position, alone: bool) {
         let Some(Sharing { lock, offset }) = self.source.sharing.as_deref() else {
             return;
         };
@@ -81,31 +74,31 @@ impl Doorbell {
     }
 
     #[inline(always)]
-    unsafe fn write(&self, offset: u32, wqes: SendWqes, last: LastWqe, alone: bool) {
-        let units = usize::from(last.units);
-        let push = alone && units > 1 && units * UNIT <= self.half as usize;
-        let first_block = wqes.block(last.counter).cast::<u64>();
+    unsafe fn write(&self, offset: u32, wqes: SendWqes, last: Position, alone: bool) {
+        let half = self.half as usize;
+        let first_block = wqes.block(last).cast::<u64>();
+        // SAFETY: the caller keeps the ring mapped.
+        let first = unsafe { first_block.read() }.to_ne_bytes();
         let copy_rest = |register: NonNull<u64>| {
-            if !push {
+            let control: Control = zerocopy::transmute!([first, [0; 8]]);
+            let units = control.units();
+            if !alone || units < 2 || units * UNIT > half {
                 return;
             }
-            // SAFETY: the WQE's blocks fit the register's half, as `push` says, and each is whole
+            // SAFETY: the WQE's blocks fit the register's half, as just checked, and each is whole
             // within the ring.
             unsafe {
                 copy_words(first_block, register, 1);
                 for block in 1..units.div_ceil(UNITS_PER_BLOCK) {
-                    let source = wqes.block(last.counter.wrapping_add(block as u16));
+                    let source = wqes.block(last.after(block));
                     copy_words(source.cast(), register.add(block * WORDS_PER_BLOCK), 0);
                 }
             }
         };
         // The adapter must find the doorbell record up to date when the doorbell reaches it.
         barrier::write_combining();
-        // SAFETY: the caller keeps the ring mapped and `offset` within the register.
-        unsafe {
-            self.register
-                .write(offset as usize, first_block.read().to_ne_bytes(), copy_rest)
-        };
+        // SAFETY: the caller keeps `offset` within the register.
+        unsafe { self.register.write(offset as usize, first, copy_rest) };
         // Push the doorbell out now: it could linger, or be overtaken from another CPU.
         barrier::write_combining();
     }

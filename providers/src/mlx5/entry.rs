@@ -93,13 +93,18 @@ impl Entry for Completion<'_> {
     }
 
     #[inline(always)]
-    fn tag(&self, _view: &AnyView) -> u32 {
+    fn tag(&self) -> u32 {
         self.cqe().wqe_counter.get().into()
     }
 
     #[inline(always)]
     fn is_plain(&self) -> bool {
         self.op_own.is_success() && self.op_own.scatter() == Some(Scatter::None)
+    }
+
+    #[inline(always)]
+    fn is_plain_send(&self) -> bool {
+        self.op_own.is_bare(Kind::Requester)
     }
 
     #[inline(always)]
@@ -110,7 +115,7 @@ impl Entry for Completion<'_> {
     #[inline(always)]
     fn byte_len(&self) -> u32 {
         let cqe = self.cqe();
-        if !self.is_send() {
+        if !self.is_plain_send() && !self.is_send() {
             return cqe.byte_cnt.get();
         }
         match Opcode::from_code(cqe.send_opcode()) {

@@ -6,6 +6,7 @@
 mod address;
 mod context;
 mod cq;
+mod cqes;
 mod doorbell;
 mod entry;
 mod geometry;

@@ -13,7 +13,7 @@ use super::geometry::{RecvGeometry, SendGeometry};
 use super::receive::SRQ_HEADER_UNITS;
 use super::record::Record;
 use super::send::{ATOMIC_HEADER_UNITS, RDMA_HEADER_UNITS};
-use super::wqes::{RecvWqes, SendWqes, Unit};
+use super::wqes::{Position, RecvWqes, SendWqes, Unit};
 use crate::{Pages, Result};
 
 /// The rings and the doorbell record of a QP or SRQ.
@@ -67,14 +67,15 @@ impl View {
     /// That WQE is outstanding, and its addresses are pointers that may be written.
     pub(super) unsafe fn scatter_answer(&self, counter: u16, payload: &[u8]) -> bool {
         let wqes = self.0.send;
+        let position = Position::of(counter);
         // SAFETY: the block is mapped, and the poster leaves an outstanding WQE alone.
-        let control = unsafe { wqes.block(counter).cast::<Control>().read() };
+        let control = unsafe { wqes.block(position).cast::<Control>().read() };
         let header = match control.opcode() {
             Some(Opcode::Read) => RDMA_HEADER_UNITS,
             Some(Opcode::CompareSwap | Opcode::FetchAdd) => ATOMIC_HEADER_UNITS,
             _ => return false,
         };
-        let entries = (header..control.units()).map(|unit| wqes.unit(counter, unit));
+        let entries = (header..control.units()).map(|unit| wqes.unit(position, unit));
         // SAFETY: these are the WQE's data entries, for which the caller vouches.
         unsafe { scatter(entries, payload) }
     }

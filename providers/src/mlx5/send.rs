@@ -15,15 +15,15 @@ use uverbs_abi::mlx5::wqe::{
 };
 use zerocopy::{Immutable, IntoBytes};
 
-use super::doorbell::{Doorbell, LastWqe};
+use super::doorbell::Doorbell;
 use super::record::Word;
 use super::scatter::Rings;
 use super::uar::SendRegister;
 use super::window::Umr;
-use super::wqes::{SendWqes, UNITS_PER_BLOCK, data_entry, is_ordinary, store};
+use super::wqes::{Position, SendWqes, UNITS_PER_BLOCK, data_entry, is_ordinary, store};
 use crate::{
     AnyAddress, Bind, Data, Op, Refusal, Remote, Result, Segment, SendFlags, SendRequest, SendRing,
-    barrier,
+    barrier, unlikely,
 };
 
 /// The units that come before the payload, for each kind of WQE.
@@ -32,27 +32,25 @@ const DATAGRAM_HEADER_UNITS: usize = SEND_HEADER_UNITS + size_of::<AddressVector
 pub(super) const RDMA_HEADER_UNITS: usize = SEND_HEADER_UNITS + size_of::<RemoteAddress>() / UNIT;
 pub(super) const ATOMIC_HEADER_UNITS: usize = RDMA_HEADER_UNITS + size_of::<Atomic>() / UNIT;
 
-/// Where the next WQE goes, and what it must wait for: the WQE after a bind or an invalidation may
-/// use the key, so it is fenced. They share a word, so that moving on is one store.
-#[derive(Clone, Copy, Debug, Default)]
-struct Position(u32);
-
-impl Position {
-    #[inline(always)]
-    fn new(counter: u16, fence: ControlFlags) -> Self {
-        Self(u32::from(fence.bits()) << u16::BITS | u32::from(counter))
+/// The control segment's flags, by the bits of a request's.
+const MODES: [ControlFlags; 8] = {
+    let mut modes = [ControlFlags::empty(); 8];
+    let mut bits = 0;
+    while bits < modes.len() {
+        let flags = SendFlags::from_bits_truncate(bits as u8);
+        if flags.contains(SendFlags::FENCE) {
+            modes[bits] = modes[bits].union(ControlFlags::FENCE);
+        }
+        if flags.contains(SendFlags::SIGNALED) {
+            modes[bits] = modes[bits].union(ControlFlags::SIGNALED);
+        }
+        if flags.contains(SendFlags::SOLICITED) {
+            modes[bits] = modes[bits].union(ControlFlags::SOLICITED);
+        }
+        bits += 1;
     }
-
-    #[inline(always)]
-    fn counter(self) -> u16 {
-        self.0 as u16
-    }
-
-    #[inline(always)]
-    fn fence(self) -> ControlFlags {
-        ControlFlags::from_bits_retain((self.0 >> u16::BITS) as u8)
-    }
-}
+    modes
+};
 
 /// A QP's send queue.
 #[derive(Debug)]
@@ -63,7 +61,11 @@ pub struct SendQueue {
     next: Position,
     /// What `next` was at the last doorbell.
     announced: Position,
-    last: LastWqe,
+    last: Position,
+    /// The WQE after a bind or an invalidation may use the key, so it has to wait.
+    fence_due: bool,
+    /// What `fence_due` was at the last doorbell.
+    fence_was_due: bool,
     doorbell: Doorbell,
     _rings: Arc<Rings>,
 }
@@ -77,7 +79,9 @@ impl SendQueue {
             qp_number,
             next: Position::default(),
             announced: Position::default(),
-            last: LastWqe::default(),
+            last: Position::default(),
+            fence_due: false,
+            fence_was_due: false,
             doorbell: Doorbell::new(register),
             _rings: rings,
         }
@@ -86,28 +90,24 @@ impl SendQueue {
     /// Writes the control segment of a WQE whose other `units` are in place, and moves past it.
     #[inline(always)]
     fn finish(&mut self, wqe: &Wqe, opcode: Opcode, imm: u32, flags: SendFlags) -> u32 {
-        let mut modes = if flags.contains(SendFlags::FENCE) {
-            ControlFlags::FENCE
-        } else {
-            self.next.fence()
-        };
-        if flags.contains(SendFlags::SIGNALED) {
-            modes |= ControlFlags::SIGNALED;
+        let mut modes = MODES[usize::from(flags.bits()) % MODES.len()];
+        if self.fence_due {
+            unlikely();
+            self.fence_due = false;
+            if !flags.contains(SendFlags::FENCE) {
+                modes |= ControlFlags::SMALL_FENCE;
+            }
         }
-        if flags.contains(SendFlags::SOLICITED) {
-            modes |= ControlFlags::SOLICITED;
-        }
-        let Wqe { counter, units, .. } = *wqe;
+        let Wqe {
+            position, units, ..
+        } = *wqe;
+        let counter = position.counter();
         wqe.put(
             0,
             Control::new(opcode, counter, self.qp_number, units as u8, modes, imm),
         );
-        self.last = LastWqe {
-            counter,
-            units: units as u16,
-        };
-        let next = counter.wrapping_add(units.div_ceil(UNITS_PER_BLOCK) as u16);
-        self.next = Position::new(next, ControlFlags::empty());
+        self.last = position;
+        self.next = position.after(units.div_ceil(UNITS_PER_BLOCK));
         counter.into()
     }
 
@@ -123,7 +123,7 @@ impl SendQueue {
         // SAFETY: the WQEs of a connected QP have room for a bind.
         unsafe {
             wqe.ring.copy(
-                wqe.counter,
+                wqe.position,
                 size_of::<Control>(),
                 segments.as_ptr(),
                 segments.len(),
@@ -131,7 +131,7 @@ impl SendQueue {
         };
         wqe.units += segments.len() / UNIT;
         let tag = self.finish(&wqe, Opcode::Umr, bind.window_rkey, flags);
-        self.next = Position::new(self.next.counter(), ControlFlags::SMALL_FENCE);
+        self.fence_due = true;
         Ok(tag)
     }
 }
@@ -144,7 +144,7 @@ impl SendRing for SendQueue {
         request: &SendRequest<'_>,
     ) -> std::result::Result<u32, Refusal> {
         // SAFETY: the caller says that the queue has room, and that the request is within its sizes.
-        let mut wqe = unsafe { Wqe::new(self.wqes, self.next.counter()) };
+        let mut wqe = unsafe { Wqe::new(self.wqes, self.next) };
         let (opcode, imm) = match request.op {
             Op::Send => (Opcode::Send, 0),
             Op::SendWithImmediate(imm) => (Opcode::SendImmediate, imm),
@@ -201,7 +201,7 @@ impl SendRing for SendQueue {
     #[inline(always)]
     unsafe fn ring(&mut self, count: u32) -> Result<()> {
         let (wqes, last, next) = (self.wqes, self.last, self.next);
-        self.announced = next;
+        (self.announced, self.fence_was_due) = (next, self.fence_due);
         // The adapter may fetch whatever the record announces, even before the doorbell.
         barrier::to_device();
         self.record.set(next.counter().into());
@@ -211,11 +211,16 @@ impl SendRing for SendQueue {
     }
 
     fn unstage(&mut self) {
-        self.next = self.announced;
+        (self.next, self.fence_due) = (self.announced, self.fence_was_due);
     }
 
     unsafe fn reset(&mut self) {
-        (self.next, self.announced) = Default::default();
+        (
+            self.next,
+            self.announced,
+            self.fence_due,
+            self.fence_was_due,
+        ) = Default::default();
         self.record.set(0);
     }
 }
@@ -223,7 +228,7 @@ impl SendRing for SendQueue {
 /// A WQE that is being written. Its control segment comes last, once its size is known.
 struct Wqe {
     ring: SendWqes,
-    counter: u16,
+    position: Position,
     /// The units so far, the control segment's included.
     units: usize,
 }
@@ -231,12 +236,12 @@ struct Wqe {
 impl Wqe {
     /// # Safety
     ///
-    /// The ring is mapped, and enough blocks are free from `counter` on for all that is written.
+    /// The ring is mapped, and enough blocks are free from `position` on for all that is written.
     #[inline(always)]
-    unsafe fn new(ring: SendWqes, counter: u16) -> Self {
+    unsafe fn new(ring: SendWqes, position: Position) -> Self {
         Self {
             ring,
-            counter,
+            position,
             units: SEND_HEADER_UNITS,
         }
     }
@@ -246,7 +251,7 @@ impl Wqe {
     fn put(&self, unit: usize, segment: impl IntoBytes + Immutable) {
         debug_assert!(unit % UNITS_PER_BLOCK * UNIT + size_of_val(&segment) <= wqe::BASIC_BLOCK);
         // SAFETY: the block is free, as promised to `new`.
-        unsafe { store(self.ring.unit(self.counter, unit), segment) };
+        unsafe { store(self.ring.unit(self.position, unit), segment) };
     }
 
     #[inline(always)]
@@ -294,6 +299,7 @@ impl Wqe {
                 self.push(wqe::Data::new(only.address, only.len, only.lkey))
             }
             _ => {
+                unlikely();
                 for segment in segments {
                     if segment.len > wqe::Data::MAX_LENGTH {
                         return Err(Refusal::Malformed);
@@ -317,12 +323,12 @@ impl Wqe {
         for (source, len) in pieces {
             if len != 0 {
                 // SAFETY: the caller vouches for the source, and `new`'s caller for the room.
-                unsafe { self.ring.copy(self.counter, end, source, len) };
+                unsafe { self.ring.copy(self.position, end, source, len) };
                 end += len;
             }
         }
         if end != start {
-            let header = self.ring.unit(self.counter, self.units).cast();
+            let header = self.ring.unit(self.position, self.units).cast();
             // SAFETY: the block is free, as promised to `new`.
             unsafe { header.write(InlineHeader::new((end - start) as u32)) };
             self.units = end.div_ceil(UNIT);

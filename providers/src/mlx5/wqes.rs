@@ -21,12 +21,33 @@ pub(super) const UNITS_PER_BLOCK: usize = BASIC_BLOCK / UNIT;
 /// One 16-byte unit of a WQE.
 pub(super) type Unit = [u64; 2];
 
+/// A block of a send ring, as a wrapping count of the bytes before it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Position(u32);
+
+impl Position {
+    /// The block that the adapter knows by `counter`.
+    pub(super) fn of(counter: u16) -> Self {
+        Self::default().after(counter.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn counter(self) -> u16 {
+        (self.0 / BASIC_BLOCK as u32) as u16
+    }
+
+    #[inline(always)]
+    pub(super) fn after(self, blocks: usize) -> Self {
+        Self(self.0.wrapping_add((blocks * BASIC_BLOCK) as u32))
+    }
+}
+
 /// A send ring. It holds no memory: whoever follows its pointers keeps the pages.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SendWqes {
     start: NonNull<Unit>,
-    /// The ring's size in units, less one.
-    unit_mask: u32,
+    /// The offset of the last block: a mask, since the blocks are a power of two.
+    last_block: u32,
 }
 
 /// A ring of receive WQEs, on the same terms.
@@ -59,44 +80,39 @@ impl SendWqes {
     pub(super) fn new(pages: &Pages, offset: usize, geometry: SendGeometry) -> Self {
         Self {
             start: ring_start(pages, offset, geometry.bytes()),
-            unit_mask: geometry.blocks.max(1) * UNITS_PER_BLOCK as u32 - 1,
+            last_block: (geometry.blocks.max(1) - 1) * BASIC_BLOCK as u32,
         }
     }
 
     #[inline(always)]
-    fn index(self, counter: u16, unit: usize) -> usize {
-        (usize::from(counter) * UNITS_PER_BLOCK + unit) & self.unit_mask as usize
+    pub(super) fn block(self, position: Position) -> NonNull<Unit> {
+        // SAFETY: the offset is masked to the ring.
+        unsafe { self.start.byte_add((position.0 & self.last_block) as usize) }
     }
 
-    /// The block that `counter` stands for.
+    /// Unit number `unit` of the WQE that starts at `position`.
     #[inline(always)]
-    pub(super) fn block(self, counter: u16) -> NonNull<Unit> {
-        // SAFETY: the index is masked to the ring.
-        unsafe { self.start.add(self.index(counter, 0)) }
+    pub(super) fn unit(self, position: Position, unit: usize) -> NonNull<Unit> {
+        let block = self.block(position.after(unit / UNITS_PER_BLOCK));
+        // SAFETY: the unit is within its block.
+        unsafe { block.add(unit % UNITS_PER_BLOCK) }
     }
 
-    /// Unit number `unit` of the WQE that starts at block `counter`.
-    #[inline(always)]
-    pub(super) fn unit(self, counter: u16, unit: usize) -> NonNull<Unit> {
-        // SAFETY: a block never straddles the ring's end, and the other index is masked.
-        unsafe {
-            if unit < UNITS_PER_BLOCK {
-                self.block(counter).add(unit)
-            } else {
-                self.start.add(self.index(counter, unit))
-            }
-        }
-    }
-
-    /// Copies `len` bytes to `offset` bytes into the WQE at block `counter`.
+    /// Copies `len` bytes to `offset` bytes into the WQE at `position`.
     ///
     /// # Safety
     ///
     /// `source` is readable, the WQE's blocks are free, and they are no more than the ring has.
     #[inline(always)]
-    pub(super) unsafe fn copy(self, counter: u16, offset: usize, source: *const u8, len: usize) {
-        let size = (self.unit_mask as usize + 1) * UNIT;
-        let at = (usize::from(counter) * BASIC_BLOCK + offset) & (size - 1);
+    pub(super) unsafe fn copy(
+        self,
+        position: Position,
+        offset: usize,
+        source: *const u8,
+        len: usize,
+    ) {
+        let size = self.last_block as usize + BASIC_BLOCK;
+        let at = (position.0 as usize + offset) & (size - 1);
         let ring = self.start.cast::<u8>().as_ptr();
         // SAFETY: the bytes go up to the ring's end at most, and the rest, which is less than the
         // ring, to its start.

@@ -30,6 +30,18 @@ const CQE_WORDS: usize = size_of::<Cqe>() / WORD;
 /// The owner bit, in an entry's last word.
 const ADAPTER_OWNS: u64 = (Cqe::ADAPTER_OWNS as u64).to_be();
 
+type Entry = [AtomicU64; CQE_WORDS];
+
+#[inline(always)]
+fn is_written(entry: &Entry) -> bool {
+    entry[CQE_WORDS - 1].load(Ordering::Acquire) & ADAPTER_OWNS == 0
+}
+
+#[inline(always)]
+fn hand_back(entry: &Entry) {
+    entry[CQE_WORDS - 1].store(ADAPTER_OWNS, Ordering::Release);
+}
+
 /// The entries, addressed by a running count.
 #[derive(Clone, Debug)]
 struct Ring {
@@ -50,7 +62,7 @@ impl Ring {
             capacity: entries - 1,
             skew: 0,
         };
-        (0..entries).for_each(|count| ring.hand_back(count));
+        (0..entries).for_each(|count| hand_back(ring.entry(count)));
         Ok((ring, region))
     }
 
@@ -60,24 +72,14 @@ impl Ring {
     }
 
     #[inline(always)]
-    fn entry(&self, count: u32) -> &[AtomicU64] {
-        &self.words[self.position(count) as usize * CQE_WORDS..][..CQE_WORDS]
-    }
-
-    #[inline(always)]
-    fn is_written(&self, count: u32) -> bool {
-        self.entry(count)[CQE_WORDS - 1].load(Ordering::Acquire) & ADAPTER_OWNS == 0
-    }
-
-    #[inline(always)]
-    fn hand_back(&self, count: u32) {
-        self.entry(count)[CQE_WORDS - 1].store(ADAPTER_OWNS, Ordering::Release);
+    fn entry(&self, count: u32) -> &Entry {
+        &self.words.as_chunks().0[self.position(count) as usize]
     }
 
     /// How many entries are written from `count` on.
     fn waiting(&self, count: u32) -> u32 {
         (0..self.capacity)
-            .take_while(|ahead| self.is_written(count.wrapping_add(*ahead)))
+            .take_while(|ahead| is_written(self.entry(count.wrapping_add(*ahead))))
             .count() as u32
     }
 }
@@ -231,9 +233,10 @@ impl CompletionRing for CompletionQueue {
 
     #[inline(always)]
     fn peek(&self) -> Option<Cqe> {
-        self.ring.is_written(self.consumed).then(|| {
+        let entry = self.ring.entry(self.consumed);
+        is_written(entry).then(|| {
             barrier::from_device();
-            load(self.ring.entry(self.consumed))
+            load(entry)
         })
     }
 
@@ -247,10 +250,18 @@ impl CompletionRing for CompletionQueue {
             store(entry, &rest);
             return;
         }
-        let count = self.consumed;
-        self.consumed = count.wrapping_add(1);
-        self.shared.consumed.store(self.consumed, Ordering::Release);
-        self.ring.hand_back(count);
+        self.consume_plain();
+    }
+
+    #[inline(always)]
+    fn consume_plain(&mut self) {
+        let (entry, consumed) = (
+            self.ring.entry(self.consumed),
+            self.consumed.wrapping_add(1),
+        );
+        self.consumed = consumed;
+        self.shared.consumed.store(consumed, Ordering::Release);
+        hand_back(entry);
     }
 
     #[inline(always)]

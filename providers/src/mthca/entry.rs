@@ -6,13 +6,12 @@ use uverbs_abi::verbs::WcStatus as Status;
 use super::wqes::Wqes;
 use crate::{AnyView, Arrival, ArrivalFlags, Entry, Failure};
 
-/// The tag of a CQE that names no WQE of its queue.
-const NO_TAG: u32 = u32::MAX;
+/// The slot of a CQE that names no WQE of its queue.
+const NO_SLOT: u32 = u32::MAX;
 
 /// What a poller may know of a QP or an SRQ.
 #[derive(Clone, Debug)]
 pub struct View {
-    send: Option<QueueGeometry>,
     /// The QP's own receive queue, or its SRQ.
     pub(super) receive: QueueGeometry,
     /// The queues in which one error CQE stands for a chain of WQEs.
@@ -23,7 +22,6 @@ pub struct View {
 impl View {
     pub(super) fn of_srq(receive: QueueGeometry) -> Self {
         Self {
-            send: None,
             receive,
             send_chain: None,
             receive_chain: None,
@@ -38,7 +36,6 @@ impl View {
     ) -> Self {
         let is_tavor = generation == Generation::Tavor;
         Self {
-            send: Some(send.geometry),
             receive: srq.unwrap_or(receive.geometry),
             send_chain: is_tavor.then(|| send.clone()),
             receive_chain: (is_tavor && srq.is_none()).then(|| receive.clone()),
@@ -81,18 +78,16 @@ impl Entry for Cqe {
     }
 
     #[inline(always)]
-    fn tag(&self, view: &AnyView) -> u32 {
+    fn tag(&self) -> u32 {
+        self.wqe.get() & !(QueueGeometry::MIN_STRIDE - 1)
+    }
+
+    #[inline(always)]
+    fn shared_slot(&self, view: &AnyView) -> u32 {
         let AnyView::Mthca(view) = view else {
-            return NO_TAG;
+            return NO_SLOT;
         };
-        let queue = if Cqe::is_send(self) {
-            view.send
-        } else {
-            Some(view.receive)
-        };
-        queue
-            .and_then(|queue| queue.slot(self.wqe.get()))
-            .unwrap_or(NO_TAG)
+        view.receive.slot(self.wqe.get()).unwrap_or(NO_SLOT)
     }
 
     #[inline(always)]

@@ -5,7 +5,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -16,18 +17,35 @@ use crate::{Host, Pages, Result};
 /// The size of a word, in bytes.
 pub(super) const WORD: usize = size_of::<AtomicU64>();
 
-/// Pages of the provider's own.
+/// Pages of the provider's own, or a part of them.
 #[derive(Clone, Debug)]
-pub(super) struct Words(Arc<Pages>);
+pub(super) struct Words {
+    words: NonNull<[AtomicU64]>,
+    pages: Arc<Pages>,
+}
+
+// SAFETY: it stands for a `&[AtomicU64]`, which `pages` keeps alive.
+unsafe impl Send for Words {}
+// SAFETY: as above.
+unsafe impl Sync for Words {}
 
 impl Words {
     /// At least `len` bytes of zeros.
     pub(super) fn allocate(host: &dyn Host, len: usize) -> Result<Self> {
-        Ok(Self(Arc::new(host.allocate(len)?)))
+        let pages = Arc::new(host.allocate(len)?);
+        let words = NonNull::slice_from_raw_parts(pages.start().cast(), pages.size() / WORD);
+        Ok(Self { words, pages })
+    }
+
+    pub(super) fn part(&self, words: Range<usize>) -> Self {
+        Self {
+            words: NonNull::from(&self[words]),
+            pages: Arc::clone(&self.pages),
+        }
     }
 
     pub(super) fn pages(&self) -> &Arc<Pages> {
-        &self.0
+        &self.pages
     }
 }
 
@@ -38,7 +56,7 @@ impl Deref for Words {
     fn deref(&self) -> &[AtomicU64] {
         // SAFETY: the pages are aligned, initialised, and mapped while `self` lives. Atomics allow
         // others to write them meanwhile.
-        unsafe { std::slice::from_raw_parts(self.0.start().cast().as_ptr(), self.0.size() / WORD) }
+        unsafe { self.words.as_ref() }
     }
 }
 

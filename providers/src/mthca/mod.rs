@@ -6,6 +6,7 @@
 mod address;
 mod context;
 mod cq;
+mod cursor;
 mod entry;
 mod memory;
 mod qp;

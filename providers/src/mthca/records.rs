@@ -9,12 +9,11 @@
 //! the context closes. So pages are kept once they exist.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uverbs_abi::mthca::{RECORD_PAGE_SIZE, RECORDS_PER_PAGE, Record, RecordKind};
 
-use super::memory::Words;
+use super::memory::{Words, store};
 use crate::{Error, Host, Result};
 
 /// Pages between the two groups that stay unused, as in the kernel's own table.
@@ -76,13 +75,14 @@ impl Table {
             }
         };
         let last = self.pages * RECORDS_PER_PAGE - 1;
+        let index = match kind.grows_upwards() {
+            true => rank,
+            false => last - rank,
+        };
+        let word = index % RECORDS_PER_PAGE;
         Ok(Slot {
-            page: group.pages[rank / RECORDS_PER_PAGE].clone(),
-            index: if kind.grows_upwards() {
-                rank
-            } else {
-                last - rank
-            },
+            word: group.pages[rank / RECORDS_PER_PAGE].part(word..word + 1),
+            index,
             blank: Record::default(),
             kind,
             rank,
@@ -94,7 +94,7 @@ impl Table {
 /// One record, which is cleared and freed on drop.
 #[derive(Debug)]
 pub(super) struct Slot {
-    page: Words,
+    word: Words,
     index: usize,
     blank: Record,
     kind: RecordKind,
@@ -106,7 +106,7 @@ impl Slot {
     /// The page's address and the record's index, as commands carry them. Zeros on Tavor.
     pub(super) fn locate(slot: Option<&Self>) -> (u64, u32) {
         slot.map_or((0, 0), |slot| {
-            (slot.page.pages().address(), slot.index as u32)
+            (slot.word.pages().address(), slot.index as u32)
         })
     }
 
@@ -127,7 +127,7 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn store(&self, record: Record) {
-        self.page[self.index % RECORDS_PER_PAGE].store(zerocopy::transmute!(record), Relaxed);
+        store(&self.word, &record);
     }
 }
 

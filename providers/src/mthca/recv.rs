@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::sync::Arc;
 
 use uverbs_abi::mthca::{
@@ -12,6 +13,7 @@ use uverbs_abi::mthca::{
 };
 
 use super::context::{Context, Doorbell};
+use super::cursor::Cursor;
 use super::memory::store;
 use super::records::Slot;
 use super::wqes::{self, Wqes};
@@ -20,18 +22,18 @@ use crate::{RecvRing, Result, Segment, barrier};
 /// A QP's receive queue.
 #[derive(Debug)]
 pub struct RecvQueue {
-    wqes: Wqes,
-    /// The slot of the next request.
-    next: u32,
+    cursor: Cursor,
     announcer: Announcer,
-    /// Tavor: the first staged WQE. Its link is lost if the batch goes on to fill the ring.
-    first: Option<Link>,
+    /// Tavor: the link to the first staged WQE, encoded, or zero. The one in the ring is lost if
+    /// the batch goes on to fill that.
+    first: u64,
 }
 
 /// How the adapter hears of new receives, in a QP or an SRQ.
 #[derive(Debug)]
+#[repr(u8)]
 pub(super) enum Announcer {
-    Tavor { doorbell: Doorbell, number: u32 },
+    Tavor(ReceiveRegister),
     Arbel(Arc<Slot>),
 }
 
@@ -39,49 +41,61 @@ impl Announcer {
     pub(super) fn new(context: &Context, number: u32, record: Option<Arc<Slot>>) -> Result<Self> {
         Ok(match record {
             Some(record) => Self::Arbel(record),
-            None => Self::Tavor {
+            None => Self::Tavor(ReceiveRegister {
                 doorbell: context.doorbell(Register::Receive)?,
                 number,
-            },
+            }),
         })
     }
 
     /// Announces the `count` WQEs that begin with `first`, which make `total` since the start.
     #[inline(always)]
-    pub(super) fn announce(&self, wqes: &Wqes, mut first: Link, mut count: u32, total: u16) {
-        match *self {
-            Self::Arbel(ref record) => {
+    pub(super) fn announce(&self, wqes: &Wqes, first: Link, count: u32, total: u16) {
+        match self {
+            Self::Arbel(record) => {
                 barrier::to_device();
                 record.set(total.into());
             }
-            Self::Tavor {
-                ref doorbell,
-                number,
-            } => loop {
-                let now = count.min(ReceiveDoorbell::MAX_COUNT);
-                let Link {
-                    offset, segments, ..
-                } = first;
-                doorbell.ring(
-                    ReceiveDoorbell {
-                        number,
-                        offset,
-                        segments,
-                        count: now,
-                    }
-                    .encode(),
-                );
-                count -= now;
-                if count == 0 {
-                    return;
-                }
-                for _ in 0..now {
-                    first = wqes
-                        .geometry
-                        .slot(first.offset)
-                        .map_or(first, |slot| wqes.link(slot));
-                }
-            },
+            Self::Tavor(register) if count <= ReceiveDoorbell::MAX_COUNT => {
+                register.ring(first, count)
+            }
+            Self::Tavor(register) => register.ring_repeatedly(wqes, first.encode(), count),
+        }
+    }
+}
+
+/// Tavor's receive doorbell, for the queue with this number.
+#[derive(Debug)]
+pub(super) struct ReceiveRegister {
+    doorbell: Doorbell,
+    number: u32,
+}
+
+impl ReceiveRegister {
+    #[inline(always)]
+    fn ring(&self, first: Link, count: u32) {
+        let doorbell = ReceiveDoorbell {
+            number: self.number,
+            offset: first.offset,
+            segments: first.segments,
+            count,
+        };
+        self.doorbell.ring(doorbell.encode());
+    }
+
+    /// The doorbell counts WQEs in eight bits, so a long batch takes several.
+    #[cold]
+    #[inline(never)]
+    fn ring_repeatedly(&self, wqes: &Wqes, first: u64, mut left: u32) {
+        let mut first = Link::decode(first);
+        while left != 0 {
+            let count = left.min(ReceiveDoorbell::MAX_COUNT);
+            self.ring(first, count);
+            left -= count;
+            for _ in 0..count {
+                let slot = wqes.geometry.slot(first.offset);
+                first = slot.map_or(first, |slot| wqes.link(slot));
+            }
         }
     }
 }
@@ -113,10 +127,9 @@ impl RecvQueue {
             wqes.terminate_all();
         }
         Ok(Self {
-            wqes,
-            next: 0,
+            cursor: Cursor::new(wqes),
             announcer: Announcer::new(context, qpn, record)?,
-            first: None,
+            first: 0,
         })
     }
 }
@@ -124,39 +137,46 @@ impl RecvQueue {
 impl RecvRing for RecvQueue {
     #[inline(always)]
     unsafe fn stage(&mut self, _: u32, segments: &[Segment]) {
-        let Self { wqes, next, .. } = self;
-        let slot = std::mem::replace(next, wqes.geometry.next(*next));
-        let (header, body) = wqes.split(slot);
+        let cursor = &mut self.cursor;
+        let (offset, lead) = (cursor.offset(), cursor.lead());
+        cursor.advance();
+        let (header, body) = cursor.previous_wqe();
         if let Announcer::Arbel(_) = self.announcer {
             return wqes::scatter_terminated(body, segments);
         }
-        let link_to = |slot, segments| Link {
+        let link_to = |offset, segments| Link {
+            offset,
+            opcode: Link::RECEIVE,
             segments,
+            fence: false,
             needs_doorbell: true,
-            ..wqes.link_to(slot, Link::RECEIVE)
         };
         store(
             header,
             &NextSegment {
-                link: link_to(*next, 0).encode().into(),
+                link: link_to(cursor.offset(), 0).encode().into(),
                 flags: WqeFlags::SIGNALED.bits().into(),
                 immediate: 0.into(),
             },
         );
-        let link = link_to(slot, wqes::size(body, wqes::scatter(body, segments)));
-        wqes.set_link(wqes.geometry.previous(slot), link);
-        self.first.get_or_insert(link);
+        let link = link_to(offset, wqes::size(body, wqes::scatter(body, segments)));
+        // SAFETY: the lead is this cursor's.
+        unsafe { cursor.set_link(lead, link) };
+        if self.first == 0 {
+            self.first = link.encode();
+        }
     }
 
     #[inline(always)]
     unsafe fn ring(&mut self, count: u32, next: u32) {
-        let first = self.first.take().unwrap_or_default();
+        let first = Link::decode(mem::take(&mut self.first));
         self.announcer
-            .announce(&self.wqes, first, count, next as u16);
+            .announce(self.cursor.wqes(), first, count, next as u16);
     }
 
     unsafe fn reset(&mut self) {
-        (self.next, self.first) = (0, None);
+        self.first = 0;
+        self.cursor.move_to(0);
         if let Announcer::Arbel(record) = &self.announcer {
             record.set(0);
         }

@@ -11,6 +11,7 @@
 
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::ptr::with_exposed_provenance;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -20,29 +21,48 @@ use uverbs_abi::mthca::{
     Opcode, Register, RemoteSegment, SEGMENT_SIZE, TavorSendDoorbell, TavorUdSegment, WqeFlags,
 };
 use zerocopy::IntoBytes;
+use zerocopy::big_endian::U32;
 
 use super::address::{Address, Vector};
 use super::context::{Context, Doorbell};
+use super::cursor::{Cursor, Lead};
 use super::memory::{copy, store};
 use super::records::Slot;
 use super::wqes::{self, SEGMENT_WORDS, Wqes};
 use crate::{
     AnyAddress, Data, Destination, Op, Refusal, Remote, Result, Segment, SendFlags, SendRequest,
-    SendRing, barrier,
+    SendRing, barrier, unlikely,
+};
+
+/// A WQE's flags, by the bits of a request's.
+const FLAGS: [U32; 8] = {
+    let mut all = [U32::ZERO; 8];
+    let mut bits = 0;
+    while bits < all.len() {
+        let (asked, mut flags) = (SendFlags::from_bits_truncate(bits as u8), WqeFlags::SEND);
+        if asked.contains(SendFlags::SIGNALED) {
+            flags = flags.union(WqeFlags::SIGNALED);
+        }
+        if asked.contains(SendFlags::SOLICITED) {
+            flags = flags.union(WqeFlags::SOLICITED);
+        }
+        all[bits] = U32::new(flags.bits());
+        bits += 1;
+    }
+    all
 };
 
 /// What is left of a WQE's body.
 type Rest<'a> = &'a [AtomicU64];
 
-/// A QP's send queue. A WQE's tag is its slot.
+/// A QP's send queue. A WQE's tag is its offset.
 #[derive(Debug)]
 pub struct SendQueue {
-    wqes: Wqes,
+    cursor: Cursor,
     qpn: u32,
-    /// The slot of the next request.
-    next: u32,
-    /// The slot of the first staged request, and its description.
-    first: Option<(u32, Link)>,
+    /// The link to the first staged request, encoded, or zero if there is none; and its place.
+    first: u64,
+    first_lead: Lead,
     doorbell: Doorbell,
     /// Arbel's count of announced WQEs, and its record.
     announced: u16,
@@ -61,11 +81,12 @@ impl SendQueue {
                 wqes.set_link(slot, wqes.link_to(wqes.geometry.next(slot), 0));
             }
         }
+        let cursor = Cursor::new(wqes);
         Ok(Self {
-            wqes,
+            first_lead: cursor.lead(),
+            cursor,
             qpn,
-            next: 0,
-            first: None,
+            first: 0,
             doorbell: context.doorbell(Register::Send)?,
             announced: 0,
             record,
@@ -110,28 +131,32 @@ impl SendQueue {
         }
     }
 
-    /// Arbel's doorbell counts WQEs in eight bits, so a long batch takes several.
+    /// Announces `count` WQEs to Arbel, after the `counter` that it knows of.
     #[inline(always)]
-    fn ring_arbel(&self, record: &Slot, mut first: Link, mut left: u32) {
-        let mut counter = self.announced;
-        loop {
+    fn ring_arbel(&self, record: &Slot, counter: u16, count: u8, first: Link) {
+        let doorbell = ArbelSendDoorbell {
+            qpn: self.qpn,
+            counter,
+            count,
+            first,
+        }
+        .encode();
+        barrier::to_device();
+        record.set(counter.wrapping_add(count.into()).into());
+        self.doorbell.ring(doorbell);
+    }
+
+    /// Arbel's doorbell counts WQEs in eight bits, so a long batch takes several.
+    #[cold]
+    #[inline(never)]
+    fn ring_arbel_repeatedly(&self, record: &Slot, mut counter: u16, mut left: u32) {
+        let wqes = self.cursor.wqes();
+        while left != 0 {
             let count = left.min(ArbelSendDoorbell::MAX_COUNT) as u8;
-            let doorbell = ArbelSendDoorbell {
-                qpn: self.qpn,
-                counter,
-                count,
-                first,
-            };
+            let first = wqes.link(u32::from(counter.wrapping_sub(1)) & (wqes.geometry.slots - 1));
+            self.ring_arbel(record, counter, count, first);
             counter = counter.wrapping_add(count.into());
-            barrier::to_device();
-            record.set(counter.into());
-            self.doorbell.ring(doorbell.encode());
             left -= u32::from(count);
-            if left == 0 {
-                return;
-            }
-            let last = u32::from(counter.wrapping_sub(1)) & (self.wqes.geometry.slots - 1);
-            first = self.wqes.link(last);
         }
     }
 }
@@ -143,8 +168,9 @@ impl SendRing for SendQueue {
         _: u32,
         request: &SendRequest<'_>,
     ) -> std::result::Result<u32, Refusal> {
-        let slot = self.next;
-        let (header, body) = self.wqes.split(slot);
+        let (offset, lead) = (self.cursor.offset(), self.cursor.lead());
+        let (is_first, is_arbel) = (self.first == 0, self.is_arbel());
+        let (header, body) = self.cursor.wqe();
         let rest = match &request.destination {
             Some(to) => self.destination(body, to).ok_or(Refusal::Address)?,
             None => body,
@@ -159,59 +185,57 @@ impl SendRing for SendQueue {
                 inline(rest, segments.iter().map(|segment| bytes_of(segment)))
             },
         };
-        let link = Link {
-            segments: wqes::size(body, rest.ok_or(Refusal::Malformed)?),
+        let segments = wqes::size(body, rest.ok_or(Refusal::Malformed)?);
+        // Tavor takes a doorbell for each chain, and Arbel a count for each WQE.
+        let link = |needs_doorbell| Link {
+            segments,
             fence: request.flags.contains(SendFlags::FENCE),
-            // Tavor takes a doorbell for each chain, and Arbel a count for each WQE.
-            needs_doorbell: self.first.is_none() || self.is_arbel(),
-            ..self.wqes.link_to(slot, opcode as u8)
+            needs_doorbell,
+            offset,
+            opcode: opcode as u8,
         };
 
-        let mut flags = WqeFlags::SEND;
-        flags.set(
-            WqeFlags::SIGNALED,
-            request.flags.contains(SendFlags::SIGNALED),
-        );
-        flags.set(
-            WqeFlags::SOLICITED,
-            request.flags.contains(SendFlags::SOLICITED),
-        );
+        let flags = FLAGS[usize::from(request.flags.bits()) % FLAGS.len()];
+        let words: [[u8; 8]; 2] = zerocopy::transmute!(NextSegment {
+            link: Link::default().encode().into(),
+            flags,
+            immediate: immediate.into(),
+        });
+        store(&header[1..], &words[1]);
         // Tavor stops at an empty link. Arbel stops by count, and its ring stays linked.
-        let onward = if self.is_arbel() {
-            self.wqes.link(slot)
-        } else {
-            Link::default()
-        };
-        store(
-            header,
-            &NextSegment {
-                link: onward.encode().into(),
-                flags: flags.bits().into(),
-                immediate: immediate.into(),
-            },
-        );
-
-        match self.first {
-            None => self.first = Some((slot, link)),
-            Some(_) => self.wqes.set_link(self.wqes.geometry.previous(slot), link),
+        if !is_arbel {
+            store(header, &words[0]);
         }
-        self.next = self.wqes.geometry.next(slot);
-        Ok(slot)
+
+        if is_first {
+            (self.first, self.first_lead) = (link(true).encode(), lead);
+        } else {
+            // SAFETY: the lead is this cursor's.
+            unsafe { self.cursor.set_link(lead, link(is_arbel)) };
+        }
+        self.cursor.advance();
+        Ok(offset)
     }
 
     #[inline(always)]
     unsafe fn ring(&mut self, count: u32) -> Result<()> {
-        let Some((slot, first)) = self.first.take() else {
-            return Ok(());
-        };
+        let (first, lead) = (Link::decode(mem::take(&mut self.first)), self.first_lead);
         // A chain that fills Tavor's ring ends in the slot before its start, and must stay ended.
-        if self.is_arbel() || count == 1 || count < self.wqes.geometry.slots {
+        if count == 1 || self.is_arbel() || count < self.cursor.wqes().geometry.slots {
             // A busy adapter may read the WQEs as soon as it sees this link.
             barrier::to_device();
-            self.wqes.set_link(self.wqes.geometry.previous(slot), first);
+            // SAFETY: the lead is this cursor's.
+            unsafe { self.cursor.set_link(lead, first) };
         }
         match &self.record {
-            Some(record) => self.ring_arbel(record, first, count),
+            Some(record) => {
+                let counter = self.announced;
+                self.announced = counter.wrapping_add(count as u16);
+                match u8::try_from(count) {
+                    Ok(count) => self.ring_arbel(record, counter, count, first),
+                    Err(_) => self.ring_arbel_repeatedly(record, counter, count),
+                }
+            }
             None => self.doorbell.ring(
                 TavorSendDoorbell {
                     qpn: self.qpn,
@@ -220,18 +244,23 @@ impl SendRing for SendQueue {
                 .encode(),
             ),
         }
-        self.announced = self.announced.wrapping_add(count as u16);
         Ok(())
     }
 
     fn unstage(&mut self) {
-        if let Some((slot, _)) = self.first.take() {
-            self.next = slot;
+        let first = mem::take(&mut self.first);
+        let geometry = self.cursor.wqes().geometry;
+        if let Some(slot) = geometry
+            .slot(Link::decode(first).offset)
+            .filter(|_| first != 0)
+        {
+            self.cursor.move_to(slot);
         }
     }
 
     unsafe fn reset(&mut self) {
-        (self.next, self.first, self.announced) = (0, None, 0);
+        (self.first, self.announced) = (0, 0);
+        self.cursor.move_to(0);
         if let Some(record) = &self.record {
             record.set(0);
         }
@@ -282,15 +311,24 @@ fn operation<'a>(body: Rest<'a>, op: &Op) -> std::result::Result<(Opcode, u32, R
 /// Writes a gather list without its empty entries, to which the adapter would give 2 GiB.
 #[inline(always)]
 fn gather<'a>(body: Rest<'a>, segments: &[Segment]) -> Option<Rest<'a>> {
-    segments
-        .iter()
-        .try_fold(body, |rest, segment| match segment.len {
-            0 => Some(rest),
-            len @ ..=DataSegment::MAX_LENGTH => {
-                store(rest, &DataSegment::new(segment.address, len, segment.lkey))
-            }
-            _ => None,
-        })
+    match segments {
+        [only] => gather_one(body, only),
+        _ => segments.iter().try_fold(body, gather_one),
+    }
+}
+
+#[inline(always)]
+fn gather_one<'a>(body: Rest<'a>, segment: &Segment) -> Option<Rest<'a>> {
+    let Segment { address, len, lkey } = *segment;
+    if (1..DataSegment::MAX_LENGTH).contains(&len) {
+        return store(body, &DataSegment::new(address, len, lkey));
+    }
+    unlikely();
+    match len {
+        0 => Some(body),
+        DataSegment::MAX_LENGTH => store(body, &DataSegment::new(address, len, lkey)),
+        _ => None,
+    }
 }
 
 /// Writes `pieces` behind an inline header.

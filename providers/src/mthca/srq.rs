@@ -105,7 +105,7 @@ impl SharedRing for SharedQueue {
     unsafe fn stage(&mut self, segments: &[Segment]) -> u32 {
         let slot = self.head;
         wqes::scatter_terminated(self.wqes.split(slot).1, segments);
-        if let Announcer::Tavor { .. } = self.announcer {
+        if let Announcer::Tavor(_) = self.announcer {
             self.relink(slot, |link| Link {
                 needs_doorbell: false,
                 ..link

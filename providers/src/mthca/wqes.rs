@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use uverbs_abi::mthca::{DataSegment, Link, NextSegment, QueueGeometry, SEGMENT_SIZE};
 
 use super::memory::{WORD, Words, store};
-use crate::Segment;
+use crate::{Segment, unlikely};
 
 /// The words in a segment.
 pub(super) const SEGMENT_WORDS: usize = SEGMENT_SIZE / WORD;
 /// The words before a WQE's body.
-const HEADER_WORDS: usize = size_of::<NextSegment>() / WORD;
+pub(super) const HEADER_WORDS: usize = size_of::<NextSegment>() / WORD;
 
 /// One queue's part of a region. Every `slot` given to it is less than the number of slots.
 #[derive(Clone, Debug)]
@@ -23,6 +23,12 @@ impl Wqes {
     /// `words` reach to the end of `geometry`.
     pub(super) fn new(words: Words, geometry: QueueGeometry) -> Self {
         Self { words, geometry }
+    }
+
+    /// The whole region.
+    #[inline(always)]
+    pub(super) fn words(&self) -> &[AtomicU64] {
+        &self.words
     }
 
     #[inline(always)]
@@ -72,16 +78,28 @@ impl Wqes {
 }
 
 /// Writes as many of `segments` as fit `body`, and returns the rest of it.
-///
+#[inline(always)]
+pub(super) fn scatter<'a>(body: &'a [AtomicU64], segments: &[Segment]) -> &'a [AtomicU64] {
+    match segments {
+        [only] => scatter_one(body, only),
+        _ => segments.iter().fold(body, scatter_one),
+    }
+}
+
 /// An empty segment is left out, since a length of zero means 2 GiB to the adapter.
 #[inline(always)]
-pub(super) fn scatter<'a>(mut body: &'a [AtomicU64], segments: &[Segment]) -> &'a [AtomicU64] {
-    for segment in segments.iter().filter(|segment| segment.len != 0) {
-        // No message is longer, so the rest of a longer buffer is never needed.
-        let len = segment.len.min(DataSegment::MAX_LENGTH);
-        body = store(body, &DataSegment::new(segment.address, len, segment.lkey)).unwrap_or(body);
+fn scatter_one<'a>(body: &'a [AtomicU64], segment: &Segment) -> &'a [AtomicU64] {
+    let put =
+        |len| store(body, &DataSegment::new(segment.address, len, segment.lkey)).unwrap_or(body);
+    if (1..DataSegment::MAX_LENGTH).contains(&segment.len) {
+        return put(segment.len);
     }
-    body
+    unlikely();
+    match segment.len {
+        0 => body,
+        // No message is longer, so the rest of a longer buffer is never needed.
+        _ => put(DataSegment::MAX_LENGTH),
+    }
 }
 
 /// Writes a scatter list, and its end mark unless it fills `body`.
@@ -93,5 +111,5 @@ pub(super) fn scatter_terminated(body: &[AtomicU64], segments: &[Segment]) {
 /// The size in segments of a WQE whose `body` has been written up to `rest`.
 #[inline(always)]
 pub(super) fn size(body: &[AtomicU64], rest: &[AtomicU64]) -> u8 {
-    ((HEADER_WORDS + body.len() - rest.len()) / SEGMENT_WORDS) as u8
+    ((size_of::<NextSegment>() + rest.as_ptr().addr() - body.as_ptr().addr()) / SEGMENT_SIZE) as u8
 }

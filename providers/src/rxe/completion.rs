@@ -164,7 +164,7 @@ impl Entry for Completion {
         matches!(self.id(), Some(RequestId::Send(_)) | None)
     }
 
-    fn tag(&self, _view: &AnyView) -> u32 {
+    fn tag(&self) -> u32 {
         match self.id() {
             Some(RequestId::Send(tag) | RequestId::Receive(tag) | RequestId::Shared(tag)) => tag,
             None => u32::MAX,

@@ -169,7 +169,7 @@ fn complete(ring: &mut Ring, tag: u32) {
 }
 
 fn poll(cq: &mut CompletionQueue) -> Option<u32> {
-    let tag = cq.peek()?.tag(&AnyView::None);
+    let tag = cq.peek()?.tag();
     cq.consume(&AnyView::None);
     cq.publish();
     Some(tag)

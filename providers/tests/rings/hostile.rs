@@ -247,7 +247,10 @@ fn drain(
             entry.receive_number(),
         ));
         assert!(entry.failure().is_none_or(|failure| failure.status != 0));
-        let tag = entry.tag(view);
+        let tag = match entry.is_send() {
+            true => entry.tag(),
+            false => entry.shared_slot(view),
+        };
         if let Some(payload) = entry.payload() {
             assert_eq!(payload.len(), entry.byte_len() as usize);
             if outstanding[usize::from(entry.is_send())].contains(&tag) {

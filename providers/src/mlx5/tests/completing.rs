@@ -97,7 +97,7 @@ fn create_cq(
 }
 
 fn poll(ring: &mut CompletionQueue) -> Option<u32> {
-    let tag = ring.peek()?.tag(&AnyView::None);
+    let tag = ring.peek()?.tag();
     ring.consume(&AnyView::None);
     ring.publish();
     Some(tag)
