@@ -6,10 +6,14 @@ use uverbs_providers::{Data, Segment};
 
 use super::{Buffers, PostErrorKind};
 use crate::memory::{Buffer, LKey, Slice, WritableBuffer};
+use crate::slots::CacheLine;
 use crate::{Level, Raw, Safe};
 
 /// The longest message that the protocol allows.
 const MAX_MESSAGE: u64 = 1 << 31;
+
+/// The segments in a cache line. That many, unused, keep a list off its neighbours' lines.
+const MARGIN: usize = size_of::<CacheLine<u8>>() / size_of::<Segment>();
 
 /// What a send or a write can carry.
 ///
@@ -119,18 +123,21 @@ mod sealed {
     pub struct Gather {
         pub(super) pd_id: usize,
         pub(super) max_segments: u32,
-        /// Has room for `max_segments` from the start, so it never allocates.
-        pub(super) segments: Vec<Segment>,
+        /// Room for `max_segments` between two margins, at the safe level.
+        pub(super) room: Box<[Segment]>,
     }
 }
 
 impl Gather {
     pub(crate) fn new<L: Level>(pd_id: usize, max_segments: u32) -> Self {
-        let room = if L::HOLDS_BUFFERS { max_segments } else { 0 };
+        let room = match L::HOLDS_BUFFERS {
+            true => max_segments as usize + 2 * MARGIN,
+            false => 0,
+        };
         Self {
             pd_id,
             max_segments,
-            segments: Vec::with_capacity(room as usize),
+            room: vec![Segment::default(); room].into(),
         }
     }
 
@@ -171,9 +178,8 @@ impl Gather {
     #[inline(never)]
     fn several(&mut self, slices: &[Slice], extent: Extent) -> Result<Data<'_>, PostErrorKind> {
         self.check_count(slices.len())?;
-        self.segments.clear();
         let mut total = 0;
-        for slice in slices {
+        for (index, slice) in (MARGIN..).zip(slices) {
             let room = slice.capacity() as u64;
             let len = match extent {
                 Extent::Filled => slice.len() as u64,
@@ -181,15 +187,14 @@ impl Gather {
                 Extent::Capacity => room.min(MAX_MESSAGE - total),
                 Extent::Exactly(wanted) => room.min(wanted - total),
             };
-            let segment = self.segment(slice, len)?;
-            self.segments.push(segment);
+            self.room[index] = self.segment(slice, len)?;
             total += len;
             fits(total, MAX_MESSAGE)?;
         }
         if let Extent::Exactly(wanted) = extent {
             fits(wanted, total)?;
         }
-        Ok(Data::Segments(&self.segments))
+        Ok(Data::Segments(&self.room[MARGIN..][..slices.len()]))
     }
 }
 

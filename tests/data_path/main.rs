@@ -1,12 +1,15 @@
-//! Posting and polling never call the allocator.
+//! Posting and polling never call the allocator, and keep to cache lines of their own.
 //!
 //! The emulated adapter is paused while calls are counted, so that a doorbell costs it little.
 
 #![allow(unsafe_code)]
 
 mod allocator;
+mod cache_lines;
 #[path = "../support/mod.rs"]
 mod support;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use uverbs::emulator::{Emulator, Model};
 use uverbs::memory::{Access, BufMut};
@@ -20,7 +23,14 @@ const WARM_UP_ROUNDS: usize = 1;
 /// Enough to go round every ring.
 const ROUNDS: usize = 20;
 
+/// Some of these tests look at all rings of the process.
+fn one_at_a_time() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 fn allocates_nothing(model: Model) {
+    let _alone = one_at_a_time();
     let emulator = Emulator::new(model).unwrap();
     let context = emulator.open().unwrap();
     let pd = context.alloc_pd().unwrap();

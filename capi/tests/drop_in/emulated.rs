@@ -39,6 +39,12 @@ fn every_transport_moves_checked_data() {
 
 #[test]
 #[ignore = "needs a C compiler, libibverbs-dev and target/dist"]
+fn lists_may_mix_kinds_of_request_and_stop_at_a_bad_one() {
+    on_each_model("lists");
+}
+
+#[test]
+#[ignore = "needs a C compiler, libibverbs-dev and target/dist"]
 fn the_extended_verbs_and_thread_domains_work() {
     on_each_model("extended");
 }

@@ -186,3 +186,37 @@ fn fork_protection_is_as_on_stock() {
 fn on_kernel_6_1_the_extended_verbs_work_and_eight_threads_lose_no_completion() {
     program::tests(Ours, &["extended", "threads"]).run();
 }
+
+/// How many system calls the program makes in each marked part, its own yields aside.
+fn calls_by_part(library: Library) -> Vec<(String, usize)> {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    // With -D the program keeps the process id, by which its library is confirmed.
+    library
+        .launch("strace")
+        .args(["-D", "--trace=!sched_yield", "-o"])
+        .args([trace.path(), program::path(), "marked-calls".as_ref()])
+        .run();
+    let read = || std::fs::read_to_string(&trace).unwrap();
+    assert!(wait_until(|| read().contains("mark:end")));
+    let trace = read();
+    let parts = trace.split("access(\"mark:").skip(1).map(|part| {
+        let (name, rest) = part.split_once('"').unwrap();
+        (name.to_owned(), rest.lines().count().saturating_sub(1))
+    });
+    parts.take_while(|(name, _)| name != "end").collect()
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn on_kernel_6_1_only_a_batch_of_sends_and_arming_take_a_system_call_as_on_stock() {
+    let expected = [
+        ("receives", 0),
+        ("send", 1),
+        ("batch", 1),
+        ("polls", 0),
+        ("arm", 1),
+    ];
+    let expected = expected.map(|(name, calls)| (name.to_owned(), calls));
+    assert_eq!(calls_by_part(Stock), expected);
+    assert_eq!(calls_by_part(Ours), expected);
+}

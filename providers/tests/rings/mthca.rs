@@ -147,12 +147,12 @@ fn a_busy_tavor_sees_nothing_that_is_refused_or_withdrawn() {
             stage(&mut qp, atomic, &[EIGHT]),
             stage(&mut qp, atomic, &[EIGHT])
         ],
-        [Ok(1), Ok(2)]
+        [1, 2].map(|slot| Ok(slot * STRIDE as u32))
     );
     qp.send.unstage();
     assert_eq!(link(&sends, 0), Link::default());
 
-    assert_eq!(stage(&mut qp, Op::Send, &[]), Ok(1));
+    assert_eq!(stage(&mut qp, Op::Send, &[]), Ok(STRIDE as u32));
     ring(&mut qp, 1);
     let expected = Link {
         offset: STRIDE as u32,

@@ -59,3 +59,5 @@ void test_events(void);
 void test_refusals(void);
 void test_helpers(void);
 void test_symbols(void);
+void test_lists(void);
+void test_marked_calls(void);

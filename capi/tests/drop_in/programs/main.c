@@ -10,6 +10,7 @@ static const struct {
 	{ "threads", test_threads },   { "conventions", test_conventions },
 	{ "events", test_events },     { "refusals", test_refusals },
 	{ "helpers", test_helpers },   { "symbols", test_symbols },
+	{ "lists", test_lists },       { "marked-calls", test_marked_calls },
 };
 
 int main(int argc, char **argv)
