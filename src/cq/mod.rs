@@ -44,21 +44,45 @@ impl<L: Level> CompletionQueue<L> {
 
     /// Passes up to `max` completions to `each`, and returns how many there were.
     #[inline(always)]
-    pub fn poll_each(&mut self, max: usize, each: impl FnMut(Completion<L>)) -> usize {
+    pub fn poll_each(&mut self, max: usize, mut each: impl FnMut(Completion<L>)) -> usize {
+        let mut count = 0;
         // Each CQE is handed back first, or requests that `each` posts could overrun the ring.
-        self.poll_many::<true>(max, each)
+        while count < max
+            && let Some(completion) = self.poll()
+        {
+            each(completion);
+            count += 1;
+        }
+        count
     }
 
     /// Like `poll_each`, for an `each` that posts nothing: the CQEs are handed back at the end.
+    ///
+    /// The count starts at `found`: what `poll_plain` had when it broke off, or else zero.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn poll_batch(&mut self, max: usize, each: impl FnMut(Completion<L>)) -> usize {
-        self.poll_many::<false>(max, each)
+    pub fn poll_batch(
+        &mut self,
+        found: usize,
+        max: usize,
+        mut each: impl FnMut(Completion<L>),
+    ) -> usize {
+        let (start, mut count) = (self.ring.consumed(), found);
+        while count < max
+            && let Some(completion) = self.poller.next::<false>(&mut self.ring)
+        {
+            each(completion);
+            count += 1;
+        }
+        if found != 0 || self.ring.consumed() != start {
+            with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.publish());
+        }
+        count
     }
 
     /// Like `poll_batch`, for provider `P`'s plain completions only, and with no call.
     ///
-    /// It breaks if it stopped at something else, which the other ways to poll will find.
+    /// At anything else it breaks off, and `poll_batch` must finish.
     #[doc(hidden)]
     #[inline(always)]
     pub fn poll_plain<P: Provider>(
@@ -70,43 +94,21 @@ impl<L: Level> CompletionQueue<L> {
             return ControlFlow::Break(0);
         };
         let mut count = 0;
-        let outcome = loop {
-            if count == max {
-                break ControlFlow::Continue(count);
-            }
+        while count < max {
             match self.poller.glance(
                 ring,
                 #[inline(always)]
                 |completion| each(completion),
             ) {
                 Glance::Plain(()) => count += 1,
-                Glance::Empty => break ControlFlow::Continue(count),
-                Glance::Other => break ControlFlow::Break(count),
+                Glance::Empty => break,
+                Glance::Other => return ControlFlow::Break(count),
             }
-        };
+        }
         if count != 0 {
             ring.publish();
         }
-        outcome
-    }
-
-    #[inline(always)]
-    fn poll_many<const PUBLISH_EACH: bool>(
-        &mut self,
-        max: usize,
-        mut each: impl FnMut(Completion<L>),
-    ) -> usize {
-        let (start, mut count) = (self.ring.consumed(), 0);
-        while count < max
-            && let Some(completion) = self.poller.next::<PUBLISH_EACH>(&mut self.ring)
-        {
-            each(completion);
-            count += 1;
-        }
-        if !PUBLISH_EACH && self.ring.consumed() != start {
-            with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.publish());
-        }
-        count
+        ControlFlow::Continue(count)
     }
 
     /// Waits for the next completion, for ever or until [`TimedOut`](ErrorKind::TimedOut).

@@ -99,7 +99,7 @@ pub(crate) unsafe extern "C" fn poll_quickly<P: Provider>(
                 ControlFlow::Continue(count) => count as c_int,
                 ControlFlow::Break(count) => {
                     polling.keep();
-                    finish_poll(cq, room, next, count as c_int)
+                    finish_poll(cq, room, next, count)
                 }
             })
         },
@@ -116,7 +116,7 @@ unsafe extern "C" fn finish_poll(
     cq: &Cq,
     room: c_int,
     mut next: *mut c::Wc,
-    found: c_int,
+    found: usize,
 ) -> c_int {
     guard_data_path(
         |errno| -errno,
@@ -124,11 +124,12 @@ unsafe extern "C" fn finish_poll(
         // SAFETY: the caller's promise.
         || unsafe {
             let count = cq.polling.resume().queue.poll_batch(
-                (room - found).max(0) as usize,
+                found,
+                room.max(0) as usize,
                 #[inline(always)]
                 |completion| append(&mut next, &completion),
             );
-            Ok(found + count as c_int)
+            Ok(count as c_int)
         },
     )
 }
