@@ -94,7 +94,7 @@ impl Context {
     /// The way back to the sender of a datagram that arrived on `port`.
     ///
     /// `received` is the receive buffer, of which the first [`GRH_LEN`] bytes are read. The reply
-    /// goes to the completion's [`source_qp`](Completion::source_qp).
+    /// goes to the completion's [`source_qp_number`](Completion::source_qp_number).
     #[doc(alias = "ibv_init_ah_from_wc", alias = "ibv_create_ah_from_wc")]
     pub fn reply_address<L: Level>(
         &self,

@@ -24,6 +24,19 @@ use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command
 ///
 /// Give it room for every completion that can be outstanding. If it overruns, the context gets an
 /// asynchronous event, and reading that event aborts the CQ's queue pairs.
+///
+/// ```
+/// # use uverbs::{Request, doctest::pair};
+/// # let (pool, mut a, mut b) = pair()?;
+/// b.qp.post_recv(1, pool.get().unwrap())?;
+/// assert!(b.cq.poll().is_none());
+///
+/// a.qp.post_send(Request::send(b"hello"))?;
+/// let received = b.cq.wait(None)?;
+/// received.check()?;
+/// assert_eq!((received.cookie(), received.byte_len()), (1, 5));
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[doc(alias = "ibv_cq")]
 #[derive(Debug)]
 #[repr(align(64))]
@@ -38,6 +51,7 @@ impl<L: Level> CompletionQueue<L> {
     /// The next completion, if there is one.
     #[doc(alias = "ibv_poll_cq")]
     #[inline(always)]
+    #[must_use = "this may be a failure, or bring buffers back"]
     pub fn poll(&mut self) -> Option<Completion<L>> {
         self.poller.next::<true>(&mut self.ring)
     }

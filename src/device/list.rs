@@ -38,7 +38,8 @@ pub fn devices() -> Result<Vec<Device>> {
 
 fn read_sysfs(root: &Path) -> Result<Vec<KernelDevice>> {
     sysfs::devices(root).map_err(|error| {
-        let doing = format_args!("cannot list the devices in {:?}", sysfs::verbs_class(root));
+        let class = sysfs::verbs_class(root);
+        let doing = format_args!("cannot list the devices in {class:?}");
         Error::io(doing, &error)
     })
 }

@@ -9,7 +9,7 @@ use crate::memory::{Buffer, RKey};
 use crate::slots::{Marks, RecvSlot, SendSlot};
 use crate::{Buffers, Error, ErrorKind, Level, Raw, Result, Safe};
 
-/// What a completed request was.
+/// What a completed request was. The discriminants are those of C's `ibv_wc_opcode`.
 #[doc(alias = "ibv_wc_opcode")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -184,7 +184,7 @@ impl<L: Level> Completion<L> {
     /// The number of the queue pair that sent a datagram.
     #[doc(alias = "src_qp")]
     #[inline]
-    pub fn source_qp(&self) -> u32 {
+    pub fn source_qp_number(&self) -> u32 {
         self.arrival.source_qp
     }
 

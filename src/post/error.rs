@@ -1,6 +1,6 @@
 //! Why a request was not posted. These errors are cheap, since a full queue is routine.
 
-use std::fmt;
+use std::{fmt, io};
 
 use uverbs_providers::Refusal;
 
@@ -141,5 +141,12 @@ impl<P> From<PostError<P>> for Error {
             | PostErrorKind::Malformed => ErrorKind::InvalidInput,
         };
         Self::new(kind, error.kind.to_string())
+    }
+}
+
+impl<P> From<PostError<P>> for io::Error {
+    /// Drops the payload too. A full queue becomes [`WouldBlock`](io::ErrorKind::WouldBlock).
+    fn from(error: PostError<P>) -> Self {
+        Error::from(error).into()
     }
 }

@@ -39,13 +39,13 @@ fn a_datagram_is_answered_through_its_completion(rig: &Rig) {
     let received: BufMut = came.take().unwrap();
     assert_eq!(received[GRH_LEN..], pattern(1, 1024));
     assert_eq!(
-        (came.source_qp(), came.immediate()),
+        (came.source_qp_number(), came.immediate()),
         (a.qp.number(), Some(6))
     );
     let port = b.qp.query().unwrap().port();
     let back = rig.b.context.reply_address(port, &came, &received).unwrap();
     let to_a = rig.b.pd.create_ah(&back).unwrap();
-    let answer = Request::send_to(b"answer", &to_a, came.source_qp(), DEFAULT_QKEY);
+    let answer = Request::send_to(b"answer", &to_a, came.source_qp_number(), DEFAULT_QKEY);
     b.qp.post_send(answer).unwrap();
     assert_eq!(&returned(&mut a.cq, 1)[GRH_LEN..], b"answer");
 }

@@ -200,6 +200,8 @@ fn a_full_queue_returns_the_buffer(rig: &Rig) {
     let refused = a.qp.post_send(request).unwrap_err();
     assert!(refused.is_full());
     assert_eq!(&refused.into_payload()[..], b"mine");
+    let refused = std::io::Error::from(a.qp.post_send(Request::send(())).unwrap_err());
+    assert_eq!(refused.kind(), std::io::ErrorKind::WouldBlock);
 
     done(&mut a.cq, 0);
     assert_eq!(a.qp.send_queue().free_slots(), 1);
