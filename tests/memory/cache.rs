@@ -19,6 +19,7 @@ on_both_devices! {
     idle_entries_go_least_recently_used_first,
     an_invalidated_entry_serves_its_leases_to_the_end,
     owned_memory_is_posted_safely,
+    a_writable_lease_serves_readers_but_not_the_reverse,
 }
 
 fn explicit(rig: &Rig) -> MrCacheBuilder {
@@ -28,6 +29,14 @@ fn explicit(rig: &Rig) -> MrCacheBuilder {
 fn lease(cache: &MrCache, start: *mut u8, len: usize, access: Access) -> Lease {
     // SAFETY: the pages stay, and no test looks at them while a peer writes.
     unsafe { cache.lease_raw(start, len, access) }.unwrap()
+}
+
+fn a_writable_lease_serves_readers_but_not_the_reverse(rig: &Rig) {
+    let (cache, mut bytes) = (explicit(rig).build().unwrap(), vec![0; 100]);
+    let read_only = cache.lease(&bytes).unwrap();
+    let writable = cache.lease_mut(&mut bytes).unwrap();
+    assert_ne!(writable.lkey(), read_only.lkey());
+    assert_eq!(cache.lease(&bytes).unwrap().lkey(), writable.lkey());
 }
 
 fn rights_must_suffice_and_remote_ones_are_never_widened(rig: &Rig) {
