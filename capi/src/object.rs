@@ -4,7 +4,7 @@
 //! context frees all that the program left behind, as the kernel does for libibverbs.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -28,7 +28,7 @@ pub(crate) struct Registry(Arc<Tables>);
 
 #[derive(Default)]
 struct Tables {
-    by_address: Mutex<BTreeMap<usize, Arc<dyn Any + Send + Sync>>>,
+    by_address: Mutex<HashMap<usize, Arc<dyn Any + Send + Sync>>>,
     sources: Sources,
 }
 

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::slice;
 
 use uverbs_providers::{
@@ -45,8 +46,8 @@ pub(crate) struct Sender<L: Level> {
     ring: AnySendRing,
     pub(super) slots: Producer<SendSlot<L::Held>>,
     limits: SendLimits,
-    /// The number of the request after the last one that asked for a CQE.
-    reported: u32,
+    /// The numbers of the latest run of requests that asked for no CQE.
+    unreported: Range<u32>,
     gather: Gather,
     pub(super) lent: Lent,
 }
@@ -67,7 +68,7 @@ impl<L: Level> Sender<L> {
             ring,
             slots,
             limits,
-            reported: 0,
+            unreported: 0..0,
             gather,
             lent: Lent { bounce, addresses },
         }
@@ -93,11 +94,16 @@ impl<L: Level> Sender<L> {
             flags |= SendFlags::SIGNALED;
         }
         let signaled = flags.contains(SendFlags::SIGNALED);
-        let after = self.slots.next().wrapping_add(1);
-        if L::HOLDS_BUFFERS && !signaled && after.wrapping_sub(self.reported) >= self.slots.depth()
-        {
+        let mut unreported = None;
+        if L::HOLDS_BUFFERS && !signaled {
+            let (number, run) = (self.slots.next(), &self.unreported);
+            let first = if run.end == number { run.start } else { number };
+            let after = number.wrapping_add(1);
             // Without a CQE, a queue full of unsignalled requests would never empty.
-            flags |= SendFlags::SIGNALED;
+            match after.wrapping_sub(first) >= self.slots.depth() {
+                true => flags |= SendFlags::SIGNALED,
+                false => unreported = Some(first..after),
+            }
         }
         let Some(slot) = self.slots.vacancy() else {
             return Err(PostError::new(no_vacancy(&self.slots), payload));
@@ -151,8 +157,8 @@ impl<L: Level> Sender<L> {
             marks,
             held,
         });
-        if L::HOLDS_BUFFERS && flags.contains(SendFlags::SIGNALED) {
-            self.reported = after;
+        if let Some(run) = unreported {
+            self.unreported = run;
         }
         Ok(())
     }
@@ -181,7 +187,7 @@ impl<L: Level> Sender<L> {
         // SAFETY: the caller's promise.
         unsafe { self.ring.reset() };
         self.slots = slots;
-        self.reported = 0;
+        self.unreported = 0..0;
     }
 }
 
