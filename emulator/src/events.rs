@@ -5,8 +5,10 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
+use std::mem;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Stat, fstat};
@@ -19,6 +21,21 @@ use crate::{Errno, Result};
 
 /// Bytes that one call moves: whole events, and few enough that a socket takes all or none.
 const CHUNK: usize = 4096;
+
+thread_local! {
+    /// The queues for which this thread holds completion events back, while it does.
+    static OWED: RefCell<Option<Vec<Arc<EventQueue>>>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`, and posts its completion events afterwards. A thread that is woken while `work`
+/// still has the device locked would only go to sleep again, on that lock.
+pub(crate) fn waking_afterwards(work: impl FnOnce()) {
+    OWED.set(Some(Vec::new()));
+    work();
+    for queue in OWED.take().unwrap_or_default() {
+        queue.held().retain(|event| !queue.post(event));
+    }
+}
 
 /// The device's side of an event descriptor.
 #[derive(Debug)]
@@ -69,6 +86,7 @@ impl EventFile {
         let queue = Arc::new(EventQueue {
             writer: Arc::clone(&self.writer),
             reader: fcntl_dupfd_cloexec(reader, 0)?,
+            held: Mutex::default(),
         });
         self.queue = Arc::downgrade(&queue);
         Ok(queue)
@@ -80,6 +98,8 @@ impl EventFile {
 pub(crate) struct EventQueue {
     writer: Arc<OwnedFd>,
     reader: OwnedFd,
+    /// Completion events that count as posted, and have yet to be sent.
+    held: Mutex<Vec<u64>>,
 }
 
 impl EventQueue {
@@ -93,9 +113,24 @@ impl EventQueue {
         self.send(event.as_bytes())
     }
 
+    fn held(&self) -> MutexGuard<'_, Vec<u64>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Says whether this thread will send the completion event later.
+    fn hold_back(self: &Arc<Self>, element: u64) -> bool {
+        let hold = |owed: &RefCell<Option<Vec<_>>>| {
+            owed.borrow_mut().as_mut()?.push(Arc::clone(self));
+            self.held().push(element);
+            Some(())
+        };
+        OWED.try_with(hold).is_ok_and(|held| held.is_some())
+    }
+
     /// Takes back the unread events that `matches`, and returns how many they were.
     fn withdraw<E: FromBytes>(&self, matches: impl Fn(E) -> bool) -> u32 {
-        let unread = self.drain();
+        let mut held = self.held();
+        let unread = [&self.drain(), mem::take(&mut *held).as_bytes()].concat();
         let (withdrawn, kept): (Vec<_>, Vec<_>) = unread
             .chunks_exact(size_of::<E>())
             .partition(|bytes| E::read_from_bytes(bytes).is_ok_and(&matches));
@@ -153,7 +188,10 @@ impl Subscriber {
     /// Posts a completion event.
     pub(crate) fn notify(&mut self) {
         let element = self.element;
-        self.post(&element);
+        match &self.queue {
+            Some(queue) if queue.hold_back(element) => self.posted = self.posted.wrapping_add(1),
+            _ => self.post(&element),
+        }
     }
 
     /// Posts an asynchronous event.
@@ -197,6 +235,20 @@ mod tests {
     use std::os::fd::AsFd;
 
     use super::*;
+
+    #[test]
+    fn an_event_that_is_held_back_comes_later_unless_it_is_withdrawn() {
+        let (mut file, reader) = EventFile::new().unwrap();
+        let queue = file.queue(reader.as_fd()).unwrap();
+        let [mut kept, mut retired] = [1, 2].map(|n| Subscriber::new(Some(Arc::clone(&queue)), n));
+        waking_afterwards(|| {
+            retired.notify();
+            assert_eq!(retired.retire(), 0);
+            kept.notify();
+            assert_eq!(queue.drain(), []);
+        });
+        assert_eq!(queue.drain(), 1u64.as_bytes());
+    }
 
     #[test]
     fn thousands_of_unread_events_keep_their_order_when_others_are_withdrawn() {

@@ -51,10 +51,13 @@ impl File {
     /// names, and to the last two for as long as their object lives. Rings and doorbell records
     /// must stay mapped until their queue is destroyed.
     pub unsafe fn ioctl(&self, request: &mut [u8]) -> Result<(), Errno> {
-        self.with(|session, hca, transport| {
+        let outcome = self.with(|session, hca, transport| {
             hca.admit(Call::Command)?;
             session.execute(hca, transport, request)
-        })?
+        })?;
+        // A program that destroys its queue pair and exits must not cut off its last ACK.
+        self.node.finish_sending();
+        outcome
     }
 
     /// Maps pages of the device.
@@ -83,7 +86,9 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         // An inherited file's objects are the parent's.
-        let _ = self.with(Session::close);
+        if self.with(Session::close).is_ok() {
+            self.node.finish_sending();
+        }
     }
 }
 

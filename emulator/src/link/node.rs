@@ -16,6 +16,7 @@ use super::frame::Frame;
 use super::path::{Attachment, PortAddress};
 use super::udp::{MAX_DATAGRAM, Socket};
 use super::{Agenda, Counters, Inherited, Station, lock};
+use crate::events;
 use crate::transport::{Adapter, Transport};
 
 /// The most datagrams taken from the socket before they are answered.
@@ -100,6 +101,13 @@ impl<A: Adapter> Node<A> {
         self.with_state(|state| change(&mut state.adapter, &mut state.transport))
     }
 
+    /// Waits for the datagrams that [`with`](Self::with), which succeeded, left to another thread.
+    pub(crate) fn finish_sending(&self) {
+        if let Some(socket) = &self.shared.socket {
+            socket.finish();
+        }
+    }
+
     /// Replaces the faults of the packets that this port sends.
     pub fn set_faults(&self, faults: Faults) -> Result<(), Inherited> {
         self.with_state(|state| state.injector.set(faults))
@@ -139,6 +147,13 @@ impl<A> Shared<A> {
         let _ = rustix::io::write(&self.waker, &1_u64.to_ne_bytes());
     }
 
+    /// Sends the datagrams that are queued. The caller doesn't hold the device's lock.
+    fn flush(&self) {
+        if let Some(socket) = &self.socket {
+            socket.flush();
+        }
+    }
+
     /// Sleeps until a datagram arrives, `alarm` comes, or [`wake`](Self::wake) is called.
     fn sleep(&self, alarm: Option<Instant>) {
         let timeout = alarm.and_then(|alarm| {
@@ -174,7 +189,14 @@ impl<A: Adapter> Shared<A> {
                 thread::yield_now();
                 continue;
             }
-            self.drive(|state| state.alarm.take_if(|alarm| *alarm <= Instant::now()));
+            let mut agenda = Agenda::default();
+            events::waking_afterwards(|| {
+                let mut state = lock(&self.state);
+                state.alarm.take_if(|alarm| *alarm <= Instant::now());
+                self.advance(&mut state, &mut agenda);
+            });
+            self.flush();
+            agenda.work_off();
             if arrivals == 0 {
                 let alarm = lock(&self.state).alarm;
                 self.sleep(alarm);
@@ -192,11 +214,12 @@ impl<A: Adapter> Shared<A> {
             self.advance(&mut state, &mut agenda);
             result
         };
+        self.flush();
         agenda.work_off();
         result
     }
 
-    /// Takes in what has arrived and sends what follows. Sending under the lock keeps the order.
+    /// Takes in what has arrived and queues what follows. Doing so under the lock keeps the order.
     fn advance(self: &Arc<Self>, state: &mut State<A>, agenda: &mut Agenda) {
         let now = Instant::now();
         let arrivals = mem::take(&mut *lock(&self.inbox));
@@ -232,7 +255,7 @@ impl<A: Adapter> Shared<A> {
             station.deliver(frame);
             agenda.add(station);
         } else if let Some(socket) = &self.socket {
-            socket.send(frame);
+            socket.enqueue(frame);
         }
     }
 }
@@ -244,6 +267,7 @@ impl<A: Adapter> Station for Shared<A> {
 
     fn turn(self: Arc<Self>, agenda: &mut Agenda) {
         self.advance(&mut lock(&self.state), agenda);
+        self.flush();
     }
 }
 
