@@ -16,8 +16,17 @@ fn pair(ack_timeout: Duration) -> ([Emulator; 2], End, End) {
     (emulators, a, b)
 }
 
-fn number(completion: &mut uverbs::Completion) -> u64 {
+pub(crate) fn number(completion: &mut uverbs::Completion) -> u64 {
     u64::from_ne_bytes(completion.take::<BufMut>().unwrap()[..].try_into().unwrap())
+}
+
+/// Makes the link a bad one, for what `emulator` sends.
+pub(crate) fn spoil(emulator: &Emulator, seed: u64) {
+    let faults = Faults::seeded(seed)
+        .loss(0.05)
+        .duplication(0.02)
+        .reordering(0.02);
+    emulator.set_faults(faults).unwrap();
 }
 
 #[test]
@@ -27,11 +36,7 @@ fn a_hundred_thousand_messages_arrive_once_and_in_order_over_a_bad_link() {
     const ATOMICS: u64 = 4;
     let (emulators, mut a, mut b) = pair(Duration::from_micros(250));
     for (seed, emulator) in (1..).zip(&emulators) {
-        let faults = Faults::seeded(seed)
-            .loss(0.05)
-            .duplication(0.02)
-            .reordering(0.02);
-        emulator.set_faults(faults).unwrap();
+        spoil(emulator, seed);
     }
     let (counter, remote) = b.expose(8);
     let [results, inbox] = [&a, &b].map(|end| end.qp.pd().alloc_pool(BATCH as usize, 8).unwrap());

@@ -7,8 +7,9 @@ use std::{env, fs, thread};
 use uverbs::cm::{self, Connection};
 use uverbs::emulator::{Emulator, Model};
 use uverbs::memory::{BufMut, RemoteBuf};
-use uverbs::{ConnectOptions, Request, Status};
+use uverbs::{ConnectOptions, Operation, Request, Status};
 
+use crate::faults::{number, spoil};
 use crate::{End, PATIENCE, eventually, pattern};
 
 /// Set in the second process, to the address of the first.
@@ -36,6 +37,15 @@ struct Parent {
 impl Parent {
     /// In the second process, plays that part and gives `None`.
     fn start(test: &str, ack_timeout: Duration) -> Option<Self> {
+        Self::start_serving(test, ack_timeout, |_, _| ())
+    }
+
+    /// The second process runs `serve` before it idles.
+    fn start_serving(
+        test: &str,
+        ack_timeout: Duration,
+        serve: fn(&Emulator, &mut End),
+    ) -> Option<Self> {
         let emulator = Emulator::new(Model::Mlx5).unwrap();
         let mut end = End::new(&emulator.device());
         let options = cm::Options::new()
@@ -49,6 +59,7 @@ impl Parent {
                 .connect(&end.qp, &[])
                 .unwrap();
             end.run(Request::send(&remote.to_bytes()[..]));
+            serve(&emulator, &mut end);
             connection.wait_disconnected(None).unwrap();
             return None;
         }
@@ -56,7 +67,11 @@ impl Parent {
         let mut listener = options.listen("127.0.0.1:0").unwrap();
         let mut command = Command::new(env::current_exe().unwrap());
         command
-            .args(["--exact", &format!("processes::{test}")])
+            .args([
+                "--include-ignored",
+                "--exact",
+                &format!("processes::{test}"),
+            ])
             .env(ROLE, listener.local_addr().to_string());
         let child = Process(command.stdout(Stdio::null()).spawn().unwrap());
 
@@ -90,6 +105,55 @@ fn megabytes_cross_without_a_loss() {
     parent.end.run(Request::read(target.clone(), parent.remote));
     assert!(target.to_vec() == pattern(1, SIZE));
     assert_eq!(parent.emulator.counters().packets_retransmitted(), 0);
+}
+
+#[test]
+#[ignore = "waits out hundreds of timeouts"]
+fn a_hundred_thousand_messages_cross_a_bad_link_once_and_in_order() {
+    const MESSAGES: u64 = 100_000;
+    const PER_ATOMIC: u64 = 25;
+    const IN_FLIGHT: usize = 100;
+    let test = "a_hundred_thousand_messages_cross_a_bad_link_once_and_in_order";
+    let check_order = |emulator: &Emulator, end: &mut End| {
+        spoil(emulator, 2);
+        let inbox = end.qp.pd().alloc_pool(IN_FLIGHT, 8).unwrap();
+        for expected in 0..MESSAGES {
+            while let Some(buffer) = inbox.get() {
+                end.qp.post_recv(0, buffer).unwrap();
+            }
+            assert_eq!(number(&mut end.next()), expected);
+        }
+        end.run(Request::send(()));
+    };
+    let Some(mut parent) = Parent::start_serving(test, Duration::from_millis(30), check_order)
+    else {
+        return;
+    };
+    spoil(&parent.emulator, 1);
+    let end = &mut parent.end;
+    let results = end.qp.pd().alloc_pool(IN_FLIGHT, 8).unwrap();
+    end.qp.post_recv(0, ()).unwrap();
+
+    let (mut sent, mut added, mut in_order) = (0, 0, false);
+    while !in_order || added < MESSAGES / PER_ATOMIC {
+        while sent < MESSAGES && end.qp.send_queue().free_slots() >= 2 {
+            if sent % PER_ATOMIC == 0 {
+                let add = Request::fetch_add(results.get().unwrap(), parent.remote, 1);
+                end.qp.post_send(add).unwrap();
+            }
+            end.qp
+                .post_send(Request::send(&sent.to_ne_bytes()))
+                .unwrap();
+            sent += 1;
+        }
+        let mut completion = end.next();
+        in_order |= completion.operation().is_recv();
+        if completion.operation() == Operation::FetchAdd {
+            assert_eq!(number(&mut completion), added);
+            added += 1;
+        }
+    }
+    assert!(parent.emulator.counters().packets_retransmitted() > MESSAGES / 20);
 }
 
 #[test]
