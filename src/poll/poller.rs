@@ -189,9 +189,7 @@ impl<L: Level> Poller<L> {
 
     /// Completes the requests that the adapter will never report.
     fn flush(&mut self, qp_number: u32) {
-        let Some(route) = self.routes.get(qp_number) else {
-            return;
-        };
+        let route = self.routes.get(qp_number);
         while let Some(slot) = route.sends.as_mut().and_then(Consumer::pop) {
             let completion = Completion::of_send(qp_number, slot, Status::Flushed);
             self.backlog.push_back(completion);

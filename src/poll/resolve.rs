@@ -37,7 +37,7 @@ pub(super) fn resolve_plain<L: Level, T>(
     deliver: impl FnOnce(Completion<L>) -> T,
 ) -> Option<T> {
     let qp_number = entry.qp_number();
-    let route = routes.get(qp_number)?;
+    let route = routes.get(qp_number);
     if entry.is_plain_send() {
         let silent = |slot: &SendSlot<_>| !slot.is_signaled() && Held::owns_nothing(&slot.held);
         let first = route.sends.as_mut()?.first(silent)?;
@@ -67,10 +67,10 @@ pub(super) fn resolve<'r, L: Level>(
     entry: impl Entry,
 ) -> (Completion<L>, Option<Spent<'r>>) {
     let qp_number = entry.qp_number();
-    let found = match routes.get(qp_number) {
-        Some(route) if entry.is_send() => resolve_send(route, older, qp_number, &entry),
-        Some(route) => resolve_recv(route, qp_number, &entry),
-        None => None,
+    let route = routes.get(qp_number);
+    let found = match entry.is_send() {
+        true => resolve_send(route, older, qp_number, &entry),
+        false => resolve_recv(route, qp_number, &entry),
     };
     // Without a view, a CQE that stands for a chain of WQEs is consumed whole.
     let whole = || Spent {

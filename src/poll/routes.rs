@@ -1,5 +1,7 @@
 //! The poller's own map from a QP number to that queue pair's slots.
 
+#![allow(unsafe_code)]
+
 use std::mem;
 use std::sync::Arc;
 
@@ -86,11 +88,11 @@ impl<R: Default> Default for Bucket<R> {
 /// however many queue pairs there are.
 #[derive(Debug)]
 pub(super) struct Routes<R> {
-    /// A power of two of them.
+    /// A power of two of them, replaced only together with `recent`.
     buckets: Box<[Bucket<R>]>,
     count: usize,
-    /// The bucket of the last look-up. Completions come in runs, and with a right guess the
-    /// processor fetches the slot without waiting for the CQE and its hash.
+    /// The offset in bytes of the bucket that was looked up last. Completions come in runs, and
+    /// with a right guess the processor fetches the slot without waiting for the CQE and its hash.
     recent: usize,
 }
 
@@ -135,13 +137,17 @@ impl<R: Default> Routes<R> {
 
     /// The queue pair's route, or else the default one.
     #[inline(always)]
-    pub(super) fn get(&mut self, qp_number: u32) -> Option<&mut R> {
-        if self.buckets.get(self.recent)?.qp_number == qp_number {
-            return Some(&mut self.buckets.get_mut(self.recent)?.route);
+    pub(super) fn get(&mut self, qp_number: u32) -> &mut R {
+        // SAFETY: `recent` is the offset of a bucket, and the borrow of `self` covers that.
+        let recent = unsafe { &mut *self.buckets.as_mut_ptr().byte_add(self.recent) };
+        if recent.qp_number == qp_number {
+            return &mut recent.route;
         }
         unlikely();
-        self.recent = self.find(qp_number);
-        Some(&mut self.buckets.get_mut(self.recent)?.route)
+        let index = self.find(qp_number);
+        let bucket = &mut self.buckets[index];
+        self.recent = index * size_of::<Bucket<R>>();
+        &mut bucket.route
     }
 
     pub(super) fn insert(&mut self, qp_number: u32, route: R) {
@@ -198,7 +204,7 @@ mod tests {
                 model.remove(&number);
             }
             let probe = random.u32(..300) << random.u32(..12);
-            assert_eq!(routes.get(probe), Some(&mut model.get(&probe).copied()));
+            assert_eq!(*routes.get(probe), model.get(&probe).copied());
             assert_eq!(routes.count, model.len());
         }
     }

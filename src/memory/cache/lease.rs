@@ -2,61 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::memory::{LKey, Mr, RKey, RemoteBuf, bounds};
+use super::entry::Entry;
+use crate::memory::{LKey, RKey, RemoteBuf, bounds};
 use crate::{Error, Result, Sge};
-
-/// How many entries are allocated at a time.
-const BATCH: usize = 256;
-
-/// A registration that the cache and its leases share. The last of them deregisters it.
-///
-/// A hit touches this and its reference count, so all that a hit doesn't need is boxed.
-#[derive(Debug, Default)]
-pub(super) struct Entry {
-    lkey: u32,
-    rkey: u32,
-    rest: Option<Box<Rest>>,
-}
-
-#[derive(Debug)]
-struct Rest {
-    _mr: Mr,
-    uncached: Option<Error>,
-}
-
-impl Entry {
-    fn new(mr: Mr, uncached: Option<Error>) -> Self {
-        Self {
-            lkey: mr.lkey().get(),
-            rkey: mr.rkey().get(),
-            rest: Some(Box::new(Rest { _mr: mr, uncached })),
-        }
-    }
-
-    pub(super) fn uncached(mr: Mr, reason: Error) -> Arc<Self> {
-        Arc::new(Self::new(mr, Some(reason)))
-    }
-}
-
-/// Blank entries, allocated together so that they lie together. Allocated one at a time, they are
-/// strewn among all else that registering allocates, and each hit in a large cache misses the TLB.
-#[derive(Default)]
-pub(super) struct Blanks(Vec<Arc<Entry>>);
-
-impl Blanks {
-    pub(super) fn fill(&mut self, mr: Mr) -> Arc<Entry> {
-        if self.0.is_empty() {
-            self.0.resize_with(BATCH, Arc::default);
-        }
-        let mut blank = self.0.pop().unwrap_or_default();
-        let entry = Entry::new(mr, None);
-        match Arc::get_mut(&mut blank) {
-            Some(place) => *place = entry,
-            None => blank = Arc::new(entry),
-        }
-        blank
-    }
-}
 
 /// Keeps a range registered. Hold it until the work that uses its keys has completed.
 ///
@@ -94,6 +42,6 @@ impl Lease {
 
     /// Why the cache did not keep this registration, if it didn't.
     pub fn uncached_reason(&self) -> Option<&Error> {
-        self.entry.rest.as_ref()?.uncached.as_ref()
+        self.entry.uncached_reason()
     }
 }

@@ -4,6 +4,7 @@
 
 mod anonymous;
 mod builder;
+mod entry;
 mod journal;
 mod lease;
 mod monitor;
@@ -19,7 +20,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use builder::{Invalidation, MrCacheBuilder};
 pub use lease::Lease;
 
-use self::lease::Entry;
+use self::entry::Entry;
 use self::state::{Extent, State};
 use super::allocation::Holder;
 use super::keyring::Keys;
@@ -190,7 +191,7 @@ impl MrCache {
     fn bypass(&self, wanted: Extent, reason: Error) -> Result<Lease> {
         self.state().ok_or_else(inherited)?.count_bypass();
         Ok(lease(
-            Entry::uncached(self.register(&wanted)?, reason),
+            Arc::new(Entry::uncached(self.register(&wanted)?, reason)),
             wanted,
         ))
     }

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::CacheStats;
+use super::entry::Entry;
 use super::journal::Cursor;
-use super::lease::{Blanks, Entry};
 use super::monitor::{Monitor, Watch};
-use super::table::{Id, Table};
+use super::table::Table;
 use crate::memory::{Access, Mr, bounds};
 use crate::{Error, ErrorKind, Result};
 
@@ -36,7 +36,8 @@ impl Extent {
     }
 
     #[inline]
-    fn is_served_by(&self, range: &Range<usize>, access: Access) -> bool {
+    fn is_served_by(&self, entry: &Entry) -> bool {
+        let (range, access) = (&entry.range, entry.access);
         let fits = if self.is_remote() {
             *range == self.range
         } else {
@@ -49,16 +50,8 @@ impl Extent {
 /// Registers an extent.
 pub(super) type Register<'a> = &'a dyn Fn(&Extent) -> Result<Mr>;
 
-struct Cached {
-    access: Access,
-    entry: Arc<Entry>,
-    /// Boxed, since a hit doesn't need it.
-    _watch: Option<Box<Watch>>,
-}
-
 pub(super) struct State {
-    table: Table<Cached>,
-    blanks: Blanks,
+    table: Table,
     monitor: Option<(Arc<Monitor>, Cursor)>,
     max_bytes: usize,
     max_entries: usize,
@@ -69,7 +62,6 @@ impl State {
     pub(super) fn new(monitor: Option<Arc<Monitor>>, max_bytes: usize, max_entries: u32) -> Self {
         Self {
             table: Table::new(),
-            blanks: Blanks::default(),
             monitor: monitor.map(|monitor| {
                 let cursor = monitor.journal.cursor();
                 (monitor, cursor)
@@ -82,29 +74,28 @@ impl State {
 
     #[inline]
     pub(super) fn hit(&mut self, wanted: &Extent) -> Option<Arc<Entry>> {
-        let id = self.table.find(wanted.range.start, |range, cached| {
-            wanted.is_served_by(range, cached.access)
-        })?;
-        if self.monitor.is_some() && !self.validate(id, wanted.range.start) {
-            return None;
+        let entry = self
+            .table
+            .find(wanted.range.start, |entry| wanted.is_served_by(entry))?;
+        if self.monitor.is_some() {
+            self.validate(&entry, wanted.range.start);
         }
-        let entry = Arc::clone(&self.table.touch(id)?.entry);
-        self.stats.hits += 1;
-        Some(entry)
+        let listed = self.table.touch(&entry);
+        self.stats.hits += u64::from(listed);
+        listed.then_some(entry)
     }
 
-    /// Takes in every event so far, which may remove the entry. False if that is not enough to
-    /// trust it.
-    fn validate(&mut self, id: Id, addr: usize) -> bool {
+    /// Takes in every event so far, and removes the entry unless that is enough to trust it.
+    fn validate(&mut self, entry: &Entry, addr: usize) {
         let settled = self
             .monitor
             .as_ref()
             .is_none_or(|(monitor, _)| monitor.is_settled(addr));
         self.catch_up();
-        if !settled && self.table.remove(id).is_some() {
+        if !settled && entry.is_listed() {
+            self.table.remove(entry.id);
             self.stats.invalidations += 1;
         }
-        settled
     }
 
     /// Registers `wanted`, and keeps the registration if it can.
@@ -123,10 +114,10 @@ impl State {
                 let mr = self.register_or_evict(&own, register)?;
                 Ok(self.keep(own, mr, watch))
             }
-            Err(reason) => Ok(Entry::uncached(
-                self.register_or_evict(wanted, register)?,
-                reason,
-            )),
+            Err(reason) => {
+                let mr = self.register_or_evict(wanted, register)?;
+                Ok(Arc::new(Entry::uncached(mr, reason)))
+            }
         }
     }
 
@@ -144,10 +135,10 @@ impl State {
         let mut merged = own.clone();
         let mut neighbours = Vec::new();
         for id in self.table.overlapping(own.range.clone()) {
-            let (range, cached) = self.table.get(id)?;
-            if own.is_akin(cached.access) {
+            let Entry { range, access, .. } = &**self.table.get(id)?;
+            if own.is_akin(*access) {
                 merged.range = merged.range.start.min(range.start)..merged.range.end.max(range.end);
-                merged.access |= cached.access;
+                merged.access |= *access;
                 neighbours.push(id);
             }
         }
@@ -203,26 +194,20 @@ impl State {
     }
 
     fn keep(&mut self, extent: Extent, mr: Mr, watch: Option<Watch>) -> Arc<Entry> {
-        let entry = self.blanks.fill(mr);
-        let cached = Cached {
-            access: extent.access,
-            entry: Arc::clone(&entry),
-            _watch: watch.map(Box::new),
-        };
-        self.table.insert(extent.range, cached);
-        entry
+        self.table
+            .insert(Entry::new(mr, extent.range, extent.access), watch)
     }
 
     /// Evicts the least recently used idle entry. A leased one on the way counts as used now.
     fn evict_one(&mut self, patience: usize) -> bool {
+        const TABLE_AND_THIS_CALL: usize = 2;
         for _ in 0..patience.min(self.table.len()) {
-            let Some(id) = self.table.oldest() else { break };
-            if self
-                .table
-                .touch(id)
-                .is_some_and(|cached| Arc::strong_count(&cached.entry) == 1)
-            {
-                self.table.remove(id);
+            let Some(entry) = self.table.oldest() else {
+                break;
+            };
+            self.table.touch(&entry);
+            if Arc::strong_count(&entry) == TABLE_AND_THIS_CALL {
+                self.table.remove(entry.id);
                 self.stats.evictions += 1;
                 return true;
             }

@@ -2,23 +2,32 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use super::entry::Entry;
+use super::monitor::Watch;
 
 /// Hints per entry. With more, fewer addresses contend for one.
 const HINT_RATIO: usize = 8;
 /// Addresses within this power of two share a hint.
 const HINT_GRAIN: u32 = 6;
+/// How many entries are allocated at a time.
+const BATCH: usize = 256;
 
 /// Names an entry until it is removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Id(u32);
 
-/// Values over address ranges, which may overlap.
-pub(super) struct Table<T> {
-    slots: Vec<Option<Slot<T>>>,
+/// Entries over address ranges, which may overlap.
+pub(super) struct Table {
+    slots: Vec<Option<Slot>>,
     vacant: Vec<Id>,
-    /// Where a lookup at each hashed address last succeeded: makes a repeated one take constant
-    /// time. Only ever a guess.
-    hints: Vec<Id>,
+    /// Allocated together so that they lie together. Allocated one at a time, entries are strewn
+    /// among all else that registering allocates, and each hit in a large cache misses the TLB.
+    blanks: Vec<Arc<Entry>>,
+    /// What a lookup at each hashed address last found: a repeated one reads only its hint and the
+    /// entry. Only ever a guess.
+    hints: Vec<Weak<Entry>>,
     /// By size class, then start. Within a class, an entry that reaches an address can't start far
     /// before it, which makes this an interval tree.
     by_address: BTreeSet<(u32, usize, Id)>,
@@ -28,19 +37,19 @@ pub(super) struct Table<T> {
     bytes: usize,
 }
 
-struct Slot<T> {
-    range: Range<usize>,
-    used: u64,
+pub(super) struct Slot {
+    entry: Arc<Entry>,
     queued: u64,
-    value: T,
+    _watch: Option<Watch>,
 }
 
-impl<T> Table<T> {
+impl Table {
     pub(super) fn new() -> Self {
         Self {
             slots: Vec::new(),
             vacant: Vec::new(),
-            hints: vec![Id::default(); HINT_RATIO],
+            blanks: Vec::new(),
+            hints: vec![Weak::new(); HINT_RATIO],
             by_address: BTreeSet::new(),
             by_age: BTreeSet::new(),
             clock: 0,
@@ -57,10 +66,8 @@ impl<T> Table<T> {
         self.bytes
     }
 
-    #[inline]
-    pub(super) fn get(&self, id: Id) -> Option<(&Range<usize>, &T)> {
-        let slot = self.slots.get(id.0 as usize)?.as_ref()?;
-        Some((&slot.range, &slot.value))
+    pub(super) fn get(&self, id: Id) -> Option<&Arc<Entry>> {
+        Some(&self.slots.get(id.0 as usize)?.as_ref()?.entry)
     }
 
     /// An entry that holds `addr` and that `suits` accepts. Allocates nothing.
@@ -68,27 +75,34 @@ impl<T> Table<T> {
     pub(super) fn find(
         &mut self,
         addr: usize,
-        suits: impl Fn(&Range<usize>, &T) -> bool,
-    ) -> Option<Id> {
+        suits: impl Fn(&Entry) -> bool,
+    ) -> Option<Arc<Entry>> {
         let hint = self.hint(addr);
-        let suits = |id| {
-            self.get(id)
-                .is_some_and(|(range, value)| suits(range, value))
-        };
-        if !suits(self.hints[hint]) {
-            let found = self.overlapping(addr..addr + 1).find(|&id| suits(id))?;
-            self.hints[hint] = found;
+        if let Some(entry) = self.hints[hint].upgrade()
+            && entry.is_listed()
+            && suits(&entry)
+        {
+            return Some(entry);
         }
-        Some(self.hints[hint])
+        let holding = self.overlapping(addr..addr + 1);
+        let found = Arc::clone(
+            holding
+                .filter_map(|id| self.get(id))
+                .find(|entry| suits(entry))?,
+        );
+        self.hints[hint] = Arc::downgrade(&found);
+        Some(found)
     }
 
-    /// Makes an entry the most recently used.
+    /// Makes an entry the most recently used. False if it has been removed.
     #[inline]
-    pub(super) fn touch(&mut self, id: Id) -> Option<&T> {
-        let slot = self.slots.get_mut(id.0 as usize)?.as_mut()?;
-        self.clock += 1;
-        slot.used = self.clock;
-        Some(&slot.value)
+    pub(super) fn touch(&mut self, entry: &Entry) -> bool {
+        let listed = entry.is_listed();
+        if listed {
+            self.clock += 1;
+            entry.set_used(self.clock);
+        }
+        listed
     }
 
     pub(super) fn overlapping(&self, range: Range<usize>) -> impl Iterator<Item = Id> {
@@ -106,59 +120,68 @@ impl<T> Table<T> {
                     .range((class, earliest, Id(0))..(class, end, Id(0)))
             })
             .map(|&(.., id)| id)
-            .filter(move |&id| self.get(id).is_some_and(|(found, _)| found.end > start))
+            .filter(move |&id| self.get(id).is_some_and(|found| found.range.end > start))
     }
 
     /// The least recently used entry.
-    pub(super) fn oldest(&mut self) -> Option<Id> {
+    pub(super) fn oldest(&mut self) -> Option<Arc<Entry>> {
         loop {
             let &(queued, id) = self.by_age.first()?;
             let slot = self.slots[id.0 as usize].as_mut()?;
-            if slot.used == queued {
-                return Some(id);
+            if slot.entry.used() == queued {
+                return Some(Arc::clone(&slot.entry));
             }
-            slot.queued = slot.used;
+            slot.queued = slot.entry.used();
             self.by_age.pop_first();
             self.by_age.insert((slot.queued, id));
         }
     }
 
-    /// `range` is not empty, and there are fewer than 2^32 entries.
-    pub(super) fn insert(&mut self, range: Range<usize>, value: T) {
+    /// The entry's range is not empty, and there are fewer than 2^32 entries.
+    pub(super) fn insert(&mut self, mut entry: Entry, watch: Option<Watch>) -> Arc<Entry> {
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(None);
             Id(self.slots.len() as u32 - 1)
         });
         if self.hints.len() < self.slots.len() * HINT_RATIO {
-            self.hints = vec![Id::default(); self.hints.len() * 2];
+            self.hints = vec![Weak::new(); self.hints.len() * 2];
         }
         self.clock += 1;
-        self.bytes += range.len();
-        self.by_address
-            .insert((range.len().ilog2(), range.start, id));
+        entry.id = id;
+        entry.set_used(self.clock);
+        self.bytes += entry.range.len();
+        self.by_address.insert(address_key(&entry));
         self.by_age.insert((self.clock, id));
-        let (used, queued) = (self.clock, self.clock);
+        let entry = self.allocate(entry);
         self.slots[id.0 as usize] = Some(Slot {
-            range,
-            used,
-            queued,
-            value,
+            entry: Arc::clone(&entry),
+            queued: self.clock,
+            _watch: watch,
         });
+        entry
     }
 
-    pub(super) fn remove(&mut self, id: Id) -> Option<T> {
-        let Slot {
-            range,
-            queued,
-            value,
-            ..
-        } = self.slots.get_mut(id.0 as usize)?.take()?;
-        self.bytes -= range.len();
-        self.by_address
-            .remove(&(range.len().ilog2(), range.start, id));
-        self.by_age.remove(&(queued, id));
+    fn allocate(&mut self, entry: Entry) -> Arc<Entry> {
+        if self.blanks.is_empty() {
+            self.blanks.resize_with(BATCH, || Arc::new(Entry::blank()));
+        }
+        if let Some(mut blank) = self.blanks.pop()
+            && let Some(place) = Arc::get_mut(&mut blank)
+        {
+            *place = entry;
+            return blank;
+        }
+        Arc::new(entry)
+    }
+
+    pub(super) fn remove(&mut self, id: Id) -> Option<Slot> {
+        let slot = self.slots.get_mut(id.0 as usize)?.take()?;
+        slot.entry.unlist();
+        self.bytes -= slot.entry.range.len();
+        self.by_address.remove(&address_key(&slot.entry));
+        self.by_age.remove(&(slot.queued, id));
         self.vacant.push(id);
-        Some(value)
+        Some(slot)
     }
 
     /// Fibonacci hashing, which spreads buffers at a regular stride evenly.
@@ -168,4 +191,8 @@ impl<T> Table<T> {
         let hash = (addr as u64 >> HINT_GRAIN).wrapping_mul(GOLDEN_RATIO);
         (hash >> (u64::BITS - self.hints.len().ilog2())) as usize
     }
+}
+
+fn address_key(entry: &Entry) -> (u32, usize, Id) {
+    (entry.range.len().ilog2(), entry.range.start, entry.id)
 }
