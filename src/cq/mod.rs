@@ -99,6 +99,10 @@ impl<L: Level> CompletionQueue<L> {
     /// At anything else it breaks off, and `poll_batch` must finish.
     #[doc(hidden)]
     #[inline(always)]
+    #[expect(
+        clippy::redundant_closure,
+        reason = "`&mut each` would not be inlined twice"
+    )]
     pub fn poll_plain<P: Provider>(
         &mut self,
         max: usize,

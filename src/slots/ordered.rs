@@ -243,9 +243,11 @@ impl<E> Consumer<E> {
     /// The request that `offset` older ones precede.
     #[inline]
     pub(crate) fn peek(&self, offset: u32) -> Option<&E> {
-        let slot = self.slots.at(self.tail.wrapping_add(offset));
+        if offset >= self.outstanding() {
+            return None;
+        }
         // SAFETY: the slots between the tail and the head are full, and this end's.
-        (offset < self.outstanding()).then(|| unsafe { slot.as_ref() })
+        Some(unsafe { self.slots.at(self.tail.wrapping_add(offset)).as_ref() })
     }
 
     /// Takes the oldest request if `wanted` accepts it. Its WQE stays intact until `release`.
@@ -398,6 +400,23 @@ mod tests {
         assert_eq!(Arc::strong_count(&token), 3, "two are with the adapter");
         drop(table);
         assert_eq!(Arc::strong_count(&token), 1);
+    }
+
+    #[test]
+    fn passes_over_silent_entries_only_when_it_takes_one() {
+        let (table, mut producer, mut consumer) = Table::new(4);
+        table.set_open(true);
+        assert!([0, 0, 7, 0].into_iter().all(|n| push(&mut producer, n)));
+        assert!(consumer.first(|_| false).is_none(), "they are only staged");
+        producer.publish();
+        assert_eq!(
+            consumer.first(|&n| n == 0).map(|first| *first.get()),
+            Some(7)
+        );
+        assert_eq!(producer.free(), 0);
+        assert_eq!(consumer.first(|&n| n == 0).map(First::pop), Some(7));
+        assert!(consumer.first(|&n| n == 0).is_none());
+        assert_eq!(producer.free(), 3);
     }
 
     #[test]

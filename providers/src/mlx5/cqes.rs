@@ -138,6 +138,8 @@ pub(super) struct Cursor {
 
 // SAFETY: it only holds addresses.
 unsafe impl Send for Cursor {}
+// SAFETY: as above.
+unsafe impl Sync for Cursor {}
 
 impl Cursor {
     #[inline(always)]

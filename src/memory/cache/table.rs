@@ -49,7 +49,7 @@ impl Table {
             slots: Vec::new(),
             vacant: Vec::new(),
             blanks: Vec::new(),
-            hints: vec![Weak::new(); HINT_RATIO],
+            hints: no_hints(HINT_RATIO),
             by_address: BTreeSet::new(),
             by_age: BTreeSet::new(),
             clock: 0,
@@ -144,7 +144,7 @@ impl Table {
             Id(self.slots.len() as u32 - 1)
         });
         if self.hints.len() < self.slots.len() * HINT_RATIO {
-            self.hints = vec![Weak::new(); self.hints.len() * 2];
+            self.hints = no_hints(self.hints.len() * 2);
         }
         self.clock += 1;
         entry.id = id;
@@ -195,4 +195,8 @@ impl Table {
 
 fn address_key(entry: &Entry) -> (u32, usize, Id) {
     (entry.range.len().ilog2(), entry.range.start, entry.id)
+}
+
+fn no_hints(count: usize) -> Vec<Weak<Entry>> {
+    (0..count).map(|_| Weak::new()).collect()
 }
