@@ -59,9 +59,9 @@ macro_rules! provider {
             match ring {
                 $any::$arm(ring) => Some(ring),
                 _ => {
- unlikely();
- None
- }
+                    unlikely();
+                    None
+                }
             }
         }
     };

@@ -70,7 +70,8 @@ impl<L: Level> CompletionQueue<L> {
         count
     }
 
-    /// Like `poll_each`, for an `each` that posts nothing: the CQEs are handed back at the end.
+    /// Like `poll_each`, for an `each` that posts nothing: an adapter gets the CQEs back at the
+    /// end, as it does from the stock providers.
     ///
     /// The count starts at `found`: what `poll_plain` had when it broke off, or else zero.
     #[doc(hidden)]
@@ -81,6 +82,10 @@ impl<L: Level> CompletionQueue<L> {
         max: usize,
         mut each: impl FnMut(Completion<L>),
     ) -> usize {
+        if let AnyCompletionRing::Rxe(_) = self.ring {
+            // As the stock provider does, and there it costs only a store.
+            return found + self.poll_each(max.saturating_sub(found), each);
+        }
         let (start, mut count) = (self.ring.consumed(), found);
         while count < max
             && let Some(completion) = self.poller.next::<false>(&mut self.ring)
@@ -113,7 +118,7 @@ impl<L: Level> CompletionQueue<L> {
         };
         let mut count = 0;
         while count < max {
-            match self.poller.glance(
+            match self.poller.glance::<false, _>(
                 ring,
                 #[inline(always)]
                 |completion| each(completion),

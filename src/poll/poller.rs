@@ -54,14 +54,9 @@ impl<L: Level> Poller<L> {
     ) -> Option<Completion<L>> {
         macro_rules! glance {
             ($ring:ident) => {
-                match self.glance($ring, identity) {
+                match self.glance::<PUBLISH, _>($ring, identity) {
                     Glance::Empty => return None,
-                    Glance::Plain(completion) => {
-                        if PUBLISH {
-                            $ring.publish();
-                        }
-                        return Some(completion);
-                    }
+                    Glance::Plain(completion) => return Some(completion),
                     Glance::Other => {}
                 }
             };
@@ -79,7 +74,7 @@ impl<L: Level> Poller<L> {
 
     /// Consumes the ring's first CQE if it is a plain one, and gives its completion to `deliver`.
     #[inline(always)]
-    pub(crate) fn glance<T>(
+    pub(crate) fn glance<const PUBLISH: bool, T>(
         &mut self,
         ring: &mut impl CompletionRing,
         deliver: impl FnOnce(Completion<L>) -> T,
@@ -89,11 +84,16 @@ impl<L: Level> Poller<L> {
             (Some(entry), false) => resolve_plain(&mut self.routes, entry, deliver),
             (_, true) => None,
         };
-        let Some(delivered) = plain else {
+        let Some((delivered, slot)) = plain else {
             unlikely();
             return Glance::Other;
         };
         ring.consume_plain();
+        if PUBLISH {
+            ring.publish();
+        }
+        // Last, as in `Spent::consume`.
+        drop(slot);
         Glance::Plain(delivered)
     }
 
@@ -119,10 +119,7 @@ impl<L: Level> Poller<L> {
             }
             let (completion, spent) = resolve(&mut self.routes, &mut self.older, entry?);
             if let Some(spent) = spent {
-                spent.consume(ring);
-                if PUBLISH {
-                    ring.publish();
-                }
+                spent.consume::<PUBLISH>(ring);
             }
             if is_wanted(&completion) {
                 return Some(completion);
@@ -178,7 +175,7 @@ impl<L: Level> Poller<L> {
             let Some(entry) = ring.peek() else { break };
             let (completion, spent) = resolve(&mut self.routes, &mut self.older, entry);
             if let Some(spent) = spent {
-                spent.consume(ring);
+                spent.consume::<true>(ring);
             }
             if is_wanted(&completion) {
                 self.backlog.push_back(completion);

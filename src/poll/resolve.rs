@@ -10,20 +10,25 @@ use super::routes::{Rest, Routes};
 use super::{Completion, Operation, Route, Status};
 use crate::Level;
 use crate::level::Held;
-use crate::slots::{Consumer, Release, SendSlot};
+use crate::slots::{Claim, Consumer, Release, SendSlot};
 
 /// A CQE that has told all that it had to tell.
 pub(super) struct Spent<'r> {
     view: &'r AnyView,
     slot: Option<Release<'r>>,
+    shared_slot: Option<Claim<'r>>,
 }
 
 impl Spent<'_> {
-    /// Moves the ring on, which may take a last look at the WQE, and then frees the slot.
+    /// Moves the ring on, which may take a last look at the WQE, and with `PUBLISH` hands the CQE
+    /// back. Only then is the slot free: a request that took it sooner could overrun the CQ.
     #[inline(always)]
-    pub(super) fn consume(self, ring: &mut impl CompletionRing) {
+    pub(super) fn consume<const PUBLISH: bool>(self, ring: &mut impl CompletionRing) {
         ring.consume(self.view);
-        drop(self.slot);
+        if PUBLISH {
+            ring.publish();
+        }
+        drop((self.slot, self.shared_slot));
     }
 }
 
@@ -31,11 +36,11 @@ impl Spent<'_> {
 /// where no older request has anything to report. It calls nothing but `deliver`, which each
 /// branch inlines for itself, and changes nothing unless it succeeds.
 #[inline(always)]
-pub(super) fn resolve_plain<L: Level, T>(
-    routes: &mut Routes<Route<L::Held>>,
+pub(super) fn resolve_plain<'r, L: Level, T>(
+    routes: &'r mut Routes<Route<L::Held>>,
     entry: impl Entry,
     deliver: impl FnOnce(Completion<L>) -> T,
-) -> Option<T> {
+) -> Option<(T, Release<'r>)> {
     let qp_number = entry.qp_number();
     let route = routes.get(qp_number);
     if entry.is_plain_send() {
@@ -44,15 +49,16 @@ pub(super) fn resolve_plain<L: Level, T>(
         if first.get().tag != entry.tag() || !first.get().is_signaled() {
             return None;
         }
-        let mut completion = Completion::of_send(qp_number, first.pop(), Status::Success);
+        let (slot, release) = first.take();
+        let mut completion = Completion::of_send(qp_number, slot, Status::Success);
         measure(&mut completion, &entry);
-        Some(deliver(completion))
+        Some((deliver(completion), release))
     } else if entry.is_plain() {
-        let slot = route.receives.as_mut()?.first(|_| false)?.pop();
+        let (slot, release) = route.receives.as_mut()?.first(|_| false)?.take();
         let mut completion = Completion::of_recv(qp_number, slot, Status::Success);
         measure(&mut completion, &entry);
         arrive(&mut completion, &entry);
-        Some(deliver(completion))
+        Some((deliver(completion), release))
     } else {
         None
     }
@@ -76,6 +82,7 @@ pub(super) fn resolve<'r, L: Level>(
     let whole = || Spent {
         view: &AnyView::None,
         slot: None,
+        shared_slot: None,
     };
     found.unwrap_or_else(|| (Completion::unmatched(qp_number), Some(whole())))
 }
@@ -104,7 +111,14 @@ fn resolve_send<'r, L: Level>(
         scatter::<L>(entry, view, tag)
     });
     let slot = Some(sends.release());
-    Some((completion, Some(Spent { view, slot })))
+    Some((
+        completion,
+        Some(Spent {
+            view,
+            slot,
+            shared_slot: None,
+        }),
+    ))
 }
 
 /// Remembers which request a CQE names, while the older ones that it retires are given out.
@@ -153,8 +167,7 @@ fn resolve_recv<'r, L: Level>(
     entry: &impl Entry,
 ) -> Option<(Completion<L>, Option<Spent<'r>>)> {
     let Rest { shared, view } = route.rest.as_deref()?;
-    let mut scattered = false;
-    let (slot, release) = match &mut route.receives {
+    let (slot, index, release, claim) = match &mut route.receives {
         Some(receives) => {
             let oldest = receives.tail();
             if let Some(number) = entry.receive_number()
@@ -167,17 +180,16 @@ fn resolve_recv<'r, L: Level>(
                 return Some((Completion::of_recv(qp_number, slot, Status::Flushed), None));
             }
             let slot = receives.take_if(|_| true)?;
-            // SAFETY: the slot is not released yet.
-            scattered = unsafe { scatter::<L>(entry, view, oldest) };
-            (slot, Some(receives.release()))
+            (slot, oldest, Some(receives.release()), None)
         }
         None => {
             let index = entry.shared_slot(view);
-            // SAFETY: this runs while the slot is claimed.
-            let read_wqe = || scattered = unsafe { scatter::<L>(entry, view, index) };
-            (shared.as_ref()?.take(index, read_wqe)?, None)
+            let (slot, claim) = shared.as_ref()?.take(index)?;
+            (slot, index, None, Some(claim))
         }
     };
+    // SAFETY: the slot is not released yet.
+    let scattered = unsafe { scatter::<L>(entry, view, index) };
 
     let mut completion = Completion::<L>::of_recv(qp_number, slot, Status::Success);
     if finish(&mut completion, entry, scattered) {
@@ -190,6 +202,7 @@ fn resolve_recv<'r, L: Level>(
         Some(Spent {
             view,
             slot: release,
+            shared_slot: claim,
         }),
     ))
 }

@@ -6,7 +6,7 @@ mod ordered;
 mod unordered;
 
 pub(crate) use ordered::{Consumer, Producer, Release, Table};
-pub(crate) use unordered::{SharedProducer, SharedTable};
+pub(crate) use unordered::{Claim, SharedProducer, SharedTable};
 
 use crate::Operation;
 

@@ -317,21 +317,20 @@ pub(crate) struct First<'a, E> {
     position: u32,
 }
 
-impl<E> First<'_, E> {
+impl<'a, E> First<'a, E> {
     #[inline(always)]
     pub(crate) fn get(&self) -> &E {
         // SAFETY: the slot is full, and the consumer's until its tail moves past it.
         unsafe { self.slot.as_ref() }
     }
 
-    /// Takes and releases it. The silent ones before it are forgotten, not dropped.
+    /// Takes it. The silent ones before it are forgotten, not dropped.
     #[inline(always)]
-    pub(crate) fn pop(self) -> E {
+    pub(crate) fn take(self) -> (E, Release<'a>) {
         // SAFETY: as above, and the tail moves past it here.
         let entry = unsafe { self.slot.read() };
         self.consumer.tail = self.position.wrapping_add(1);
-        drop(self.consumer.release());
-        entry
+        (entry, self.consumer.release())
     }
 }
 
@@ -414,7 +413,10 @@ mod tests {
             Some(7)
         );
         assert_eq!(producer.free(), 0);
-        assert_eq!(consumer.first(|&n| n == 0).map(First::pop), Some(7));
+        assert_eq!(
+            consumer.first(|&n| n == 0).map(|first| first.take().0),
+            Some(7)
+        );
         assert!(consumer.first(|&n| n == 0).is_none());
         assert_eq!(producer.free(), 3);
     }

@@ -81,23 +81,41 @@ impl<E> SharedTable<E> {
         block.slots.get(index)
     }
 
-    /// Takes the entry of a posted slot. `read_wqe` runs before the poster can reuse the slot.
+    /// Takes the entry of a posted slot. Its WQE stays intact until the claim is dropped.
     #[inline]
-    pub(crate) fn take(&self, index: u32, read_wqe: impl FnOnce()) -> Option<E> {
+    pub(crate) fn take(&self, index: u32) -> Option<(E, Claim<'_>)> {
         let slot = self.slot(index)?;
         slot.state
             .compare_exchange(POSTED, CLAIMED, Ordering::Acquire, Ordering::Relaxed)
             .ok()?;
-        read_wqe();
+        let claim = Claim {
+            top: &self.top.0,
+            below: &slot.below,
+            index,
+        };
         // SAFETY: this thread won the claim.
-        let entry = unsafe { (*slot.entry.get()).take() };
+        Some((unsafe { (*slot.entry.get()).take() }?, claim))
+    }
+}
+
+/// Puts a slot on the stack when it is dropped.
+pub(crate) struct Claim<'a> {
+    top: &'a AtomicU32,
+    below: &'a AtomicU32,
+    index: u32,
+}
+
+impl Drop for Claim<'_> {
+    #[inline]
+    fn drop(&mut self) {
         let link = |top| {
-            slot.below.store(top, Ordering::Relaxed);
-            Some(index)
+            self.below.store(top, Ordering::Relaxed);
+            Some(self.index)
         };
         // The closure never gives up.
-        let _ = (self.top.0).fetch_update(Ordering::Release, Ordering::Relaxed, link);
-        entry
+        let _ = self
+            .top
+            .fetch_update(Ordering::Release, Ordering::Relaxed, link);
     }
 }
 
@@ -168,7 +186,7 @@ impl<E> SharedProducer<E> {
 
     /// Takes every entry that is still posted, once the adapter can no longer use them.
     pub(crate) fn take_all(&mut self) -> impl Iterator<Item = E> {
-        (0..self.count).filter_map(|index| self.table.take(index, || ()))
+        (0..self.count).filter_map(|index| Some(self.table.take(index)?.0))
     }
 }
 
@@ -195,7 +213,7 @@ mod tests {
         for index in 0..3 {
             producer.fill(index, index * 10);
         }
-        let take = |index| table.take(index, || ());
+        let take = |index| Some(table.take(index)?.0);
         assert_eq!([take(2), take(0)], [Some(20), Some(0)]);
         assert_eq!([take(2), take(3), take(4), take(END)], [None; 4]);
 

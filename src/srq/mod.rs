@@ -136,14 +136,21 @@ impl<L: Level> SharedReceiveQueue<L> {
     }
 
     /// Makes room for at least `depth` requests, on devices that can.
+    ///
+    /// If the device's new ring can't be mapped, the queue has no room until a resize succeeds.
     #[doc(alias = "ibv_modify_srq")]
     pub fn resize(&mut self, depth: u32) -> Result<()> {
         check_depth(self.handle.pd(), depth)?;
         self.ring_doorbell();
         self.free_slots();
         let handle = &self.handle;
-        let submit =
-            &mut |data: DriverData<'_>| Ok(handle.modify(SrqAttrMask::MAX_WR, depth, data)?);
+        let max_wr = &mut self.size.max_wr;
+        let submit = &mut |data: DriverData<'_>| {
+            handle.modify(SrqAttrMask::MAX_WR, depth, data)?;
+            // The kernel has left the old ring, so nothing may be posted until the new is mapped.
+            *max_wr = 0;
+            Ok(())
+        };
         self.size.max_wr = self.ring.resize(depth, submit)?;
         self.slots.grow(self.ring.slots());
         Ok(())

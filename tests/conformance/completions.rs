@@ -1,9 +1,10 @@
 //! Completion queues: polling, events, resizing, timestamps and payloads inside entries.
 
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use uverbs::memory::BufMut;
-use uverbs::{Buffers, CompletionQueue, ErrorKind, QpBuilder, QueuePair, Rc, Request};
+use uverbs::{Buffers, CompletionQueue, ErrorKind, QpBuilder, QueuePair, Rc, Request, Status};
 
 use crate::one_sided::exposed;
 use crate::rig::{End, Feature, Rig};
@@ -15,6 +16,7 @@ on_every_device!(
     each_arming_gives_one_event,
     only_solicited_messages_wake_a_solicited_wait,
     a_wrapped_cq_keeps_its_completions_through_a_resize,
+    a_cq_as_deep_as_its_queue_never_overruns_under_an_eager_poster,
     timestamps_increase,
     small_payloads_arrive_inside_completions,
     small_payloads_arrive_inside_wide_completions,
@@ -137,6 +139,38 @@ fn a_wrapped_cq_keeps_its_completions_through_a_resize(rig: &Rig) {
         assert!(cq.poll().is_none());
     }
     fails_with(cq.resize(u32::MAX), &["limit"]);
+}
+
+/// The poster takes each slot the moment that it is free, so its CQE must be handed back by then.
+fn a_cq_as_deep_as_its_queue_never_overruns_under_an_eager_poster(rig: &Rig) {
+    const WRITES: u64 = 500;
+    let mut cq = rig.a.context.create_cq(3).unwrap();
+    let builder = rig.a.pd.qp_builder(&cq).send_depth(3);
+    let mut qp = builder.build::<Rc>().unwrap();
+    if qp.send_queue().free_slots() > cq.capacity() {
+        cq.resize(qp.send_queue().free_slots()).unwrap();
+    }
+    let peer = rig.b.end::<Rc>(|qp| qp);
+    connect(&qp, &peer.qp);
+    let (_memory, remote) = exposed(rig, 8);
+    let deadline = Instant::now() + PATIENCE;
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for cookie in 0..WRITES {
+                while let Err(refused) = qp.post_send(Request::write((), remote).cookie(cookie)) {
+                    assert!(refused.is_full() && Instant::now() < deadline, "{refused}");
+                    thread::yield_now();
+                }
+            }
+        });
+        for cookie in 0..WRITES {
+            let completion = cq.wait(PATIENCE).unwrap();
+            assert_eq!(
+                (completion.cookie(), completion.status()),
+                (cookie, Status::Success)
+            );
+        }
+    });
 }
 
 fn timestamps_increase(rig: &Rig) {

@@ -99,6 +99,11 @@ fn a_resize_keeps_the_posted_receives(rig: &Rig) {
         return assert_eq!(resized.unwrap_err().kind(), ErrorKind::Unsupported);
     }
     resized.unwrap();
+    // Mapping the next ring fails, after the kernel has moved to it.
+    uverbs::memory::internals::fail_madvise(1, libc::ENOMEM);
+    srq.resize(40).unwrap_err();
+    assert!(srq.post(0, ()).unwrap_err().is_full());
+    srq.resize(20).unwrap();
     offer(rig, &mut srq, 3..20);
     for n in 0..20 {
         deliver(&mut client, &[n]);

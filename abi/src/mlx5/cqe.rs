@@ -202,12 +202,6 @@ impl OpOwn {
         Scatter::from_code(self.bits >> 2 & 3)
     }
 
-    /// Whether the sender asked for an event.
-    #[inline]
-    pub const fn solicited(self) -> bool {
-        self.bits & Self::SOLICITED != 0
-    }
-
     /// Whether the adapter wrote this CQE on an odd lap.
     #[inline]
     pub const fn owner(self) -> bool {

@@ -228,7 +228,7 @@ impl Data {
     /// The longest entry.
     pub const MAX_LENGTH: u32 = 1 << 31;
 
-    /// An entry of 1 to [`Self::MAX_LENGTH`] bytes.
+    /// An entry of less than [`Self::MAX_LENGTH`] bytes, or with a `length` of zero, of that many.
     #[inline]
     pub const fn new(address: u64, length: u32, lkey: u32) -> Self {
         Self {
@@ -304,11 +304,6 @@ impl AddressVector {
     /// Whether an InfiniBand packet gets a GRH.
     pub const fn is_global(&self) -> bool {
         self.grh_gid_fl.get() & Self::GLOBAL != 0
-    }
-
-    /// The source GID's index.
-    pub const fn gid_index(&self) -> u8 {
-        (self.grh_gid_fl.get() >> Self::GID_INDEX_SHIFT) as u8
     }
 
     /// The flow label.

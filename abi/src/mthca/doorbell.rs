@@ -71,7 +71,7 @@ impl TavorSendDoorbell {
         let (high, low) = split(doorbell);
         Self {
             qpn: low >> NUMBER_SHIFT,
-            first: first_send(high & !Link::MAX_SEGMENTS, high, low),
+            first: first_send(high & Link::OFFSET_MASK, high, low),
         }
     }
 }
@@ -150,7 +150,7 @@ impl ReceiveDoorbell {
         let (high, low) = split(doorbell);
         Self {
             number: low >> NUMBER_SHIFT,
-            offset: high & !Link::MAX_SEGMENTS,
+            offset: high & Link::OFFSET_MASK,
             segments: (high & Link::MAX_SEGMENTS) as u8,
             count: low.wrapping_sub(1) % Self::MAX_COUNT + 1,
         }

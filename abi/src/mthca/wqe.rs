@@ -92,6 +92,8 @@ impl Link {
     pub const MAX_WQE_SIZE: u32 = Self::MAX_SEGMENTS * SEGMENT_SIZE as u32;
     /// The most segments that a link can state.
     pub(super) const MAX_SEGMENTS: u32 = 0x3f;
+    /// The bits of a WQE's offset, in a field that it shares.
+    pub const OFFSET_MASK: u32 = !0x3f;
 
     const FENCE: u32 = 1 << 6;
     const NEEDS_DOORBELL: u32 = 1 << 7;
@@ -116,7 +118,7 @@ impl Link {
     pub const fn decode(link: u64) -> Self {
         let (address, size) = split(link);
         Self {
-            offset: address & !Self::MAX_SEGMENTS,
+            offset: address & Self::OFFSET_MASK,
             opcode: (address & Opcode::MASK) as u8,
             segments: (size & Self::MAX_SEGMENTS) as u8,
             fence: size & Self::FENCE != 0,

@@ -190,11 +190,9 @@ impl<A: Adapter> Shared<A> {
                 continue;
             }
             let mut agenda = Agenda::default();
-            events::waking_afterwards(|| {
-                let mut state = lock(&self.state);
-                state.alarm.take_if(|alarm| *alarm <= Instant::now());
-                self.advance(&mut state, &mut agenda);
-            });
+            let ring_alarm =
+                |state: &mut State<A>| state.alarm.take_if(|alarm| *alarm <= Instant::now());
+            events::waking_afterwards(|| _ = self.step(ring_alarm, &mut agenda));
             self.flush();
             agenda.work_off();
             if arrivals == 0 {
@@ -208,14 +206,21 @@ impl<A: Adapter> Shared<A> {
 
     fn drive<R>(self: &Arc<Self>, change: impl FnOnce(&mut State<A>) -> R) -> R {
         let mut agenda = Agenda::default();
-        let result = {
-            let mut state = lock(&self.state);
-            let result = change(&mut state);
-            self.advance(&mut state, &mut agenda);
-            result
-        };
+        let result = self.step(change, &mut agenda);
         self.flush();
         agenda.work_off();
+        result
+    }
+
+    /// The part of a turn that is under the lock.
+    fn step<R>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State<A>) -> R,
+        agenda: &mut Agenda,
+    ) -> R {
+        let mut state = lock(&self.state);
+        let result = change(&mut state);
+        self.advance(&mut state, agenda);
         result
     }
 
@@ -255,7 +260,7 @@ impl<A: Adapter> Shared<A> {
             station.deliver(frame);
             agenda.add(station);
         } else if let Some(socket) = &self.socket {
-            socket.enqueue(frame);
+            socket.submit(frame);
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{io, mem};
 
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
 use uverbs_abi::roce::network::Envelope;
-use uverbs_abi::roce::{ICRC_SIZE, UDP_PORT};
+use uverbs_abi::roce::{ICRC_SIZE, Packet, Service, UDP_PORT};
 
 use super::frame::Frame;
 use super::lock;
@@ -62,9 +62,13 @@ impl Socket {
         })
     }
 
-    /// Queues a packet for the next [`flush`](Self::flush).
-    pub(super) fn enqueue(&self, frame: Frame) {
-        lock(&self.queued).push(frame);
+    /// Queues a packet for the next [`flush`](Self::flush). An unreliable one goes at once: its
+    /// request has completed, so the program may exit.
+    pub(super) fn submit(&self, frame: Frame) {
+        match Packet::parse(&frame.bytes).map(|packet| packet.header.service) {
+            Ok(Service::Rc) => lock(&self.queued).push(frame),
+            _ => self.send(frame),
+        }
     }
 
     /// Sends the queued packets in order, or leaves a few to a thread that is sending already: it

@@ -120,9 +120,7 @@ impl Segments<'_> {
             (_, Service::Ud) => return None,
             _ => None,
         };
-        let data = self.payload()?;
-        let scatters = matches!(operation, Operation::Read(_) | Operation::Atomic(..));
-        (!scatters || matches!(data, Data::Spans(_))).then_some((operation, datagram, data))
+        Some((operation, datagram, self.payload()?))
     }
 
     /// What a UMR does to the window `rkey`.

@@ -163,12 +163,7 @@ impl Sender {
         let opcode = Opcode::from_raw(link.opcode).ok_or(MALFORMED)?;
         work.operation = operation(opcode, header.immediate.get(), rest)?;
         work.data = self.data(rest)?;
-        match (work.operation, self.service, &work.data) {
-            (Operation::Send(_), ..)
-            | (Operation::Write(..), Service::Rc | Service::Uc, _)
-            | (_, Service::Rc, Data::Spans(_)) => Ok(()),
-            _ => Err(MALFORMED),
-        }
+        Ok(())
     }
 
     fn datagram(&self, memory: &mut Memory, pd: u32, rest: &mut &[u8]) -> Result<Datagram, Status> {

@@ -79,7 +79,7 @@ impl Entry for Cqe {
 
     #[inline(always)]
     fn tag(&self) -> u32 {
-        self.wqe.get() & !(QueueGeometry::MIN_STRIDE - 1)
+        self.wqe.get() & abi::Link::OFFSET_MASK
     }
 
     #[inline(always)]
