@@ -1,7 +1,7 @@
 //! Providers as types, for code that is compiled once for each.
 //!
-//! The C library hands out one function table for each device, so its functions need only their
-//! own provider's arm. Without the others they keep their values in registers.
+//! Without the other providers' arms, such code keeps its values in registers. The C library hands
+//! out one function table for each device, so its functions need no others at all.
 
 use crate::{
     AnyCompletionRing, AnyRecvRing, AnySendRing, CompletionRing, RecvRing, SendRing, unlikely,
@@ -74,4 +74,8 @@ provider!(
 provider!(
     /// InfiniHost adapters.
     Mthca
+);
+provider!(
+    /// Linux's software RoCE.
+    Rxe
 );

@@ -82,7 +82,10 @@ impl<L: Level> Poller<L> {
         let plain = match (ring.peek(), self.mailbox.is_raised()) {
             (None, false) => return Glance::Empty,
             (Some(entry), false) => resolve_plain(&mut self.routes, entry, deliver),
-            (_, true) => None,
+            (_, true) => {
+                unlikely();
+                None
+            }
         };
         let Some((delivered, slot)) = plain else {
             unlikely();

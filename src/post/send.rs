@@ -84,7 +84,7 @@ impl<T: Transport> SendQueue<T, Safe> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.sender.stage::<AnyProvider, _, _>(request) }.map_err(PostError::returned)?;
+        unsafe { self.sender.stage_any(request) }.map_err(PostError::returned)?;
         self.ring_or_abort();
         Ok(())
     }
@@ -109,7 +109,7 @@ impl<T: Transport> SendQueue<T, Raw> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.sender.stage::<AnyProvider, _, _>(request) }.map_err(PostError::returned)?;
+        unsafe { self.sender.stage_any(request) }.map_err(PostError::returned)?;
         self.ring_or_abort();
         Ok(())
     }
@@ -185,7 +185,7 @@ impl<T: Transport> SendBatch<'_, T, Safe> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.0.sender.stage::<AnyProvider, _, _>(request) }.map_err(PostError::returned)
+        unsafe { self.0.sender.stage_any(request) }.map_err(PostError::returned)
     }
 }
 
@@ -200,7 +200,7 @@ impl<T: Transport> SendBatch<'_, T, Raw> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.sender.stage::<AnyProvider, _, _>(request) }.map_err(PostError::returned)
+        unsafe { self.0.sender.stage_any(request) }.map_err(PostError::returned)
     }
 }
 

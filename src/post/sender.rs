@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::slice;
 
 use uverbs_providers::{
-    AnySendRing, Data, Destination, Family, Op, Ops, Segment, SendFlags, SendRequest, SendRing,
-    Service, unlikely,
+    AnySendRing, Data, Destination, Family, Mlx5, Mthca, Op, Ops, Rxe, Segment, SendFlags,
+    SendRequest, SendRing, Service, unlikely,
 };
 
 use super::payload::fits;
@@ -71,6 +71,29 @@ impl<L: Level> Sender<L> {
             unreported: 0..0,
             gather,
             lent: Lent { bounce, addresses },
+        }
+    }
+
+    /// As [`stage`](Self::stage), on whichever provider it is. Each gets a copy of its own,
+    /// which has fewer values to keep than one with a match in its middle.
+    ///
+    /// # Safety
+    /// As for `stage`.
+    #[inline(always)]
+    pub(super) unsafe fn stage_any<T: Transport, P: Payload<L>>(
+        &mut self,
+        request: Request<'_, T, P>,
+    ) -> Result<(), PostError<P>> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.ring {
+                AnySendRing::Mlx5(_) => self.stage::<Mlx5, _, _>(request),
+                AnySendRing::Mthca(_) => self.stage::<Mthca, _, _>(request),
+                AnySendRing::Rxe(_) => {
+                    unlikely();
+                    self.stage::<Rxe, _, _>(request)
+                }
+            }
         }
     }
 

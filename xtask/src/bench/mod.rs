@@ -152,9 +152,7 @@ fn measure(programs: &Programs, passes: u32) -> Result<Results> {
                 time(model, subject, &rows)?;
             }
         }
-        // The slow row needs no more than a few turns.
-        let once = ["open", "memory", "register"];
-        for row in &once[..if pass <= 3 { 3 } else { 1 }] {
+        for row in ["open", "memory", "register"] {
             for subject in [Subject::Stock, Subject::DropIn] {
                 results.add(MLX5, subject, &programs.time_set_up(subject, row)?)?;
             }
