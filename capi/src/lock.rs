@@ -48,10 +48,10 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, T> {
-        if self.threading.locked && self.taken.swap(true, Ordering::Acquire) {
+        self.try_lock().unwrap_or_else(|| {
             wait_for(&self.taken);
-        }
-        Guard(self)
+            Guard(self)
+        })
     }
 
     /// The guard, unless another thread has it.

@@ -8,7 +8,7 @@
 use std::cell::RefCell;
 use std::mem;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Stat, fstat};
@@ -17,6 +17,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFla
 use uverbs_abi::verbs::{AsyncEventDesc, EventType};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::link::lock;
 use crate::{Errno, Result};
 
 /// Bytes that one call moves: whole events, and few enough that a socket takes all or none.
@@ -33,7 +34,7 @@ pub(crate) fn waking_afterwards(work: impl FnOnce()) {
     OWED.set(Some(Vec::new()));
     work();
     for queue in OWED.take().unwrap_or_default() {
-        queue.held().retain(|event| !queue.post(event));
+        lock(&queue.held).retain(|event| !queue.post(event));
     }
 }
 
@@ -113,15 +114,11 @@ impl EventQueue {
         self.send(event.as_bytes())
     }
 
-    fn held(&self) -> MutexGuard<'_, Vec<u64>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Says whether this thread will send the completion event later.
     fn hold_back(self: &Arc<Self>, element: u64) -> bool {
         let hold = |owed: &RefCell<Option<Vec<_>>>| {
             owed.borrow_mut().as_mut()?.push(Arc::clone(self));
-            self.held().push(element);
+            lock(&self.held).push(element);
             Some(())
         };
         OWED.try_with(hold).is_ok_and(|held| held.is_some())
@@ -129,7 +126,7 @@ impl EventQueue {
 
     /// Takes back the unread events that `matches`, and returns how many they were.
     fn withdraw<E: FromBytes>(&self, matches: impl Fn(E) -> bool) -> u32 {
-        let mut held = self.held();
+        let mut held = lock(&self.held);
         let unread = [&self.drain(), mem::take(&mut *held).as_bytes()].concat();
         let (withdrawn, kept): (Vec<_>, Vec<_>) = unread
             .chunks_exact(size_of::<E>())

@@ -5,11 +5,11 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::frontend::Session;
 use crate::hca::{FileId, Hca};
-use crate::link::{Inherited, Node};
+use crate::link::{Inherited, Node, lock};
 use crate::model::Doorbell;
 use crate::transport::Transport;
 use crate::{Call, Errno, Mapping, Result};
@@ -38,7 +38,7 @@ impl File {
         action: impl FnOnce(&mut Session, &mut Hca, &mut Transport) -> R,
     ) -> Result<R, Inherited> {
         self.node.with(|hca, transport| {
-            let mut session = self.session.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut session = lock(&self.session);
             action(&mut session, hca, transport)
         })
     }

@@ -1,7 +1,7 @@
 //! The closed set of providers, as one enum for each data-path object.
 //!
-//! The arms of the adapters are inlined, where most of a request is constant. That
-//! of rxe is a call, which keeps the code small and costs little beside its system calls.
+//! The arms of the adapters are inlined, where most of a request is constant. That of rxe is a
+//! call, which keeps the code small and costs little beside its system calls.
 
 #![allow(unsafe_code)]
 
