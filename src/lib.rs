@@ -102,8 +102,8 @@ pub use transport::{Connected, Rc, Transport, Uc, Ud};
 #[doc(hidden)]
 pub mod untyped {
     pub use uverbs_providers::{
-        AnyProvider, Arrival, ArrivalFlags, Bind, Family, Mlx5, Mthca, Op, Ops, Provider, Remote,
-        SendFlags, Service,
+        Arrival, ArrivalFlags, Bind, Mlx5, Mthca, Op, Ops, Provider, Remote, SendFlags, Service,
+        unlikely,
     };
 
     pub use crate::post::InlineSges;

@@ -62,7 +62,7 @@ pub trait CqControl: Debug + Send + Sync {
 }
 
 /// One CQE. Its bytes come from the adapter: any value must be harmless.
-pub trait Entry {
+pub trait Entry: Copy {
     /// The QP that it belongs to.
     fn qp_number(&self) -> u32;
 

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    CompletionRing, Data, DriverData, RecvRing, Refusal, Result, Segment, SendRequest, SendRing,
+    CompletionRing, DriverData, RecvRing, Refusal, Result, Segments, SendRequest, SendRing,
     SharedRing, mlx5, mthca, rxe,
 };
 
@@ -61,7 +61,11 @@ pub enum AnyView {
 /// Tells the compiler to favour the other branches, when it lays out code and assigns registers.
 #[cold]
 #[inline]
-pub fn unlikely() {}
+pub fn unlikely() {
+    // A branch with nothing in it would be turned into arithmetic, which the common case pays for.
+    // SAFETY: it has no instructions.
+    unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) };
+}
 
 /// Runs `work` in a function of its own.
 #[inline(never)]
@@ -92,15 +96,6 @@ impl AnyCompletionRing {
     }
 }
 
-/// Copies a lone segment to `room`. A call needs its segments in memory, and this way the inlined
-/// arms can keep the original in registers.
-#[inline(always)]
-fn spill<'a>(segments: &'a [Segment], room: &'a mut Segment) -> &'a [Segment] {
-    let [only] = segments else { return segments };
-    *room = *only;
-    std::slice::from_ref(room)
-}
-
 impl SendRing for AnySendRing {
     #[inline(always)]
     unsafe fn stage(
@@ -115,22 +110,18 @@ impl SendRing for AnySendRing {
                 Self::Mthca(ring) => ring.stage(number, request),
                 Self::Rxe(ring) => {
                     unlikely();
-                    let mut room = Segment::default();
-                    let data = match request.data {
-                        Data::Segments(segments) => Data::Segments(spill(segments, &mut room)),
-                        inline => inline,
-                    };
-                    let request = SendRequest { data, ..*request };
-                    outlined(|| ring.stage(number, &request))
+                    // A copy, so that the other arms can keep the original in registers.
+                    let request = *request;
+                    outlined(move || ring.stage(number, &request))
                 }
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn ring(&mut self, count: u32) -> Result<()> {
+    unsafe fn ring(&mut self, count: u32, next: u32) -> Result<()> {
         // SAFETY: the caller's promises are passed on.
-        with_ring!(AnySendRing, self, ring => unsafe { ring.ring(count) })
+        with_ring!(AnySendRing, self, ring => unsafe { ring.ring(count, next) })
     }
 
     fn unstage(&mut self) {
@@ -145,20 +136,9 @@ impl SendRing for AnySendRing {
 
 impl RecvRing for AnyRecvRing {
     #[inline(always)]
-    unsafe fn stage(&mut self, number: u32, segments: &[Segment]) {
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) {
         // SAFETY: the caller's promises are passed on.
-        unsafe {
-            match self {
-                Self::Mlx5(ring) => ring.stage(number, segments),
-                Self::Mthca(ring) => ring.stage(number, segments),
-                Self::Rxe(ring) => {
-                    unlikely();
-                    let mut room = Segment::default();
-                    let segments = spill(segments, &mut room);
-                    outlined(move || ring.stage(number, segments));
-                }
-            }
-        }
+        with_ring!(AnyRecvRing, self, ring => unsafe { ring.stage(number, segments) });
     }
 
     #[inline(always)]
@@ -179,7 +159,7 @@ impl SharedRing for AnySharedRing {
     }
 
     #[inline(always)]
-    unsafe fn stage(&mut self, segments: &[Segment]) -> u32 {
+    unsafe fn stage(&mut self, segments: Segments<'_>) -> u32 {
         // SAFETY: the caller's promises are passed on.
         with_ring!(AnySharedRing, self, ring => unsafe { ring.stage(segments) })
     }

@@ -6,21 +6,23 @@
 //!
 //! Set-up goes through the object-safe traits [`Adapter`] and [`Domain`]. The data path goes
 //! through the closed enums [`AnySendRing`], [`AnyRecvRing`], [`AnySharedRing`] and
-//! [`AnyCompletionRing`], so that it inlines.
+//! [`AnyCompletionRing`], so that it inlines. Common requests have a quicker way, through
+//! [`Provider`].
 //!
 //! This crate is an internal part of `uverbs`, and outside its compatibility promise.
 
 mod adapter;
 pub mod barrier;
 mod completion;
+mod copy;
 mod dispatch;
 mod error;
-mod family;
 mod host;
 mod mlx5;
 mod mmio;
 mod mthca;
 mod pages;
+mod quick;
 mod request;
 mod ring;
 mod rxe;
@@ -29,9 +31,9 @@ pub use adapter::*;
 pub use completion::*;
 pub use dispatch::*;
 pub use error::*;
-pub use family::*;
 pub use host::*;
 pub use mmio::*;
 pub use pages::*;
+pub use quick::*;
 pub use request::*;
 pub use ring::*;

@@ -66,11 +66,11 @@ impl Register {
     #[inline(always)]
     pub fn ring(&self, value: [u8; 8]) {
         // SAFETY: a register holds at least one word.
-        unsafe { self.write(0, value, |_| ()) }
+        unsafe { self.write(0, value) };
     }
 
-    /// Stores `first` at `offset` bytes into the register, then lets `rest` store what follows
-    /// it, as a BlueFlame copy does. `rest` gets the address of `first`.
+    /// Stores `first` at `offset` bytes into the register, and returns its address, after which a
+    /// BlueFlame copy goes on.
     ///
     /// An emulated adapter is handed `first` at once instead: some registers are shared and carry
     /// increments, so they could not be read later. That branch is all that hardware pays.
@@ -79,15 +79,16 @@ impl Register {
     ///
     /// `offset` is a multiple of eight and less than the register's length.
     #[inline(always)]
-    pub unsafe fn write(&self, offset: usize, first: [u8; 8], rest: impl FnOnce(NonNull<u64>)) {
+    pub unsafe fn write(&self, offset: usize, first: [u8; 8]) -> Option<NonNull<u64>> {
         // SAFETY: the caller keeps `offset` inside the register.
         let target = unsafe { self.start.byte_add(offset) };
         if self.tapped {
-            return self.hand_over(target, first);
+            self.hand_over(target, first);
+            return None;
         }
         // SAFETY: `target` is an aligned word of a live mapping.
         unsafe { target.write_volatile(u64::from_ne_bytes(first)) };
-        rest(target);
+        Some(target)
     }
 
     #[cold]

@@ -14,11 +14,45 @@ pub struct Segment {
     pub lkey: u32,
 }
 
+impl Segment {
+    /// Whether it goes into a WQE as it is. To the adapters a length of zero means 2 GiB, and the
+    /// top bit of a length marks inline data.
+    #[inline(always)]
+    pub fn is_ordinary(&self) -> bool {
+        self.len.cast_signed() > 0
+    }
+}
+
+/// A scatter/gather list.
+#[derive(Clone, Copy, Debug)]
+pub enum Segments<'a> {
+    /// By value, so that it can stay in registers.
+    One(Segment),
+    /// Any number.
+    List(&'a [Segment]),
+}
+
+/// Runs `$body` with `$segment` bound to each of `$segments`. Unlike an iterator's or a closure's,
+/// its code for one segment is sure to have no loop and no call.
+#[macro_export]
+macro_rules! for_each_segment {
+    ($segment:pat in $segments:expr => $body:expr) => {
+        match $segments {
+            $crate::Segments::One($segment) => $body,
+            $crate::Segments::List(list) => {
+                for &$segment in list {
+                    $body
+                }
+            }
+        }
+    };
+}
+
 /// A request's local data.
 #[derive(Clone, Copy, Debug)]
 pub enum Data<'a> {
     /// The adapter reads or writes these segments.
-    Segments(&'a [Segment]),
+    Segments(Segments<'a>),
     /// These bytes are copied into the WQE.
     Inline(&'a [u8]),
     /// The bytes at these addresses are copied into the WQE; the keys are ignored.

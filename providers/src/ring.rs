@@ -8,18 +8,19 @@
 
 use std::fmt::Debug;
 
-use crate::{DriverData, Refusal, Result, Segment, SendRequest};
+use crate::{DriverData, Refusal, Result, Segments, SendRequest};
 
 /// A QP's send queue.
 pub trait SendRing: Debug + Send {
     /// Writes a WQE and returns its tag: the number that [`Entry::tag`](crate::Entry::tag) will
-    /// give for its CQE. No two outstanding WQEs have the same tag.
+    /// give for its CQE. Outstanding WQEs differ in the low 31 bits of their tags.
     ///
     /// `number` counts this queue's requests from zero, since its creation or last reset.
     ///
     /// # Safety
     ///
     /// - Fewer than the granted `max_send_wr` requests are staged or outstanding.
+    /// - `number` is right.
     /// - The operation is among the granted `ops`. Segments number at most `max_send_sge`, and
     ///   inline data is at most `max_inline` bytes, on sends and writes only.
     /// - Inline segments are readable now, and the adapter may use all others until the request
@@ -30,12 +31,13 @@ pub trait SendRing: Debug + Send {
         request: &SendRequest<'_>,
     ) -> std::result::Result<u32, Refusal>;
 
-    /// Announces the `count` staged WQEs, with every barrier that this takes.
+    /// Announces the `count` staged WQEs, with every barrier that this takes. `next` is the number
+    /// of the request that will follow them.
     ///
     /// # Safety
     ///
-    /// `count` is right, and not zero.
-    unsafe fn ring(&mut self, count: u32) -> Result<()>;
+    /// Both are right, and `count` is not zero.
+    unsafe fn ring(&mut self, count: u32, next: u32) -> Result<()>;
 
     /// Forgets the WQEs that were staged since the last doorbell.
     fn unstage(&mut self);
@@ -56,14 +58,14 @@ pub trait RecvRing: Debug + Send {
     ///
     /// Fewer than the granted `max_recv_wr` requests are staged or outstanding, the segments
     /// number at most `max_recv_sge`, and the adapter may write them until the request completes.
-    unsafe fn stage(&mut self, number: u32, segments: &[Segment]);
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>);
 
     /// Announces the `count` staged WQEs. `next` is the number of the request that
     /// will follow them.
     ///
     /// # Safety
     ///
-    /// `count` is right, and not zero.
+    /// Both are right, and `count` is not zero.
     unsafe fn ring(&mut self, count: u32, next: u32);
 
     /// Starts afresh, after the QP has moved to the reset state.
@@ -85,7 +87,7 @@ pub trait SharedRing: Debug + Send {
     ///
     /// Fewer than the granted `max_wr` slots are in use, the segments number at most `max_sge`,
     /// and the adapter may write them until the request completes.
-    unsafe fn stage(&mut self, segments: &[Segment]) -> u32;
+    unsafe fn stage(&mut self, segments: Segments<'_>) -> u32;
 
     /// Announces the `count` staged WQEs.
     ///

@@ -39,7 +39,7 @@ use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command
 /// ```
 #[doc(alias = "ibv_cq")]
 #[derive(Debug)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct CompletionQueue<L: Level = Safe> {
     ring: AnyCompletionRing,
     poller: Poller<L>,
@@ -97,6 +97,13 @@ impl<L: Level> CompletionQueue<L> {
             with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.publish());
         }
         count
+    }
+
+    /// Whether a poll is sure to find nothing, on provider `P`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_idle<P: Provider>(&mut self) -> bool {
+        P::completions(&mut self.ring).is_some_and(|ring| self.poller.is_idle(ring))
     }
 
     /// Like `poll_batch`, for provider `P`'s plain completions only, and with no call.

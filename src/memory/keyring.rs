@@ -35,7 +35,10 @@ impl<T> Keyring<T> {
 
     #[inline]
     pub(super) fn find(&self, pd_id: usize) -> Option<(&Keys, &T)> {
-        let mut entry = self.0.get()?;
+        let Some(mut entry) = self.0.get() else {
+            unlikely();
+            return None;
+        };
         if entry.keys.pd_id != pd_id {
             unlikely();
             while entry.keys.pd_id != pd_id {

@@ -5,8 +5,9 @@ use std::fmt;
 use uverbs_providers::{Arrival, ArrivalFlags, Op};
 
 use super::Status;
+use crate::level::Held;
 use crate::memory::{Buffer, RKey};
-use crate::slots::{Marks, RecvSlot, SendSlot};
+use crate::slots::{RecvSlot, SendSlot};
 use crate::{Buffers, Error, ErrorKind, Level, Raw, Result, Safe};
 
 /// What a completed request was. The discriminants are those of C's `ibv_wc_opcode`.
@@ -100,15 +101,24 @@ impl<L: Level> Completion<L> {
     pub(super) fn of_send(qp_number: u32, slot: SendSlot<L::Held>, status: Status) -> Self {
         let SendSlot {
             cookie,
-            marks,
+            label,
             held,
-            ..
         } = slot;
         let mut completion = Self::of_recv(qp_number, RecvSlot { cookie, held }, status);
-        completion.operation = slot.operation;
-        completion.signaled = marks.contains(Marks::SIGNALED);
-        (completion.arrival.flags).set(ArrivalFlags::IMMEDIATE, marks.contains(Marks::IMMEDIATE));
+        (completion.operation, completion.signaled) = (label.operation, label.is_signaled());
+        (completion.arrival.flags).set(ArrivalFlags::IMMEDIATE, label.has_immediate);
         completion
+    }
+
+    /// Fills in what only a successful receive has. Its length is known already.
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, arrival: Arrival) {
+        self.arrival = arrival;
+        let mut filled = self.byte_len as usize;
+        if arrival.flags.contains(ArrivalFlags::WRITE) {
+            (self.operation, filled) = (Operation::RecvWrite, 0);
+        }
+        Held::set_filled(&mut self.held, filled);
     }
 
     #[cold]

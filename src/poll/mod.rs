@@ -2,6 +2,7 @@
 
 mod completion;
 mod mailbox;
+mod plain;
 mod poller;
 mod resolve;
 mod routes;
@@ -9,6 +10,7 @@ mod status;
 
 pub use completion::{Completion, Operation};
 pub(crate) use mailbox::{Ending, Mailbox};
-pub(crate) use poller::{Glance, Poller};
+pub(crate) use plain::Glance;
+pub(crate) use poller::Poller;
 pub(crate) use routes::{Receives, Route};
 pub use status::Status;

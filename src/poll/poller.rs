@@ -7,20 +7,13 @@ use std::sync::Arc;
 use uverbs_providers::{AnyCompletionRing, CompletionRing, unlikely, with_ring};
 
 use super::mailbox::Letter;
-use super::resolve::{Older, resolve, resolve_plain};
+use super::plain::{self, Glance};
+use super::resolve::{Older, resolve};
 use super::routes::Routes;
 use super::{Completion, Ending, Mailbox, Route, Status};
 use crate::Level;
 use crate::level::Held;
 use crate::slots::Consumer;
-
-/// What a look at the ring came to.
-pub(crate) enum Glance<T> {
-    Empty,
-    Plain(T),
-    /// Something that takes the long way.
-    Other,
-}
 
 /// All of a CQ's polling state but the ring, so that the code can be generic over that.
 #[derive(Debug)]
@@ -72,32 +65,19 @@ impl<L: Level> Poller<L> {
         self.found.take()
     }
 
-    /// Consumes the ring's first CQE if it is a plain one, and gives its completion to `deliver`.
+    #[inline(always)]
+    pub(crate) fn is_idle(&self, ring: &impl CompletionRing) -> bool {
+        ring.peek().is_none() && !self.mailbox.is_raised()
+    }
+
+    /// As [`plain::glance`].
     #[inline(always)]
     pub(crate) fn glance<const PUBLISH: bool, T>(
         &mut self,
         ring: &mut impl CompletionRing,
         deliver: impl FnOnce(Completion<L>) -> T,
     ) -> Glance<T> {
-        let plain = match (ring.peek(), self.mailbox.is_raised()) {
-            (None, false) => return Glance::Empty,
-            (Some(entry), false) => resolve_plain(&mut self.routes, entry, deliver),
-            (_, true) => {
-                unlikely();
-                None
-            }
-        };
-        let Some((delivered, slot)) = plain else {
-            unlikely();
-            return Glance::Other;
-        };
-        ring.consume_plain();
-        if PUBLISH {
-            ring.publish();
-        }
-        // Last, as in `Spent::consume`.
-        drop(slot);
-        Glance::Plain(delivered)
+        plain::glance::<PUBLISH, L, T>(ring, &self.mailbox, &mut self.routes, deliver)
     }
 
     #[inline(never)]
@@ -113,7 +93,6 @@ impl<L: Level> Poller<L> {
         loop {
             let entry = ring.peek();
             if self.mailbox.is_raised() {
-                drop(entry);
                 self.settle(ring);
                 match self.backlog.pop_front() {
                     Some(completion) => return Some(completion),

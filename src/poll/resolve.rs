@@ -4,10 +4,10 @@
 
 use std::iter;
 
-use uverbs_providers::{AnyView, ArrivalFlags, CompletionRing, Entry};
+use uverbs_providers::{AnyView, CompletionRing, Entry};
 
 use super::routes::{Rest, Routes};
-use super::{Completion, Operation, Route, Status};
+use super::{Completion, Route, Status};
 use crate::Level;
 use crate::level::Held;
 use crate::slots::{Claim, Consumer, Release, SendSlot};
@@ -29,38 +29,6 @@ impl Spent<'_> {
             ring.publish();
         }
         drop((self.slot, self.shared_slot));
-    }
-}
-
-/// The common case of [`resolve`]: a plain success, for which the caller asked, on a QP's own queue
-/// where no older request has anything to report. It calls nothing but `deliver`, which each
-/// branch inlines for itself, and changes nothing unless it succeeds.
-#[inline(always)]
-pub(super) fn resolve_plain<'r, L: Level, T>(
-    routes: &'r mut Routes<Route<L::Held>>,
-    entry: impl Entry,
-    deliver: impl FnOnce(Completion<L>) -> T,
-) -> Option<(T, Release<'r>)> {
-    let qp_number = entry.qp_number();
-    let route = routes.get(qp_number);
-    if entry.is_plain_send() {
-        let silent = |slot: &SendSlot<_>| !slot.is_signaled() && Held::owns_nothing(&slot.held);
-        let first = route.sends.as_mut()?.first(silent)?;
-        if first.get().tag != entry.tag() || !first.get().is_signaled() {
-            return None;
-        }
-        let (slot, release) = first.take();
-        let mut completion = Completion::of_send(qp_number, slot, Status::Success);
-        measure(&mut completion, &entry);
-        Some((deliver(completion), release))
-    } else if entry.is_plain() {
-        let (slot, release) = route.receives.as_mut()?.first(|_| false)?.take();
-        let mut completion = Completion::of_recv(qp_number, slot, Status::Success);
-        measure(&mut completion, &entry);
-        arrive(&mut completion, &entry);
-        Some((deliver(completion), release))
-    } else {
-        None
     }
 }
 
@@ -96,10 +64,10 @@ fn resolve_send<'r, L: Level>(
 ) -> Option<(Completion<L>, Option<Spent<'r>>)> {
     let (sends, view) = (route.sends.as_mut()?, &route.rest.as_ref()?.view);
     let tag = entry.tag();
-    let Some(slot) = sends.take_if(|slot| slot.tag == tag) else {
+    let Some(slot) = sends.take_if(|slot| slot.label.has_tag(tag)) else {
         let slot = pop_older(sends, older, tag)?;
         // A signalled request is passed over only if its CQE was lost in an overrun.
-        let status = match slot.is_signaled() {
+        let status = match slot.label.is_signaled() {
             true => Status::Flushed,
             false => Status::Success,
         };
@@ -132,7 +100,11 @@ impl Older {
     /// How many outstanding requests come before that of `tag`.
     #[inline]
     fn count<H>(&mut self, sends: &Consumer<SendSlot<H>>, tag: u32) -> Option<u32> {
-        let is_named = |offset: &u32| sends.peek(*offset).is_some_and(|slot| slot.tag == tag);
+        let is_named = |offset: &u32| {
+            sends
+                .peek(*offset)
+                .is_some_and(|slot| slot.label.has_tag(tag))
+        };
         let guess = self.named.wrapping_sub(sends.tail());
         let offset = iter::once(guess)
             .chain(0..sends.outstanding())
@@ -154,7 +126,7 @@ fn pop_older<H: Held>(
     loop {
         left = left.checked_sub(1)?;
         let slot = sends.pop()?;
-        if left == 0 || slot.is_signaled() || !H::holds_nothing(&slot.held) {
+        if left == 0 || slot.label.is_signaled() || !H::holds_nothing(&slot.held) {
             return Some(slot);
         }
     }
@@ -193,7 +165,7 @@ fn resolve_recv<'r, L: Level>(
 
     let mut completion = Completion::<L>::of_recv(qp_number, slot, Status::Success);
     if finish(&mut completion, entry, scattered) {
-        arrive(&mut completion, entry);
+        completion.arrive(entry.arrival());
     } else {
         Held::set_filled(&mut completion.held, 0);
     }
@@ -237,23 +209,6 @@ fn finish<L: Level>(completion: &mut Completion<L>, entry: &impl Entry, scattere
             return false;
         }
     }
-    measure(completion, entry);
+    (completion.byte_len, completion.timestamp) = (entry.byte_len(), entry.timestamp());
     true
-}
-
-#[inline(always)]
-fn measure<L: Level>(completion: &mut Completion<L>, entry: &impl Entry) {
-    completion.byte_len = entry.byte_len();
-    completion.timestamp = entry.timestamp();
-}
-
-/// Fills in what only a successful receive has.
-#[inline(always)]
-fn arrive<L: Level>(completion: &mut Completion<L>, entry: &impl Entry) {
-    completion.arrival = entry.arrival();
-    let mut filled = completion.byte_len as usize;
-    if completion.arrival.flags.contains(ArrivalFlags::WRITE) {
-        (completion.operation, filled) = (Operation::RecvWrite, 0);
-    }
-    Held::set_filled(&mut completion.held, filled);
 }

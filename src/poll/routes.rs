@@ -89,12 +89,17 @@ impl<R: Default> Default for Bucket<R> {
 #[derive(Debug)]
 pub(super) struct Routes<R> {
     /// A power of two of them, replaced only together with `recent`.
-    buckets: Box<[Bucket<R>]>,
+    buckets: Vec<Bucket<R>>,
     count: usize,
-    /// The offset in bytes of the bucket that was looked up last. Completions come in runs, and
+    /// The bucket that was looked up last. Completions come in runs, and
     /// with a right guess the processor fetches the slot without waiting for the CQE and its hash.
-    recent: usize,
+    recent: *mut Bucket<R>,
 }
+
+// SAFETY: `recent` stands for an index into `buckets`.
+unsafe impl<R: Send> Send for Routes<R> {}
+// SAFETY: as above, and it is followed only through `&mut self`.
+unsafe impl<R: Sync> Sync for Routes<R> {}
 
 impl<R: Default> Routes<R> {
     pub(super) fn new() -> Self {
@@ -102,10 +107,11 @@ impl<R: Default> Routes<R> {
     }
 
     fn with_buckets(count: usize) -> Self {
+        let mut buckets: Vec<_> = (0..count).map(|_| Bucket::default()).collect();
         Self {
-            buckets: (0..count).map(|_| Bucket::default()).collect(),
+            recent: buckets.as_mut_ptr(),
+            buckets,
             count: 0,
-            recent: 0,
         }
     }
 
@@ -121,13 +127,14 @@ impl<R: Default> Routes<R> {
     #[inline(always)]
     fn find(&self, qp_number: u32) -> usize {
         let mut index = self.home(qp_number);
-        while let Some(bucket) = self.buckets.get(index)
-            && bucket.qp_number != qp_number
-            && bucket.qp_number != VACANT
-        {
+        loop {
+            // SAFETY: `home` and `after` give less than the length.
+            let found = unsafe { self.buckets.get_unchecked(index) }.qp_number;
+            if found == qp_number || found == VACANT {
+                return index;
+            }
             index = self.after(index);
         }
-        index
     }
 
     #[inline(always)]
@@ -138,16 +145,17 @@ impl<R: Default> Routes<R> {
     /// The queue pair's route, or else the default one.
     #[inline(always)]
     pub(super) fn get(&mut self, qp_number: u32) -> &mut R {
-        // SAFETY: `recent` is the offset of a bucket, and the borrow of `self` covers that.
-        let recent = unsafe { &mut *self.buckets.as_mut_ptr().byte_add(self.recent) };
-        if recent.qp_number == qp_number {
-            return &mut recent.route;
+        // SAFETY: `recent` points to a bucket, as does any index that `find` gives. The borrow of
+        // `self` covers them.
+        unsafe {
+            let mut bucket = self.recent;
+            if (*bucket).qp_number != qp_number {
+                unlikely();
+                bucket = self.buckets.as_mut_ptr().add(self.find(qp_number));
+                self.recent = bucket;
+            }
+            &mut (*bucket).route
         }
-        unlikely();
-        let index = self.find(qp_number);
-        let bucket = &mut self.buckets[index];
-        self.recent = index * size_of::<Bucket<R>>();
-        &mut bucket.route
     }
 
     pub(super) fn insert(&mut self, qp_number: u32, route: R) {
@@ -160,7 +168,8 @@ impl<R: Default> Routes<R> {
                 self.insert(qp_number, route);
             }
         }
-        let bucket = &mut self.buckets[self.find(qp_number)];
+        let index = self.find(qp_number);
+        let bucket = &mut self.buckets[index];
         self.count += usize::from(bucket.qp_number == VACANT);
         *bucket = Bucket { qp_number, route };
     }

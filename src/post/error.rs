@@ -4,6 +4,7 @@ use std::{fmt, io};
 
 use uverbs_providers::Refusal;
 
+use crate::slots::Producer;
 use crate::{Error, ErrorKind, Level, Payload};
 
 /// A request that was not posted, with what it carried. The queue is as it was before.
@@ -16,6 +17,16 @@ impl<P> PostError<P> {
     #[inline(always)]
     pub(crate) fn new(kind: PostErrorKind, payload: P) -> Self {
         Self { kind, payload }
+    }
+
+    /// The error of a queue whose `slots` have no vacancy.
+    #[inline(always)]
+    pub(super) fn no_vacancy<E>(slots: &Producer<E>, payload: P) -> Self {
+        let depth = slots.depth();
+        match slots.is_open() {
+            true => Self::new(PostErrorKind::Full { depth }, payload),
+            false => Self::new(PostErrorKind::NotReady, payload),
+        }
     }
 
     /// Lets go of what was only borrowed, so that the error can outlive it.

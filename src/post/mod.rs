@@ -2,12 +2,16 @@
 
 mod bounce;
 mod buffers;
+mod checks;
 mod error;
 mod payload;
 mod recv;
 mod request;
 mod send;
 mod sender;
+mod signaling;
+
+use uverbs_providers::{Segments, unlikely};
 
 pub(crate) use bounce::Bounce;
 pub use buffers::Buffers;
@@ -18,3 +22,20 @@ pub use recv::{RecvBatch, RecvQueue};
 pub use request::{FlushScope, Request};
 pub use send::{SendBatch, SendQueue};
 pub(crate) use sender::{SendLimits, Sender};
+
+/// The quick way's answer to a request that it leaves to the general one.
+#[cold]
+#[inline(always)]
+fn declined<P>(payload: P) -> Result<(), P> {
+    unlikely();
+    Err(payload)
+}
+
+/// Whether the quick way takes these. A lone segment must spare it every detour.
+#[inline(always)]
+fn is_ordinary(segments: Segments<'_>) -> bool {
+    match segments {
+        Segments::One(only) => only.is_ordinary(),
+        Segments::List(_) => true,
+    }
+}

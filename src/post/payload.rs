@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use uverbs_providers::{Data, Segment};
+use uverbs_providers::{Data, Segment, Segments, unlikely};
 
 use super::{Buffers, PostErrorKind};
 use crate::memory::{Buffer, LKey, Slice, WritableBuffer};
@@ -95,12 +95,11 @@ mod sealed {
     use crate::Level;
 
     pub trait Payload<L: Level> {
-        /// Describes the payload to a provider. `single` is room for one segment.
+        /// Describes the payload to a provider. Only a list's count is checked.
         fn describe<'a>(
             this: &'a Self,
             extent: Extent,
             gather: &'a mut Gather,
-            single: &'a mut Segment,
         ) -> Result<Data<'a>, PostErrorKind>;
 
         /// What the slot keeps.
@@ -151,16 +150,17 @@ impl Gather {
     pub(crate) fn scatter<'a, L: Level, P: Target<L>>(
         &'a mut self,
         target: &'a P,
-        single: &'a mut Segment,
-    ) -> Result<&'a [Segment], PostErrorKind> {
-        match P::describe(target, Extent::Capacity, self, single)? {
+    ) -> Result<Segments<'a>, PostErrorKind> {
+        let room_for_one = self.check_count(1);
+        match P::describe(target, Extent::Capacity, self)? {
+            Data::Segments(one @ Segments::One(_)) => room_for_one.map(|()| one),
             Data::Segments(segments) => Ok(segments),
             Data::Inline(_) | Data::InlineSegments(_) => Err(PostErrorKind::Malformed),
         }
     }
 
     #[inline(always)]
-    fn check_count(&self, count: usize) -> Result<(), PostErrorKind> {
+    pub(super) fn check_count(&self, count: usize) -> Result<(), PostErrorKind> {
         let limit = self.max_segments;
         if count > limit as usize {
             return Err(PostErrorKind::TooManyEntries { count, limit });
@@ -171,7 +171,10 @@ impl Gather {
     #[inline(always)]
     fn segment(&self, slice: &Slice, len: u64) -> Result<Segment, PostErrorKind> {
         let (address, lkey) = slice.sge(self.pd_id).ok_or(PostErrorKind::Unregistered)?;
-        fits(len, MAX_MESSAGE)?;
+        if len >= MAX_MESSAGE {
+            unlikely();
+            fits(len, MAX_MESSAGE)?;
+        }
         Ok(Sge::new(address, len as u32, lkey).0)
     }
 
@@ -194,13 +197,16 @@ impl Gather {
         if let Extent::Exactly(wanted) = extent {
             fits(wanted, total)?;
         }
-        Ok(Data::Segments(&self.room[MARGIN..][..slices.len()]))
+        Ok(Data::Segments(Segments::List(
+            &self.room[MARGIN..][..slices.len()],
+        )))
     }
 }
 
 #[inline(always)]
 pub(super) fn fits(len: u64, limit: u64) -> Result<(), PostErrorKind> {
     if len > limit {
+        unlikely();
         return Err(PostErrorKind::TooLong { len, limit });
     }
     Ok(())
@@ -231,7 +237,7 @@ macro_rules! payload {
     };
     (
         impl[$($generics:tt)*] $level:ty, $type:ty, $returned:ident;
-        describe($this:pat, $extent:pat, $gather:pat, $single:pat) $describe:block
+        describe($this:pat, $extent:pat, $gather:pat) $describe:block
         hold($owned:pat) $hold:block
     ) => {
         impl<$($generics)*> Payload<$level> for $type {
@@ -244,7 +250,6 @@ macro_rules! payload {
                 $this: &'a Self,
                 $extent: Extent,
                 $gather: &'a mut Gather,
-                $single: &'a mut Segment,
             ) -> Result<Data<'a>, PostErrorKind> $describe
 
             #[inline(always)]
@@ -255,30 +260,30 @@ macro_rules! payload {
 
 payload! {
     impl[L: Level] L, (), owned;
-    describe((), extent, _, _) {
+    describe((), extent, _) {
         if let Extent::Exactly(wanted) = extent {
             fits(wanted, 0)?;
         }
-        Ok(Data::Segments(&[]))
+        Ok(Data::Segments(Segments::List(&[])))
     }
     hold(()) { Default::default() }
 }
 
 payload! {
     impl[L: Level] L, &[u8], borrowed;
-    describe(bytes, _, _, _) { Ok(Data::Inline(bytes)) }
+    describe(bytes, _, _) { Ok(Data::Inline(bytes)) }
     hold(_) { Default::default() }
 }
 
 payload! {
     impl[L: Level, const N: usize] L, &[u8; N], borrowed;
-    describe(bytes, _, _, _) { Ok(Data::Inline(*bytes)) }
+    describe(bytes, _, _) { Ok(Data::Inline(*bytes)) }
     hold(_) { Default::default() }
 }
 
 payload! {
     impl[B: Buffer] Safe, B, owned;
-    describe(buffer, extent, gather, single) {
+    describe(buffer, extent, gather) {
         let slice = B::as_slice(buffer);
         let room = slice.capacity() as u64;
         let len = match extent {
@@ -286,46 +291,44 @@ payload! {
             Extent::Capacity => room.min(MAX_MESSAGE),
             Extent::Exactly(wanted) => fits(wanted, room).map(|()| wanted)?,
         };
-        gather.check_count(1)?;
-        *single = gather.segment(slice, len)?;
-        Ok(Data::Segments(slice::from_ref(single)))
+        Ok(Data::Segments(Segments::One(gather.segment(slice, len)?)))
     }
     hold(buffer) { Buffers::from(buffer) }
 }
 
 payload! {
     impl[] Safe, Buffers, owned;
-    describe(buffers, extent, gather, _) { gather.several(buffers.slices(), extent) }
+    describe(buffers, extent, gather) { gather.several(buffers.slices(), extent) }
     hold(buffers) { buffers }
 }
 
 payload! {
     impl[] Raw, Sge, owned;
-    describe(entry, _, gather, _) {
-        gather.check_count(1).map(|()| Data::Segments(slice::from_ref(&entry.0)))
+    describe(entry, _, _) {
+        Ok(Data::Segments(Segments::One(entry.0)))
     }
     hold(_) {}
 }
 
 payload! {
     impl[] Raw, &[Sge], borrowed;
-    describe(entries, _, gather, _) {
-        gather.check_count(entries.len()).map(|()| Data::Segments(segments(entries)))
+    describe(entries, _, gather) {
+        gather.check_count(entries.len()).map(|()| Data::Segments(Segments::List(segments(entries))))
     }
     hold(_) {}
 }
 
 payload! {
     impl[const N: usize] Raw, &[Sge; N], borrowed;
-    describe(entries, _, gather, _) {
-        gather.check_count(N).map(|()| Data::Segments(segments(*entries)))
+    describe(entries, _, gather) {
+        gather.check_count(N).map(|()| Data::Segments(Segments::List(segments(*entries))))
     }
     hold(_) {}
 }
 
 payload! {
     impl[] Raw, InlineSges<'_>, borrowed;
-    describe(pieces, _, _, _) { Ok(Data::InlineSegments(segments(pieces.0))) }
+    describe(pieces, _, _) { Ok(Data::InlineSegments(segments(pieces.0))) }
     hold(_) {}
 }
 

@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use uverbs_providers::{AnyProvider, AnyRecvRing, Family, RecvRing, Segment};
+use uverbs_providers::{
+    AnyRecvRing, Mlx5, Mthca, Provider, QuickReceives, QuickRing, RecvRing, outlined,
+};
 
-use super::sender::no_vacancy;
-use super::{Gather, PostError, PostErrorKind, Target};
+use super::{Gather, PostError, Target, declined, is_ordinary};
 use crate::slots::{Producer, RecvSlot};
 use crate::{Level, QpControl, Raw, Rc, Result, Safe, Transport};
 
@@ -13,7 +14,7 @@ use crate::{Level, QpControl, Raw, Rc, Result, Safe, Transport};
 ///
 /// That of a queue pair with a [`SharedReceiveQueue`](crate::SharedReceiveQueue) has no slots.
 #[derive(Debug)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct RecvQueue<T: Transport = Rc, L: Level = Safe> {
     ring: AnyRecvRing,
     slots: Producer<RecvSlot<L::Held>>,
@@ -53,28 +54,94 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
         &self.control
     }
 
-    /// Writes a request's WQE. A queue that isn't of the family `F` refuses it.
+    /// Stages a request, and with `RING` posts it. Each adapter's quick way is inlined, and what
+    /// that declines takes a call.
+    ///
+    /// # Safety
+    /// As for [`stage`](Self::stage).
+    #[inline(always)]
+    unsafe fn submit<const RING: bool, P: Target<L>>(
+        &mut self,
+        cookie: u64,
+        target: P,
+    ) -> Result<(), PostError<P::Returned>> {
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            match self.ring {
+                AnyRecvRing::Mlx5(_) => self.try_quickly::<Mlx5, RING, P>(cookie, target),
+                _ => self.try_quickly::<Mthca, RING, P>(cookie, target),
+            }
+        };
+        let Err(target) = outcome else { return Ok(()) };
+        outlined(move || {
+            // SAFETY: the caller's promise.
+            unsafe { self.stage(cookie, target) }.map_err(PostError::returned)?;
+            if RING {
+                self.ring();
+            }
+            Ok(())
+        })
+    }
+
+    /// Stages a common request on provider `A`, or with `ALONE` posts it. At anything else it gives
+    /// the target back, and `stage` will do the work or tell what is wrong.
+    ///
+    /// # Safety
+    /// As for [`stage`](Self::stage).
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn try_quickly<A: Provider, const ALONE: bool, P: Target<L>>(
+        &mut self,
+        cookie: u64,
+        target: P,
+    ) -> Result<(), P> {
+        let Some(ring) = A::receives(&mut self.ring) else {
+            return declined(target);
+        };
+        let Some(slot) = self.slots.vacancy() else {
+            return declined(target);
+        };
+        if ALONE && !slot.is_first() {
+            return declined(target);
+        }
+        let number = slot.number();
+        let wqe = match self.gather.scatter(&target) {
+            // SAFETY: as in `stage`.
+            Ok(segments) if is_ordinary(segments) => unsafe { ring.write(number, segments) },
+            _ => return declined(target),
+        };
+        let held = P::hold(target);
+        // SAFETY: the WQE is the one just written, and with `ALONE` no other is staged.
+        unsafe {
+            if ALONE {
+                slot.fill_and_publish(RecvSlot { cookie, held });
+                ring.ring_alone(wqe, number);
+            } else {
+                ring.add(wqe);
+                slot.fill(RecvSlot { cookie, held });
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes any request's WQE, which the adapter sees at the next [`ring`](Self::ring).
     ///
     /// # Safety
     /// At the raw level, the adapter may write the target until the request has completed.
-    #[inline(always)]
     #[doc(hidden)]
-    pub unsafe fn stage<F: Family, P: Target<L>>(
+    #[inline(always)]
+    pub unsafe fn stage<P: Target<L>>(
         &mut self,
         cookie: u64,
         target: P,
     ) -> Result<(), PostError<P>> {
-        let Some(ring) = F::recv(&mut self.ring) else {
-            return Err(PostError::new(PostErrorKind::Unsupported, target));
-        };
         let Some(slot) = self.slots.vacancy() else {
-            return Err(PostError::new(no_vacancy(&self.slots), target));
+            return Err(PostError::no_vacancy(&self.slots, target));
         };
-        let mut single = Segment::default();
-        match self.gather.scatter(&target, &mut single) {
+        match self.gather.scatter(&target) {
             // SAFETY: the slot is vacant and the segments are few enough. Buffers go into the
             // slot below; raw memory is the caller's promise.
-            Ok(segments) => unsafe { ring.stage(slot.number(), segments) },
+            Ok(segments) => unsafe { self.ring.stage(slot.number(), segments) },
             Err(kind) => return Err(PostError::new(kind, target)),
         }
         let held = P::hold(target);
@@ -82,17 +149,14 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
         Ok(())
     }
 
-    /// Announces the staged requests, if the queue is of the family `F`.
-    #[inline(always)]
+    /// Announces the staged requests.
     #[doc(hidden)]
-    pub fn ring<F: Family>(&mut self) {
-        let Some(ring) = F::recv(&mut self.ring) else {
-            return;
-        };
-        let count = self.slots.publish();
+    #[inline(always)]
+    pub fn ring(&mut self) {
+        let (next, count) = (self.slots.next(), self.slots.publish());
         if count != 0 {
             // SAFETY: each staged WQE has one slot.
-            unsafe { ring.ring(count, self.slots.next()) };
+            unsafe { self.ring.ring(count, next) };
         }
     }
 
@@ -117,9 +181,7 @@ impl<T: Transport> RecvQueue<T, Safe> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.stage::<AnyProvider, _>(cookie, target) }.map_err(PostError::returned)?;
-        self.ring::<AnyProvider>();
-        Ok(())
+        unsafe { self.submit::<true, P>(cookie, target) }
     }
 }
 
@@ -136,9 +198,7 @@ impl<T: Transport> RecvQueue<T, Raw> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.stage::<AnyProvider, _>(cookie, target) }.map_err(PostError::returned)?;
-        self.ring::<AnyProvider>();
-        Ok(())
+        unsafe { self.submit::<true, P>(cookie, target) }
     }
 }
 
@@ -163,7 +223,7 @@ impl<T: Transport> RecvBatch<'_, T, Safe> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.0.stage::<AnyProvider, _>(cookie, target) }.map_err(PostError::returned)
+        unsafe { self.0.submit::<false, P>(cookie, target) }
     }
 }
 
@@ -179,13 +239,13 @@ impl<T: Transport> RecvBatch<'_, T, Raw> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.stage::<AnyProvider, _>(cookie, target) }.map_err(PostError::returned)
+        unsafe { self.0.submit::<false, P>(cookie, target) }
     }
 }
 
 impl<T: Transport, L: Level> Drop for RecvBatch<'_, T, L> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.ring::<AnyProvider>();
+        outlined(|| self.0.ring());
     }
 }

@@ -64,6 +64,15 @@ pub enum FlushScope {
 
 impl<'a, T, P> Request<'a, T, P> {
     #[inline(always)]
+    pub(super) fn from_parts(header: Header<'a>, payload: P) -> Self {
+        Self {
+            header,
+            payload,
+            transport: PhantomData,
+        }
+    }
+
+    #[inline(always)]
     fn new(op: Op, payload: P) -> Self {
         Self {
             header: Header {

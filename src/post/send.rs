@@ -4,7 +4,7 @@
 
 use std::mem;
 
-use uverbs_providers::{AnyProvider, Family};
+use uverbs_providers::{AnySendRing, Mlx5, Mthca, Provider, outlined};
 
 use super::{Payload, PostError, Request, Sender};
 use crate::slots::{Producer, SendSlot};
@@ -13,7 +13,7 @@ use crate::{Level, QpControl, Raw, Rc, Result, Safe, Transport};
 
 /// The send half of a [`QueuePair`](crate::QueuePair). It can move to a thread of its own.
 #[derive(Debug)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub struct SendQueue<T: Transport = Rc, L: Level = Safe> {
     sender: Sender<L>,
     control: QpControl<T, L>,
@@ -41,11 +41,41 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         &self.control
     }
 
+    /// Stages a request, and with `RING` posts it. Each adapter's quick way is inlined, and what
+    /// that declines takes a call.
+    ///
+    /// # Safety
+    /// At the raw level, as for `post`.
+    #[inline(always)]
+    unsafe fn submit<const RING: bool, P: Payload<L>>(
+        &mut self,
+        request: Request<'_, T, P>,
+    ) -> Result<(), PostError<P::Returned>> {
+        let (header, sender) = (request.header, &mut self.sender);
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            match sender.ring {
+                AnySendRing::Mlx5(_) => sender.try_quickly::<Mlx5, RING, T, P>(request),
+                _ => sender.try_quickly::<Mthca, RING, T, P>(request),
+            }
+        };
+        let Err(payload) = outcome else { return Ok(()) };
+        let request = Request::<T, P>::from_parts(header, payload);
+        outlined(move || {
+            // SAFETY: the caller's promise.
+            unsafe { self.sender.stage(request) }.map_err(PostError::returned)?;
+            if RING {
+                self.ring_or_abort();
+            }
+            Ok(())
+        })
+    }
+
     /// Only a software device's doorbell can fail. The requests are in the ring by then, so they
     /// fail as posted requests do: through the CQ.
-    #[inline(always)]
+    #[inline(never)]
     fn ring_or_abort(&mut self) {
-        if let Err(cause) = self.sender.ring::<AnyProvider>() {
+        if let Err(cause) = self.sender.ring() {
             self.control.abort_after(cause);
         }
     }
@@ -84,9 +114,7 @@ impl<T: Transport> SendQueue<T, Safe> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.sender.stage_any(request) }.map_err(PostError::returned)?;
-        self.ring_or_abort();
-        Ok(())
+        unsafe { self.submit::<true, P>(request) }
     }
 }
 
@@ -109,33 +137,44 @@ impl<T: Transport> SendQueue<T, Raw> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.sender.stage_any(request) }.map_err(PostError::returned)?;
-        self.ring_or_abort();
-        Ok(())
+        unsafe { self.submit::<true, P>(request) }
     }
 }
 
 /// A batch in steps that borrow nothing, as C's `ibv_wr_*` calls need it.
 #[doc(hidden)]
 impl SendQueue<Untyped, Raw> {
-    /// Writes a request's WQE. A queue that isn't of the family `F` refuses it.
+    /// Writes a request's WQE.
     ///
     /// # Safety
     /// As for [`post`](Self::post). Inline pieces are readable, and an address handle outlives
     /// its requests.
     #[inline(always)]
-    pub unsafe fn stage<F: Family, P: Payload<Raw>>(
+    pub unsafe fn stage<P: Payload<Raw>>(
         &mut self,
         request: Request<'_, Untyped, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.sender.stage::<F, _, _>(request) }.map_err(PostError::returned)
+        unsafe { self.sender.stage(request) }.map_err(PostError::returned)
     }
 
-    /// Announces the staged requests, if the queue is of the family `F`.
+    /// Stages a common request on provider `A`, or with `ALONE` posts it, and says whether it did.
+    ///
+    /// # Safety
+    /// As for [`stage`](Self::stage).
     #[inline(always)]
-    pub fn ring<F: Family>(&mut self) -> Result<()> {
-        Ok(self.sender.ring::<F>()?)
+    pub unsafe fn try_quickly<A: Provider, const ALONE: bool, P: Payload<Raw>>(
+        &mut self,
+        request: Request<'_, Untyped, P>,
+    ) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { self.sender.try_quickly::<A, ALONE, _, _>(request) }.is_ok()
+    }
+
+    /// Announces the staged requests.
+    #[inline(always)]
+    pub fn ring(&mut self) -> Result<()> {
+        Ok(self.sender.ring()?)
     }
 
     /// Forgets the staged requests.
@@ -185,7 +224,7 @@ impl<T: Transport> SendBatch<'_, T, Safe> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: this is not the raw level.
-        unsafe { self.0.sender.stage_any(request) }.map_err(PostError::returned)
+        unsafe { self.0.submit::<false, P>(request) }
     }
 }
 
@@ -200,7 +239,7 @@ impl<T: Transport> SendBatch<'_, T, Raw> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.sender.stage_any(request) }.map_err(PostError::returned)
+        unsafe { self.0.submit::<false, P>(request) }
     }
 }
 

@@ -159,9 +159,9 @@ impl<E> Producer<E> {
     /// Hands the staged slots to the poller, and returns how many they are.
     #[inline(always)]
     pub(crate) fn publish(&mut self) -> u32 {
-        let head = &self.table.poster.0.head;
-        let count = self.next.wrapping_sub(head.load(Ordering::Relaxed));
-        head.store(self.next, Ordering::Release);
+        let (head, next) = (&self.table.poster.0.head, self.next);
+        let count = next.wrapping_sub(head.load(Ordering::Relaxed));
+        head.store(next, Ordering::Release);
         count
     }
 
@@ -201,6 +201,21 @@ impl<E> Vacancy<'_, E> {
     #[inline(always)]
     pub(crate) fn number(&self) -> u32 {
         self.0.next
+    }
+
+    /// Whether no slot is staged.
+    #[inline(always)]
+    pub(crate) fn is_first(&self) -> bool {
+        self.0.table.poster.0.head.load(Ordering::Relaxed) == self.0.next
+    }
+
+    /// Fills the slot, and hands it to the poller with any that are staged.
+    #[inline(always)]
+    pub(crate) fn fill_and_publish(self, entry: E) {
+        let producer = self.0;
+        Vacancy(producer).fill(entry);
+        let head = &producer.table.poster.0.head;
+        head.store(producer.next, Ordering::Release);
     }
 
     /// Stages the slot.
@@ -263,28 +278,32 @@ impl<E> Consumer<E> {
         Some(entry)
     }
 
-    /// The oldest request that is not `silent`, if there is one.
+    /// The oldest request that is `wanted`, if all before it are `silent`.
     #[inline(always)]
-    pub(crate) fn first(&mut self, silent: impl Fn(&E) -> bool) -> Option<First<'_, E>> {
-        let head = self.table.poster.0.head.load(Ordering::Acquire);
-        // SAFETY: it is asked only about slots between the tail and the head, which are full.
-        let is_silent = |slot: NonNull<E>| silent(unsafe { slot.as_ref() });
-        let (mut position, mut slot) = (self.tail, self.slots.at(self.tail));
-        if position == head {
-            return None;
-        }
-        while is_silent(slot) {
-            unlikely();
-            position = position.wrapping_add(1);
-            if position == head {
-                return None;
+    pub(crate) fn find(
+        &mut self,
+        wanted: impl Fn(&E) -> bool,
+        silent: impl Fn(&E) -> bool,
+    ) -> Option<Found<'_, E>> {
+        let Self { slots, tail, table } = self;
+        let table = &**table;
+        let head = table.poster.0.head.load(Ordering::Acquire);
+        let mut position = *tail;
+        let full = |position| (position != head).then(|| slots.at(position));
+        let mut slot = full(position)?;
+        // SAFETY: the slots between the tail and the head are full, and this end's.
+        unsafe {
+            while !wanted(slot.as_ref()) {
+                unlikely();
+                position = position.wrapping_add(1);
+                slot = full(position).filter(|_| silent(slot.as_ref()))?;
             }
-            slot = self.slots.at(position);
         }
-        Some(First {
-            consumer: self,
+        Some(Found {
             slot,
-            position,
+            after: position.wrapping_add(1),
+            tail,
+            published: &table.tail.0,
         })
     }
 
@@ -310,27 +329,23 @@ impl<E> Drop for Consumer<E> {
     }
 }
 
-/// A request that [`Consumer::first`] found.
-pub(crate) struct First<'a, E> {
-    consumer: &'a mut Consumer<E>,
+/// A request that [`Consumer::find`] found.
+pub(crate) struct Found<'a, E> {
     slot: NonNull<E>,
-    position: u32,
+    after: u32,
+    tail: &'a mut u32,
+    published: &'a AtomicU32,
 }
 
-impl<'a, E> First<'a, E> {
+impl<E> Found<'_, E> {
+    /// Takes and releases it. The silent ones before it are forgotten, not dropped.
     #[inline(always)]
-    pub(crate) fn get(&self) -> &E {
-        // SAFETY: the slot is full, and the consumer's until its tail moves past it.
-        unsafe { self.slot.as_ref() }
-    }
-
-    /// Takes it. The silent ones before it are forgotten, not dropped.
-    #[inline(always)]
-    pub(crate) fn take(self) -> (E, Release<'a>) {
-        // SAFETY: as above, and the tail moves past it here.
+    pub(crate) fn pop(self) -> E {
+        // SAFETY: the slot is full, and the consumer's until the tail moves past it here.
         let entry = unsafe { self.slot.read() };
-        self.consumer.tail = self.position.wrapping_add(1);
-        (entry, self.consumer.release())
+        *self.tail = self.after;
+        drop(Release(self.published, self.after));
+        entry
     }
 }
 
@@ -406,18 +421,11 @@ mod tests {
         let (table, mut producer, mut consumer) = Table::new(4);
         table.set_open(true);
         assert!([0, 0, 7, 0].into_iter().all(|n| push(&mut producer, n)));
-        assert!(consumer.first(|_| false).is_none(), "they are only staged");
+        let mut pop = |wanted| consumer.find(|&n| n == wanted, |&n| n == 0).map(Found::pop);
+        assert_eq!(pop(7), None, "they are only staged");
         producer.publish();
-        assert_eq!(
-            consumer.first(|&n| n == 0).map(|first| *first.get()),
-            Some(7)
-        );
-        assert_eq!(producer.free(), 0);
-        assert_eq!(
-            consumer.first(|&n| n == 0).map(|first| first.take().0),
-            Some(7)
-        );
-        assert!(consumer.first(|&n| n == 0).is_none());
+        assert_eq!((pop(8), producer.free()), (None, 0));
+        assert_eq!((pop(7), pop(7)), (Some(7), None));
         assert_eq!(producer.free(), 3);
     }
 

@@ -7,7 +7,7 @@ mod handle;
 use std::mem;
 
 use uverbs_abi::verbs::SrqAttrMask;
-use uverbs_providers::{AnySharedRing, DriverData, Segment, SharedRing, SrqSize};
+use uverbs_providers::{AnySharedRing, DriverData, SharedRing, SrqSize};
 
 pub use handle::SrqHandle;
 
@@ -182,8 +182,7 @@ impl<L: Level> SharedReceiveQueue<L> {
             let depth = self.size.max_wr;
             return Err(PostError::new(PostErrorKind::Full { depth }, target));
         }
-        let mut single = Segment::default();
-        let index = match self.gather.scatter(&target, &mut single) {
+        let index = match self.gather.scatter(&target) {
             // SAFETY: a slot is free and the segments are few enough. Buffers go into the slot
             // below; raw memory is the caller's promise.
             Ok(segments) => unsafe { self.ring.stage(segments) },

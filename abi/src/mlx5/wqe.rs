@@ -160,20 +160,35 @@ c_struct! {
     }
 }
 
+/// A QP's number, in the place that it has in a [`Control`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ControlQp(u64);
+
+impl ControlQp {
+    /// Only the low 24 bits count.
+    pub const fn new(qp_number: u32) -> Self {
+        Self((qp_number << 8) as u64)
+    }
+
+    /// The number.
+    pub const fn get(self) -> u32 {
+        (self.0 >> 8) as u32
+    }
+}
+
 impl Control {
     /// The head of a WQE of `units` that starts at block number `counter`.
     #[inline]
     pub const fn new(
         opcode: Opcode,
         counter: u16,
-        qp_number: u32,
+        qp: ControlQp,
         units: u8,
         flags: ControlFlags,
         imm: u32,
     ) -> Self {
         // As one number, which the compiler then swaps and stores in one piece.
-        let head =
-            (counter as u64) << 40 | (opcode as u64) << 32 | (qp_number << 8) as u64 | units as u64;
+        let head = (counter as u64) << 40 | (opcode as u64) << 32 | qp.0 | units as u64;
         let [opmod_idx_opcode, qpn_ds] = zerocopy::transmute!(head.to_be_bytes());
         Self {
             opmod_idx_opcode,
@@ -323,7 +338,7 @@ mod tests {
         let control = Control::new(
             Opcode::Write,
             0x1234,
-            0xab_cdef,
+            ControlQp::new(0xab_cdef),
             3,
             ControlFlags::SIGNALED,
             7,

@@ -76,20 +76,37 @@ pub(crate) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, next: *mut c::Wc) 
     unsafe { finish_poll(cq, room, next, 0) }
 }
 
-/// `ibv_poll_cq` for provider `P`'s plain completions. It leaves all others to [`finish_poll`].
+/// `ibv_poll_cq` for provider `P`. Most polls find nothing, and those save no register.
 pub(crate) unsafe extern "C" fn poll_quickly<P: Provider>(
     cq: &Cq,
     room: c_int,
-    mut next: *mut c::Wc,
+    next: *mut c::Wc,
 ) -> c_int {
+    let Some(mut polling) = cq.polling.try_lock() else {
+        // SAFETY: the program's promise.
+        return unsafe { poll_cq(cq, room, next) };
+    };
+    if polling.queue.is_idle::<P>() {
+        return 0;
+    }
+    polling.keep();
+    // SAFETY: the lock is held, and the rest is the program's promise.
+    unsafe { poll_plain::<P>(cq, room, next) }
+}
+
+/// Takes provider `P`'s plain completions, and leaves all others to [`finish_poll`].
+///
+/// # Safety
+///
+/// As for that, with none found so far.
+#[inline(never)]
+unsafe extern "C" fn poll_plain<P: Provider>(cq: &Cq, room: c_int, mut next: *mut c::Wc) -> c_int {
     guard_data_path(
         |errno| -errno,
         #[inline(always)]
         // SAFETY: the program's array has `room` entries, and `finish_poll` gets the lock.
         || unsafe {
-            let Some(mut polling) = cq.polling.try_lock() else {
-                return Ok(poll_cq(cq, room, next));
-            };
+            let mut polling = cq.polling.resume();
             let outcome = polling.queue.poll_plain::<P>(
                 room.max(0) as usize,
                 #[inline(always)]

@@ -10,7 +10,7 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::memory::LKey;
-use uverbs::untyped::{AnyProvider, Op, Remote};
+use uverbs::untyped::{Op, Remote};
 
 use super::post::{Header, binding};
 use super::{Qp, SendQueue};
@@ -271,7 +271,7 @@ unsafe extern "C" fn complete(qp: &Qp) -> c_int {
                 if sends.pending.is_some() {
                     sends.finish(qp)?;
                 }
-                Ok(sends.queue.ring::<AnyProvider>()?)
+                Ok(sends.queue.ring()?)
             },
         );
         qp.sends.resume()

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::untyped::Untyped;
-use uverbs::{CompletionQueue, QpChanges, QpControl, QueuePair, Raw, RecvQueue};
+use uverbs::{CompletionQueue, QpChanges, QpControl, QueuePair, Raw};
 use uverbs_abi::verbs::{QpAttrMask, QpState, QpType};
 
 use self::builder::Sends;
@@ -27,6 +27,7 @@ use crate::object::{Doomed, Object, Registry};
 use crate::srq::Srq;
 
 type SendQueue = uverbs::SendQueue<Untyped, Raw>;
+type RecvQueue = uverbs::RecvQueue<Untyped, Raw>;
 
 const RESET: u32 = QpState::Reset.raw() as u32;
 
@@ -40,7 +41,7 @@ pub(crate) struct Qp {
     refuses_receives_in_reset: bool,
     control: QpControl<Untyped, Raw>,
     sends: Lock<Sends>,
-    receives: Lock<RecvQueue<Untyped, Raw>>,
+    receives: Lock<RecvQueue>,
     pub(crate) events: Arc<Events>,
     send_cq: Arc<Cq>,
     recv_cq: Arc<Cq>,

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::Request;
 use uverbs::memory::RKey;
-use uverbs::untyped::{AnyProvider, Bind, InlineSges, Op, Remote, SendFlags};
+use uverbs::untyped::{Bind, InlineSges, Op, Remote, SendFlags};
 
 use super::{Qp, RESET, SendQueue};
 use crate::ah::Ah;
@@ -40,7 +40,7 @@ impl Header<'_> {
         let flags = SendFlags::from_bits_truncate(self.flags as u8);
         let request = Request::untyped(self.op, flags, data, self.to).cookie(self.cookie);
         // SAFETY: the caller's promise.
-        Ok(unsafe { queue.stage::<AnyProvider, _>(request) }?)
+        Ok(unsafe { queue.stage(request) }?)
     }
 }
 
@@ -100,9 +100,8 @@ pub(super) unsafe extern "C" fn finish_receives(
             let refused = qp.c.qp_base.state.load(Relaxed) == RESET && qp.refuses_receives_in_reset;
             // SAFETY: the caller's promise.
             let mut queue = unsafe { qp.receives.resume() };
-            let mut batch = queue.batch();
             // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
-            unsafe {
+            let staged = unsafe {
                 for_each(
                     first,
                     bad,
@@ -113,14 +112,16 @@ pub(super) unsafe extern "C" fn finish_receives(
                                 "a queue pair takes no receives in the reset state",
                             ));
                         }
-                        batch.push(
+                        queue.stage(
                             request.wr_id,
                             array(request.sg_list, request.num_sge as usize)?,
                         )?;
                         Ok(request.next)
                     },
                 )
-            }
+            };
+            queue.ring();
+            staged
         },
     )
 }
@@ -161,7 +162,7 @@ pub(super) unsafe extern "C" fn finish_sends(
                     |request| stage(qp, queue, request).map(|()| request.next),
                 )
             };
-            if let Err(error) = queue.ring::<AnyProvider>() {
+            if let Err(error) = queue.ring() {
                 // SAFETY: as above. A software device has refused the whole list.
                 return unsafe { for_each(first, bad, |_| Err(error.clone().into())) };
             }
@@ -183,6 +184,18 @@ pub(super) unsafe fn rdma(request: &c::SendWr) -> Remote {
     }
 }
 
+/// Where a datagram goes, unless its handle is null.
+///
+/// # Safety
+///
+/// The request is a datagram, and its handle is null or live.
+#[inline(always)]
+pub(super) unsafe fn datagram(request: &c::SendWr) -> Option<Destination<'_>> {
+    // SAFETY: the caller's promise.
+    let (to, ah): (_, &Ah) = unsafe { (request.wr.ud, request.wr.ud.ah.as_ref()?) };
+    Some((&ah.handle, to.remote_qpn, to.remote_qkey))
+}
+
 /// # Safety
 ///
 /// The request is valid, as the verbs require.
@@ -194,19 +207,9 @@ unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<(
             cookie: request.wr_id,
             op: operation(request)?,
             flags: request.send_flags,
-            to: if qp.is_datagram() {
-                let c::Datagram {
-                    ah,
-                    remote_qpn,
-                    remote_qkey,
-                } = request.wr.ud;
-                Some((
-                    &required::<&Ah>(ah.as_ref())?.handle,
-                    remote_qpn,
-                    remote_qkey,
-                ))
-            } else {
-                None
+            to: match qp.is_datagram() {
+                true => Some(required(datagram(request))?),
+                false => None,
             },
         };
         let entries: &[Sge] = array(request.sg_list, request.num_sge as usize)?;
@@ -298,6 +301,6 @@ pub(crate) unsafe extern "C" fn bind_mw(qp: &Qp, window: &Mw, bind: &c::MwBind) 
             .stage(queue, ())?;
         }
         window.c.rkey.store(rkey, Relaxed);
-        Ok(queue.ring::<AnyProvider>()?)
+        Ok(queue.ring()?)
     })
 }

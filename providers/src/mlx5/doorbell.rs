@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 
-use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Control, UNIT};
+use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, UNIT};
 
 use super::uar::{SendRegister, Sharing};
 use super::wqes::{Position, SendWqes, UNITS_PER_BLOCK};
@@ -38,14 +38,14 @@ impl Doorbell {
         }
     }
 
-    /// Rings for the WQE at `last`, which is `alone` if no other WQE was staged with it. The doorbell record
-    /// has been written.
+    /// Rings for the WQE at `last`. If no other was staged with it, `alone` has its size in units.
+    /// The doorbell record has been written.
     ///
     /// # Safety
     ///
     /// `wqes` is mapped.
     #[inline(always)]
-    pub(super) unsafe fn ring(&mut self, wqes: SendWqes, last: Position, alone: bool) {
+    pub(super) unsafe fn ring(&mut self, wqes: SendWqes, last: Position, alone: Option<usize>) {
         if self.shared {
             unlikely();
             // SAFETY: the caller's promise is passed on.
@@ -60,7 +60,7 @@ impl Doorbell {
     /// The stores leave the CPU before the lock is released. Otherwise another CPU's copy could
     /// overtake them, or mix with them.
     #[inline(never)]
-    unsafe fn ring_shared(&self, wqes: SendWqes, last: Position, alone: bool) {
+    unsafe fn ring_shared(&self, wqes: SendWqes, last: Position, alone: Option<usize>) {
         let Some(Sharing { lock, offset }) = self.source.sharing.as_deref() else {
             return;
         };
@@ -74,31 +74,29 @@ impl Doorbell {
     }
 
     #[inline(always)]
-    unsafe fn write(&self, offset: u32, wqes: SendWqes, last: Position, alone: bool) {
+    unsafe fn write(&self, offset: u32, wqes: SendWqes, last: Position, alone: Option<usize>) {
         let half = self.half as usize;
         let first_block = wqes.block(last).cast::<u64>();
         // SAFETY: the caller keeps the ring mapped.
         let first = unsafe { first_block.read() }.to_ne_bytes();
-        let copy_rest = |register: NonNull<u64>| {
-            let control: Control = zerocopy::transmute!([first, [0; 8]]);
-            let units = control.units();
-            if !alone || units < 2 || units * UNIT > half {
-                return;
-            }
+        // The adapter must find the doorbell record up to date when the doorbell reaches it.
+        barrier::write_combining();
+        // SAFETY: the caller keeps `offset` within the register.
+        if let Some(register) = unsafe { self.register.write(offset as usize, first) }
+            && let Some(units) = alone
+            && units >= 2
+            && units * UNIT <= half
+        {
             // SAFETY: the WQE's blocks fit the register's half, as just checked, and each is whole
             // within the ring.
             unsafe {
                 copy_words(first_block, register, 1);
-                for block in 1..units.div_ceil(UNITS_PER_BLOCK) {
+                for block in 1..(units - 1) / UNITS_PER_BLOCK + 1 {
                     let source = wqes.block(last.after(block));
                     copy_words(source.cast(), register.add(block * WORDS_PER_BLOCK), 0);
                 }
             }
-        };
-        // The adapter must find the doorbell record up to date when the doorbell reaches it.
-        barrier::write_combining();
-        // SAFETY: the caller keeps `offset` within the register.
-        unsafe { self.register.write(offset as usize, first, copy_rest) };
+        }
         // Push the doorbell out now: it could linger, or be overtaken from another CPU.
         barrier::write_combining();
     }

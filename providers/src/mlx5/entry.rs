@@ -13,7 +13,7 @@ use uverbs_abi::verbs::WcStatus;
 use crate::{AnyView, Arrival, ArrivalFlags, Entry, Failure};
 
 /// A CQE that software owns for `'a`.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Completion<'a> {
     cqe: NonNull<Cqe>,
     /// The byte as the ownership check read it.

@@ -4,6 +4,7 @@
 //! several QPs share. It asks for CQE version 0, so that CQEs name their QP by number.
 
 mod address;
+mod compose;
 mod context;
 mod cq;
 mod cqes;

@@ -18,8 +18,8 @@ use uverbs_abi::mlx5::wqe::{Data, SrqNext, UNIT};
 
 use super::record::Word;
 use super::scatter::Rings;
-use super::wqes::{RecvWqes, Unit, data_entry, is_ordinary, store};
-use crate::{RecvRing, Segment, SharedRing, barrier};
+use super::wqes::{RecvWqes, Unit, data_entry, store};
+use crate::{QuickReceives, QuickRing, RecvRing, Segments, SharedRing, barrier, for_each_segment};
 
 pub(super) const SRQ_HEADER_UNITS: usize = size_of::<SrqNext>() / UNIT;
 
@@ -29,22 +29,14 @@ pub(super) const SRQ_HEADER_UNITS: usize = size_of::<SrqNext>() / UNIT;
 ///
 /// The list is writable, and has room for all segments and for at least one.
 #[inline(always)]
-unsafe fn write_scatter_list(list: NonNull<Unit>, room: usize, segments: &[Segment]) {
+unsafe fn write_scatter_list(list: NonNull<Unit>, room: usize, segments: Segments<'_>) {
     // SAFETY: no more entries than segments are written, and the end mark only if it fits.
     unsafe {
-        let written = match segments {
-            [only] if is_ordinary(only) => {
-                store(list, Data::new(only.address, only.len, only.lkey));
-                1
-            }
-            _ => segments
-                .iter()
-                .filter_map(data_entry)
-                .fold(0, |written, entry| {
-                    store(list.add(written), entry);
-                    written + 1
-                }),
-        };
+        let mut written = 0;
+        for_each_segment!(segment in segments => if let Some(entry) = data_entry(segment) {
+            store(list.add(written), entry);
+            written += 1;
+        });
         if written < room {
             store(list.add(written), Data::END);
         }
@@ -80,7 +72,7 @@ impl RecvQueue {
 
 impl RecvRing for RecvQueue {
     #[inline(always)]
-    unsafe fn stage(&mut self, number: u32, segments: &[Segment]) {
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) {
         // SAFETY: the caller says that the WQE is free and that the segments fit.
         unsafe { write_scatter_list(self.wqes.wqe(number), self.wqes.units_per_wqe(), segments) };
     }
@@ -92,6 +84,26 @@ impl RecvRing for RecvQueue {
 
     unsafe fn reset(&mut self) {
         self.record.set(0);
+    }
+}
+
+impl QuickReceives for RecvQueue {
+    #[inline(always)]
+    unsafe fn write(&mut self, number: u32, segments: Segments<'_>) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.stage(number, segments) };
+    }
+}
+
+impl QuickRing for RecvQueue {
+    type Written = ();
+
+    #[inline(always)]
+    unsafe fn add(&mut self, (): ()) {}
+
+    #[inline(always)]
+    unsafe fn ring_alone(&mut self, (): (), number: u32) {
+        announce(self.record, number.wrapping_add(1) as u16);
     }
 }
 
@@ -136,7 +148,7 @@ impl SharedRing for SharedQueue {
     }
 
     #[inline(always)]
-    unsafe fn stage(&mut self, segments: &[Segment]) -> u32 {
+    unsafe fn stage(&mut self, segments: Segments<'_>) -> u32 {
         let slot = self.head;
         let wqe = self.wqes.wqe(slot);
         let room = self.wqes.units_per_wqe() - SRQ_HEADER_UNITS;

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use uverbs_abi::mlx5::wqe::{Control, Data, Opcode};
 
+use super::compose::{ATOMIC_HEADER_UNITS, RDMA_HEADER_UNITS};
 use super::context::Context;
 use super::geometry::{RecvGeometry, SendGeometry};
 use super::receive::SRQ_HEADER_UNITS;
 use super::record::Record;
-use super::send::{ATOMIC_HEADER_UNITS, RDMA_HEADER_UNITS};
 use super::wqes::{Position, RecvWqes, SendWqes, Unit};
 use crate::{Pages, Result};
 
@@ -67,7 +67,7 @@ impl View {
     /// That WQE is outstanding, and its addresses are pointers that may be written.
     pub(super) unsafe fn scatter_answer(&self, counter: u16, payload: &[u8]) -> bool {
         let wqes = self.0.send;
-        let position = Position::of(counter);
+        let position = Position::of(counter.into());
         // SAFETY: the block is mapped, and the poster leaves an outstanding WQE alone.
         let control = unsafe { wqes.block(position).cast::<Control>().read() };
         let header = match control.opcode() {

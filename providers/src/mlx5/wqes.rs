@@ -9,36 +9,36 @@
 
 use std::ptr::NonNull;
 
-use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Data, UNIT};
+use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Control, Data, UNIT};
 
 use zerocopy::{Immutable, IntoBytes};
 
 use super::geometry::{RecvGeometry, SendGeometry};
-use crate::{Pages, Segment};
+use crate::{Pages, Segment, copy, unlikely};
 
 pub(super) const UNITS_PER_BLOCK: usize = BASIC_BLOCK / UNIT;
 
 /// One 16-byte unit of a WQE.
 pub(super) type Unit = [u64; 2];
 
-/// A block of a send ring, as a wrapping count of the bytes before it.
+/// A block of a send ring, as a wrapping count of the blocks before it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Position(u32);
 
 impl Position {
-    /// The block that the adapter knows by `counter`.
-    pub(super) fn of(counter: u16) -> Self {
-        Self::default().after(counter.into())
+    #[inline(always)]
+    pub(super) fn of(blocks: u32) -> Self {
+        Self(blocks)
     }
 
     #[inline(always)]
     pub(super) fn counter(self) -> u16 {
-        (self.0 / BASIC_BLOCK as u32) as u16
+        self.0 as u16
     }
 
     #[inline(always)]
     pub(super) fn after(self, blocks: usize) -> Self {
-        Self(self.0.wrapping_add((blocks * BASIC_BLOCK) as u32))
+        Self(self.0.wrapping_add(blocks as u32))
     }
 }
 
@@ -46,7 +46,7 @@ impl Position {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SendWqes {
     start: NonNull<Unit>,
-    /// The offset of the last block: a mask, since the blocks are a power of two.
+    /// The index of the last block: a mask, since the blocks are a power of two.
     last_block: u32,
 }
 
@@ -80,14 +80,15 @@ impl SendWqes {
     pub(super) fn new(pages: &Pages, offset: usize, geometry: SendGeometry) -> Self {
         Self {
             start: ring_start(pages, offset, geometry.bytes()),
-            last_block: (geometry.blocks.max(1) - 1) * BASIC_BLOCK as u32,
+            last_block: geometry.blocks.max(1) - 1,
         }
     }
 
     #[inline(always)]
     pub(super) fn block(self, position: Position) -> NonNull<Unit> {
-        // SAFETY: the offset is masked to the ring.
-        unsafe { self.start.byte_add((position.0 & self.last_block) as usize) }
+        let index = position.0 & self.last_block;
+        // SAFETY: the index is masked to the ring.
+        unsafe { self.start.byte_add(index as usize * BASIC_BLOCK) }
     }
 
     /// Unit number `unit` of the WQE that starts at `position`.
@@ -96,6 +97,17 @@ impl SendWqes {
         let block = self.block(position.after(unit / UNITS_PER_BLOCK));
         // SAFETY: the unit is within its block.
         unsafe { block.add(unit % UNITS_PER_BLOCK) }
+    }
+
+    /// The head of the WQE that starts at `position`.
+    ///
+    /// # Safety
+    ///
+    /// The ring is mapped, and nothing writes to that WQE.
+    #[inline(always)]
+    pub(super) unsafe fn control(self, position: Position) -> Control {
+        // SAFETY: the caller's promise; any bytes are a valid `Control`.
+        unsafe { self.block(position).cast().read() }
     }
 
     /// Copies `len` bytes to `offset` bytes into the WQE at `position`.
@@ -111,14 +123,14 @@ impl SendWqes {
         source: *const u8,
         len: usize,
     ) {
-        let size = self.last_block as usize + BASIC_BLOCK;
-        let at = (position.0 as usize + offset) & (size - 1);
+        let size = (self.last_block as usize + 1) * BASIC_BLOCK;
+        let at = (usize::from(position.counter()) * BASIC_BLOCK + offset) & (size - 1);
         let ring = self.start.cast::<u8>().as_ptr();
         // SAFETY: the bytes go up to the ring's end at most, and the rest, which is less than the
         // ring, to its start.
         unsafe {
             if at + len <= size {
-                ring.add(at).copy_from_nonoverlapping(source, len);
+                copy::short(source, ring.add(at), len);
             } else {
                 copy_wrapping(ring, size, at, source, len);
             }
@@ -190,16 +202,12 @@ pub(super) unsafe fn store(target: NonNull<Unit>, segment: impl IntoBytes + Immu
     }
 }
 
-/// Whether `segment` goes into a WQE as it is. To the adapter a length of zero means 2 GiB, and
-/// the top bit of a length marks inline data.
-#[inline(always)]
-pub(super) fn is_ordinary(segment: &Segment) -> bool {
-    (1..Data::MAX_LENGTH).contains(&segment.len)
-}
-
 /// The entry for `segment`, cut to 2 GiB; `None` if it is empty.
 #[inline(always)]
-pub(super) fn data_entry(segment: &Segment) -> Option<Data> {
-    let byte_count = if is_ordinary(segment) { segment.len } else { 0 };
-    (segment.len != 0).then(|| Data::new(segment.address, byte_count, segment.lkey))
+pub(super) fn data_entry(segment: Segment) -> Option<Data> {
+    if segment.is_ordinary() {
+        return Some(Data::new(segment.address, segment.len, segment.lkey));
+    }
+    unlikely();
+    (segment.len != 0).then(|| Data::new(segment.address, 0, segment.lkey))
 }

@@ -5,18 +5,18 @@
 use std::slice;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use uverbs_abi::mthca::{Link, QueueGeometry};
+use uverbs_abi::mthca::QueueGeometry;
 
 use super::memory::WORD;
 use super::wqes::{HEADER_WORDS, Wqes};
 use crate::unlikely;
 
-/// The offsets of the next WQE and of the one before it, each of which lies whole in `wqes`.
+/// All of its offsets are those of WQEs, which lie whole in `wqes`.
 #[derive(Debug)]
 pub(super) struct Cursor {
     wqes: Wqes,
-    next: u32,
-    previous: u32,
+    /// The WQE that was staged last, where the link to the next one goes.
+    previous: Place,
     first: u32,
     last: u32,
     /// At least [`QueueGeometry::MIN_STRIDE`].
@@ -39,8 +39,7 @@ impl Cursor {
         );
         Self {
             wqes,
-            next: first,
-            previous: last,
+            previous: Place(last),
             first,
             last,
             stride,
@@ -52,55 +51,50 @@ impl Cursor {
         &self.wqes
     }
 
-    /// The offset of the next WQE.
     #[inline(always)]
-    pub(super) fn offset(&self) -> u32 {
-        self.next
+    pub(super) fn previous(&self) -> Place {
+        self.previous
     }
 
-    /// The next WQE's header, and all that follows it.
     #[inline(always)]
-    pub(super) fn wqe(&self) -> (&[AtomicU64], &[AtomicU64]) {
-        // SAFETY: it is the offset of a WQE.
-        unsafe { self.split(self.next) }
+    pub(super) fn next(&self) -> Place {
+        self.after(self.previous)
     }
 
-    /// The same of the WQE before it.
     #[inline(always)]
-    pub(super) fn previous_wqe(&self) -> (&[AtomicU64], &[AtomicU64]) {
-        // SAFETY: it is the offset of a WQE.
-        unsafe { self.split(self.previous) }
+    pub(super) fn after(&self, place: Place) -> Place {
+        if place.0 == self.last {
+            unlikely();
+            return Place(self.first);
+        }
+        Place(place.0 + self.stride)
     }
 
+    /// A WQE's header, and all that follows it.
+    ///
     /// # Safety
     ///
-    /// `offset` is that of a WQE.
+    /// `place` came from this cursor.
     #[inline(always)]
-    unsafe fn split(&self, offset: u32) -> (&[AtomicU64], &[AtomicU64]) {
+    pub(super) unsafe fn wqe(&self, place: Place) -> (&[AtomicU64], &[AtomicU64]) {
         // SAFETY: the fields' invariants. Knowing the least size spares most bounds checks.
         let words = unsafe {
             let len = self.stride as usize / WORD;
             std::hint::assert_unchecked(len >= QueueGeometry::MIN_STRIDE as usize / WORD);
-            slice::from_raw_parts(self.word(offset), len)
+            slice::from_raw_parts(self.word(place.0), len)
         };
         words.split_at(HEADER_WORDS)
     }
 
-    /// Where the link to the next WQE goes.
-    #[inline(always)]
-    pub(super) fn lead(&self) -> Lead {
-        Lead(self.previous)
-    }
-
-    /// Replaces a link. One store, so the adapter never sees half of it.
+    /// Replaces a link by an encoded one. One store, so the adapter never sees half of it.
     ///
     /// # Safety
     ///
-    /// `lead` came from this cursor.
+    /// `place` came from this cursor.
     #[inline(always)]
-    pub(super) unsafe fn set_link(&self, lead: Lead, link: Link) {
+    pub(super) unsafe fn set_link(&self, place: Place, link: u64) {
         // SAFETY: it is the offset of a WQE.
-        unsafe { &*self.word(lead.0) }.store(link.encode().to_be(), Relaxed);
+        unsafe { &*self.word(place.0) }.store(link.to_be(), Relaxed);
     }
 
     #[inline(always)]
@@ -111,27 +105,32 @@ impl Cursor {
             .wrapping_byte_add(offset as usize)
     }
 
+    /// Moves past the next WQE, which is at `place`, and returns the place of the link to it.
+    ///
+    /// # Safety
+    ///
+    /// `place` came from this cursor.
     #[inline(always)]
-    pub(super) fn advance(&mut self) {
-        self.previous = self.next;
-        if self.next == self.last {
-            unlikely();
-            self.next = self.first;
-        } else {
-            self.next += self.stride;
-        }
+    pub(super) unsafe fn pass(&mut self, place: Place) -> Place {
+        std::mem::replace(&mut self.previous, place)
     }
 
     /// Goes to `slot`, if the ring has it.
     pub(super) fn move_to(&mut self, slot: u32) {
         let geometry = self.wqes.geometry;
         if slot < geometry.slots {
-            self.next = geometry.offset(slot);
-            self.previous = geometry.offset(geometry.previous(slot));
+            self.previous = Place(geometry.offset(geometry.previous(slot)));
         }
     }
 }
 
-/// The place of the link that leads to a WQE.
+/// A WQE in a cursor's ring.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lead(u32);
+pub(super) struct Place(u32);
+
+impl Place {
+    #[inline(always)]
+    pub(super) fn offset(self) -> u32 {
+        self.0
+    }
+}

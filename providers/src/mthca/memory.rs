@@ -60,6 +60,26 @@ impl Deref for Words {
     }
 }
 
+/// One word of such pages.
+#[derive(Clone, Debug)]
+pub(super) struct Word(Words);
+
+impl Word {
+    pub(super) fn of(words: &Words, index: usize) -> Self {
+        Self(words.part(index..index + 1))
+    }
+
+    pub(super) fn pages(&self) -> &Arc<Pages> {
+        self.0.pages()
+    }
+
+    #[inline(always)]
+    pub(super) fn store(&self, bytes: [u8; WORD]) {
+        // SAFETY: `of` took one word.
+        unsafe { self.0.get_unchecked(0) }.store(u64::from_ne_bytes(bytes), Relaxed);
+    }
+}
+
 /// Stores `value` at the start of `words`, and returns the rest. `None` if it doesn't fit.
 #[inline(always)]
 pub(super) fn store<'a, T: IntoBytes + Immutable>(
@@ -98,10 +118,6 @@ pub(super) unsafe fn copy(words: &[AtomicU64], offset: usize, bytes: &[u8]) -> O
     let target = words.as_ptr().cast::<u8>().cast_mut();
     // SAFETY: the range lies in `words`, whose atomics may be written through a shared reference
     // and which the caller has to itself. No `&[u8]` ever refers to a ring, so `bytes` is apart.
-    unsafe {
-        target
-            .add(offset)
-            .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-    };
+    unsafe { crate::copy::short(bytes.as_ptr(), target.add(offset), bytes.len()) };
     Some(end)
 }

@@ -4,6 +4,7 @@
 //! memory regions, keeps Arbel's table of doorbell records, and builds address vectors.
 
 mod address;
+mod compose;
 mod context;
 mod cq;
 mod cursor;

@@ -4,7 +4,7 @@ use uverbs_abi::mthca::{self as abi, CreateQp, Link, QpGeometry, QueueGeometry, 
 use zerocopy::IntoBytes;
 
 use super::context::{Context, DomainId, Use};
-use super::records::Slot;
+use super::records::{Counter, Slot};
 use super::wqes::Wqes;
 use super::{RecvQueue, SendQueue, TOO_LARGE, View, granted, number, within};
 use crate::{
@@ -75,13 +75,18 @@ pub(super) fn create(
     let send_wqes = Wqes::new(region.words.clone(), geometry.send);
     let recv_wqes = Wqes::new(region.words.clone(), geometry.receive);
     let view = View::of_qp(context.generation, &send_wqes, &recv_wqes, shared);
-    let send = SendQueue::new(context, qpn, send_wqes, send_record.clone())?;
+    let send = SendQueue::new(
+        context,
+        qpn,
+        send_wqes,
+        send_record.as_ref().map(Counter::of),
+    )?;
     let recv = RecvQueue::new(
         context,
         qpn,
         recv_wqes,
         size.max_recv_sge,
-        recv_record.clone(),
+        recv_record.as_ref().map(Counter::of),
     )?;
     Ok(NewQp {
         send: AnySendRing::Mthca(send),

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uverbs_abi::mthca::{RECORD_PAGE_SIZE, RECORDS_PER_PAGE, Record, RecordKind};
 
-use super::memory::{Words, store};
+use super::memory::{Word, Words};
 use crate::{Error, Host, Result};
 
 /// Pages between the two groups that stay unused, as in the kernel's own table.
@@ -79,9 +79,11 @@ impl Table {
             true => rank,
             false => last - rank,
         };
-        let word = index % RECORDS_PER_PAGE;
         Ok(Slot {
-            word: group.pages[rank / RECORDS_PER_PAGE].part(word..word + 1),
+            word: Word::of(
+                &group.pages[rank / RECORDS_PER_PAGE],
+                index % RECORDS_PER_PAGE,
+            ),
             index,
             blank: Record::default(),
             kind,
@@ -94,7 +96,7 @@ impl Table {
 /// One record, which is cleared and freed on drop.
 #[derive(Debug)]
 pub(super) struct Slot {
-    word: Words,
+    word: Word,
     index: usize,
     blank: Record,
     kind: RecordKind,
@@ -127,7 +129,7 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn store(&self, record: Record) {
-        store(&self.word, &record);
+        self.word.store(zerocopy::transmute!(record));
     }
 }
 
@@ -140,5 +142,33 @@ impl Drop for Slot {
                 .returned
                 .insert(self.rank);
         }
+    }
+}
+
+/// The record of a work queue, which its poster reaches without following a pointer to the slot.
+#[derive(Debug)]
+pub(super) struct Counter {
+    word: Word,
+    blank: Record,
+    _slot: Arc<Slot>,
+}
+
+impl Counter {
+    pub(super) fn of(slot: &Arc<Slot>) -> Self {
+        Self {
+            word: slot.word.clone(),
+            blank: slot.blank,
+            _slot: Arc::clone(slot),
+        }
+    }
+
+    /// Sets the count of WQEs that were posted.
+    #[inline(always)]
+    pub(super) fn set(&self, posted: u16) {
+        let counter = u32::from(posted).into();
+        self.word.store(zerocopy::transmute!(Record {
+            counter,
+            ..self.blank
+        }));
     }
 }

@@ -6,7 +6,6 @@
 #![allow(unsafe_code)]
 
 use std::mem;
-use std::sync::Arc;
 
 use uverbs_abi::mthca::{
     Link, NextSegment, QueueGeometry, ReceiveDoorbell, Register, SEGMENT_SIZE, WqeFlags,
@@ -15,9 +14,9 @@ use uverbs_abi::mthca::{
 use super::context::{Context, Doorbell};
 use super::cursor::Cursor;
 use super::memory::store;
-use super::records::Slot;
+use super::records::Counter;
 use super::wqes::{self, Wqes};
-use crate::{RecvRing, Result, Segment, barrier};
+use crate::{QuickReceives, QuickRing, RecvRing, Result, Segments, barrier};
 
 /// A QP's receive queue.
 #[derive(Debug)]
@@ -34,11 +33,11 @@ pub struct RecvQueue {
 #[repr(u8)]
 pub(super) enum Announcer {
     Tavor(ReceiveRegister),
-    Arbel(Arc<Slot>),
+    Arbel(Counter),
 }
 
 impl Announcer {
-    pub(super) fn new(context: &Context, number: u32, record: Option<Arc<Slot>>) -> Result<Self> {
+    pub(super) fn new(context: &Context, number: u32, record: Option<Counter>) -> Result<Self> {
         Ok(match record {
             Some(record) => Self::Arbel(record),
             None => Self::Tavor(ReceiveRegister {
@@ -54,7 +53,7 @@ impl Announcer {
         match self {
             Self::Arbel(record) => {
                 barrier::to_device();
-                record.set(total.into());
+                record.set(total);
             }
             Self::Tavor(register) if count <= ReceiveDoorbell::MAX_COUNT => {
                 register.ring(first, count)
@@ -106,7 +105,7 @@ impl RecvQueue {
         qpn: u32,
         wqes: Wqes,
         max_sge: u32,
-        record: Option<Arc<Slot>>,
+        record: Option<Counter>,
     ) -> Result<Self> {
         let is_arbel = record.is_some();
         let segments = (QueueGeometry::receive_size(max_sge) as usize / SEGMENT_SIZE) as u8;
@@ -136,34 +135,11 @@ impl RecvQueue {
 
 impl RecvRing for RecvQueue {
     #[inline(always)]
-    unsafe fn stage(&mut self, _: u32, segments: &[Segment]) {
-        let cursor = &mut self.cursor;
-        let (offset, lead) = (cursor.offset(), cursor.lead());
-        cursor.advance();
-        let (header, body) = cursor.previous_wqe();
-        if let Announcer::Arbel(_) = self.announcer {
-            return wqes::scatter_terminated(body, segments);
-        }
-        let link_to = |offset, segments| Link {
-            offset,
-            opcode: Link::RECEIVE,
-            segments,
-            fence: false,
-            needs_doorbell: true,
-        };
-        store(
-            header,
-            &NextSegment {
-                link: link_to(cursor.offset(), 0).encode().into(),
-                flags: WqeFlags::SIGNALED.bits().into(),
-                immediate: 0.into(),
-            },
-        );
-        let link = link_to(offset, wqes::size(body, wqes::scatter(body, segments)));
-        // SAFETY: the lead is this cursor's.
-        unsafe { cursor.set_link(lead, link) };
-        if self.first == 0 {
-            self.first = link.encode();
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) {
+        // SAFETY: the caller's promises are passed on, and the WQE is the latest.
+        unsafe {
+            let wqe = self.write(number, segments);
+            self.add(wqe);
         }
     }
 
@@ -180,5 +156,56 @@ impl RecvRing for RecvQueue {
         if let Announcer::Arbel(record) = &self.announcer {
             record.set(0);
         }
+    }
+}
+
+impl QuickReceives for RecvQueue {
+    #[inline(always)]
+    unsafe fn write(&mut self, _: u32, segments: Segments<'_>) -> u64 {
+        let (place, cursor) = (self.cursor.next(), &mut self.cursor);
+        let offset = place.offset();
+        // SAFETY: the place is this cursor's.
+        let (lead, (header, body)) = unsafe { (cursor.pass(place), cursor.wqe(place)) };
+        if let Announcer::Arbel(_) = self.announcer {
+            wqes::scatter_terminated(body, segments);
+            return 0;
+        }
+        let link_to = |offset, segments| Link {
+            offset,
+            opcode: Link::RECEIVE,
+            segments,
+            fence: false,
+            needs_doorbell: true,
+        };
+        store(
+            header,
+            &NextSegment {
+                link: link_to(cursor.after(place).offset(), 0).encode().into(),
+                flags: WqeFlags::SIGNALED.bits().into(),
+                immediate: 0.into(),
+            },
+        );
+        let link = link_to(offset, wqes::size(body, wqes::scatter(body, segments)));
+        // SAFETY: the lead is this cursor's.
+        unsafe { cursor.set_link(lead, link.encode()) };
+        link.encode()
+    }
+}
+
+impl QuickRing for RecvQueue {
+    /// Tavor's link to it, encoded.
+    type Written = u64;
+
+    #[inline(always)]
+    unsafe fn add(&mut self, link: u64) {
+        if self.first == 0 {
+            self.first = link;
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn ring_alone(&mut self, link: u64, number: u32) {
+        let (first, total) = (Link::decode(link), number.wrapping_add(1) as u16);
+        self.announcer.announce(self.cursor.wqes(), first, 1, total);
     }
 }

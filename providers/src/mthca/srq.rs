@@ -14,12 +14,12 @@ use uverbs_abi::mthca::{CreateSrq, CreateSrqResponse, Link, QueueGeometry, Recor
 use zerocopy::IntoBytes;
 
 use super::context::{Context, DomainId, Use};
-use super::records::Slot;
+use super::records::{Counter, Slot};
 use super::recv::Announcer;
 use super::wqes::{self, Wqes};
 use super::{TOO_LARGE, View, granted, number};
 use crate::{
-    AnySharedRing, AnyView, DriverData, NewSrq, Result, Segment, SharedRing, SrqSize, SubmitSrq,
+    AnySharedRing, AnyView, DriverData, NewSrq, Result, Segments, SharedRing, SrqSize, SubmitSrq,
 };
 
 /// The poster's side of a shared receive queue.
@@ -72,7 +72,7 @@ pub(super) fn create(
     granted("the number of scatter entries", size.max_sge, scatter)?;
 
     let record = record.map(|record| record.assign(srqn));
-    let announcer = Announcer::new(context, srqn, record.clone())?;
+    let announcer = Announcer::new(context, srqn, record.as_ref().map(Counter::of))?;
     Ok(NewSrq {
         ring: AnySharedRing::Mthca(SharedQueue {
             wqes,
@@ -102,7 +102,7 @@ impl SharedRing for SharedQueue {
     }
 
     #[inline]
-    unsafe fn stage(&mut self, segments: &[Segment]) -> u32 {
+    unsafe fn stage(&mut self, segments: Segments<'_>) -> u32 {
         let slot = self.head;
         wqes::scatter_terminated(self.wqes.split(slot).1, segments);
         if let Announcer::Tavor(_) = self.announcer {

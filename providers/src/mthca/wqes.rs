@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use uverbs_abi::mthca::{DataSegment, Link, NextSegment, QueueGeometry, SEGMENT_SIZE};
 
 use super::memory::{WORD, Words, store};
-use crate::{Segment, unlikely};
+use crate::{Segment, Segments, for_each_segment, unlikely};
 
 /// The words in a segment.
 pub(super) const SEGMENT_WORDS: usize = SEGMENT_SIZE / WORD;
@@ -79,19 +79,17 @@ impl Wqes {
 
 /// Writes as many of `segments` as fit `body`, and returns the rest of it.
 #[inline(always)]
-pub(super) fn scatter<'a>(body: &'a [AtomicU64], segments: &[Segment]) -> &'a [AtomicU64] {
-    match segments {
-        [only] => scatter_one(body, only),
-        _ => segments.iter().fold(body, scatter_one),
-    }
+pub(super) fn scatter<'a>(mut body: &'a [AtomicU64], segments: Segments<'_>) -> &'a [AtomicU64] {
+    for_each_segment!(segment in segments => body = scatter_one(body, segment));
+    body
 }
 
 /// An empty segment is left out, since a length of zero means 2 GiB to the adapter.
 #[inline(always)]
-fn scatter_one<'a>(body: &'a [AtomicU64], segment: &Segment) -> &'a [AtomicU64] {
+fn scatter_one(body: &[AtomicU64], segment: Segment) -> &[AtomicU64] {
     let put =
         |len| store(body, &DataSegment::new(segment.address, len, segment.lkey)).unwrap_or(body);
-    if (1..DataSegment::MAX_LENGTH).contains(&segment.len) {
+    if segment.is_ordinary() {
         return put(segment.len);
     }
     unlikely();
@@ -104,7 +102,7 @@ fn scatter_one<'a>(body: &'a [AtomicU64], segment: &Segment) -> &'a [AtomicU64] 
 
 /// Writes a scatter list, and its end mark unless it fills `body`.
 #[inline(always)]
-pub(super) fn scatter_terminated(body: &[AtomicU64], segments: &[Segment]) {
+pub(super) fn scatter_terminated(body: &[AtomicU64], segments: Segments<'_>) {
     store(scatter(body, segments), &DataSegment::END);
 }
 

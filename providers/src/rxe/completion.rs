@@ -141,7 +141,7 @@ impl CompletionRing for CompletionQueue {
 }
 
 /// A copy of one CQE.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Completion(Cqe);
 
 impl Completion {

@@ -12,14 +12,14 @@ use zerocopy::IntoBytes;
 use super::request_id::RequestId;
 use super::ring::Ring;
 use super::segments;
-use crate::{DriverData, Host, RecvRing, Result, Segment, SharedRing};
+use crate::{DriverData, Host, RecvRing, Result, Segments, SharedRing};
 
 /// Maps a ring for `max_wr` receives of `max_sge` segments.
 pub(super) fn map_ring(host: &dyn Host, info: MapInfo, max_wr: u32, max_sge: u32) -> Result<Ring> {
     Ring::map(host, info, max_wr, segments::entry_size::<RecvWqe>(max_sge))
 }
 
-fn write_wqe(ring: &mut Ring, position: u32, id: RequestId, list: &[Segment]) {
+fn write_wqe(ring: &mut Ring, position: u32, id: RequestId, list: Segments<'_>) {
     let (count, len) = segments::write::<RecvWqe>(ring, position, list);
     let dma = Dma::new(len.min(MAX_MESSAGE.into()) as u32, count);
     ring.write(
@@ -52,7 +52,7 @@ impl RecvQueue {
 }
 
 impl RecvRing for RecvQueue {
-    unsafe fn stage(&mut self, number: u32, segments: &[Segment]) {
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) {
         if let Some(ring) = &mut self.ring {
             write_wqe(
                 ring,
@@ -118,7 +118,7 @@ impl SharedRing for SharedQueue {
         self.slots
     }
 
-    unsafe fn stage(&mut self, segments: &[Segment]) -> u32 {
+    unsafe fn stage(&mut self, segments: Segments<'_>) -> u32 {
         let slot = self.free.pop().expect("the caller saw a free slot");
         write_wqe(
             &mut self.ring,

@@ -3,7 +3,7 @@
 use uverbs_abi::rxe::Sge;
 
 use super::ring::Ring;
-use crate::Segment;
+use crate::{Segments, for_each_segment};
 
 /// The size of a WQE whose header is a `Header`, with `count` segments.
 pub(super) fn entry_size<Header>(count: u32) -> usize {
@@ -17,9 +17,9 @@ pub(super) fn capacity<Header>(ring: &Ring) -> u32 {
 
 /// Writes those of `segments` that aren't empty after the `Header` of the entry at `position`.
 /// Returns their count and their total length.
-pub(super) fn write<Header>(ring: &mut Ring, position: u32, segments: &[Segment]) -> (u32, u64) {
+pub(super) fn write<Header>(ring: &mut Ring, position: u32, segments: Segments<'_>) -> (u32, u64) {
     let (mut count, mut total) = (0, 0);
-    for segment in segments.iter().filter(|segment| segment.len != 0) {
+    for_each_segment!(segment in segments => if segment.len != 0 {
         let sge = Sge {
             addr: segment.address,
             length: segment.len,
@@ -28,6 +28,6 @@ pub(super) fn write<Header>(ring: &mut Ring, position: u32, segments: &[Segment]
         ring.write(position, entry_size::<Header>(count), &sge);
         count += 1;
         total += u64::from(segment.len);
-    }
+    });
     (count, total)
 }

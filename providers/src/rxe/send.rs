@@ -111,7 +111,7 @@ impl SendRing for SendQueue {
         Ok(number)
     }
 
-    unsafe fn ring(&mut self, _count: u32) -> Result<()> {
+    unsafe fn ring(&mut self, _count: u32, _next: u32) -> Result<()> {
         self.announced = self.staged;
         self.ring.produce(self.announced);
         self.host.kick_send(self.qp_handle)

@@ -240,7 +240,7 @@ fn a_batch_is_invisible_until_its_one_doorbell() {
         }
         assert_eq!(ring.indices().produced_since(first), 0);
         // SAFETY: three are staged.
-        unsafe { qp.send.ring(3) }.unwrap();
+        unsafe { qp.send.ring(3, first + 3) }.unwrap();
         assert_eq!(ring.indices().produced_since(first), 3);
 
         let wqe: SendWqe = ring.read(first);
@@ -262,10 +262,15 @@ fn empty_segments_are_left_out_and_overlong_messages_refused() {
         lkey: 1,
     };
     assert_eq!(
-        stage(&mut qp, 0, Data::Segments(&[of(!0), of(2)])),
+        stage(&mut qp, 0, Data::Segments(Segments::List(&[of(!0), of(2)]))),
         Err(Refusal::Malformed)
     );
-    stage(&mut qp, 0, Data::Segments(&[of(3), of(0), of(4)])).unwrap();
+    stage(
+        &mut qp,
+        0,
+        Data::Segments(Segments::List(&[of(3), of(0), of(4)])),
+    )
+    .unwrap();
     let dma = ring.read::<SendWqe>(0).dma;
     assert_eq!((dma.num_sge, dma.length), (2, 7));
 }

@@ -150,7 +150,7 @@ impl Queues {
         };
         for number in 0..qp.size.max_send_wr.min(MAX_POSTS) {
             let (op, data) = match number % 2 {
-                0 => (Op::Read(remote), Data::Segments(&gather)),
+                0 => (Op::Read(remote), Data::Segments(Segments::List(&gather))),
                 _ => (Op::Write(remote), Data::Inline(&bytes)),
             };
             let request = SendRequest {
@@ -162,7 +162,7 @@ impl Queues {
             // SAFETY: within what was granted, and `target` outlives the queues.
             unsafe {
                 self.sends.push(qp.send.stage(number, &request).unwrap());
-                qp.send.ring(1).unwrap();
+                qp.send.ring(1, number + 1).unwrap();
             }
         }
         let depth = srq
@@ -172,10 +172,12 @@ impl Queues {
             // SAFETY: likewise.
             unsafe {
                 if let Some(srq) = srq {
-                    self.receives.push(srq.ring.stage(&list(srq.size.max_sge)));
+                    self.receives
+                        .push(srq.ring.stage(Segments::List(&list(srq.size.max_sge))));
                     srq.ring.ring(1);
                 } else {
-                    qp.recv.stage(number, &list(qp.size.max_recv_sge));
+                    qp.recv
+                        .stage(number, Segments::List(&list(qp.size.max_recv_sge)));
                     qp.recv.ring(1, number + 1);
                     self.receives.push(number);
                 }
@@ -258,7 +260,6 @@ fn drain(
                 unsafe { entry.scatter(view, tag) };
             }
         }
-        drop(entry);
         ring.consume(view);
     }
     panic!("the CQ never runs dry");

@@ -2,6 +2,7 @@
 
 mod hostile;
 mod mthca;
+mod quick;
 
 use fastrand::Rng;
 use hostile::{DRIVERS, run, seeds};

@@ -61,16 +61,16 @@ fn stage(qp: &mut NewQp, op: Op, segments: &[Segment]) -> std::result::Result<u3
     let request = SendRequest {
         op,
         flags: SendFlags::empty(),
-        data: Data::Segments(segments),
+        data: Data::Segments(Segments::List(segments)),
         destination: None,
     };
     // SAFETY: the tests keep to the granted sizes, and no adapter reads the ring.
     unsafe { qp.send.stage(0, &request) }
 }
 
-fn ring(qp: &mut NewQp, count: u32) {
-    // SAFETY: that many are staged.
-    unsafe { qp.send.ring(count) }.unwrap();
+fn ring(qp: &mut NewQp, number: u32) {
+    // SAFETY: that one request is staged.
+    unsafe { qp.send.ring(1, number + 1) }.unwrap();
 }
 
 #[test]
@@ -80,7 +80,7 @@ fn empty_entries_are_left_out_of_every_queue() {
     for driver in [TAVOR, ARBEL] {
         let (mut qp, sends) = create_qp(driver, SENDS);
         stage(&mut qp, Op::Send, &[EMPTY, EIGHT]).unwrap();
-        ring(&mut qp, 1);
+        ring(&mut qp, 0);
         assert_eq!((list(&sends)[0], link(&sends, 3).segments), (only, 2));
 
         let (mut qp, receives) = create_qp(
@@ -92,7 +92,7 @@ fn empty_entries_are_left_out_of_every_queue() {
             },
         );
         // SAFETY: within the granted sizes, and no adapter reads the ring.
-        unsafe { qp.recv.stage(0, &[EMPTY, EIGHT]) };
+        unsafe { qp.recv.stage(0, Segments::List(&[EMPTY, EIGHT])) };
         match driver {
             TAVOR => assert_eq!((list(&receives)[0], link(&receives, 3).segments), (only, 2)),
             _ => assert_eq!(list(&receives), [only, DataSegment::END]),
@@ -109,7 +109,7 @@ fn empty_entries_are_left_out_of_every_queue() {
             )
         });
         // SAFETY: likewise.
-        unsafe { srq.unwrap().ring.stage(&[EMPTY, EIGHT]) };
+        unsafe { srq.unwrap().ring.stage(Segments::List(&[EMPTY, EIGHT])) };
         assert_eq!(list(&shared.unwrap()), [only, DataSegment::END]);
     }
 }
@@ -118,7 +118,7 @@ fn empty_entries_are_left_out_of_every_queue() {
 fn a_busy_tavor_sees_nothing_that_is_refused_or_withdrawn() {
     let (mut qp, sends) = create_qp(TAVOR, SENDS);
     stage(&mut qp, Op::Send, &[EIGHT]).unwrap();
-    ring(&mut qp, 1);
+    ring(&mut qp, 0);
 
     let atomic = Op::FetchAdd {
         remote: Remote {

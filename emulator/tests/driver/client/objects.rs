@@ -6,7 +6,7 @@ use uverbs_abi::mlx5::command::{CreateCq, CreateQp, CreateQpResponse, CreateSrq,
 use uverbs_abi::mlx5::doorbell::{BLUEFLAME_OFFSET, REGISTERS_PER_UAR};
 use uverbs_abi::mlx5::ioctl::dm;
 use uverbs_abi::mlx5::mmap::Command;
-use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Control, ControlFlags, Opcode, UNIT};
+use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Control, ControlFlags, ControlQp, Opcode, UNIT};
 use uverbs_abi::verbs::{
     AccessFlags, AllocPd, ModifyQp, Mtu, QpCap, QpDest, QpState, QpType, RegMr, RegMrResp, Sge,
     transition,
@@ -246,7 +246,14 @@ impl Rig {
         let rest = segments.concat();
         let units = 1 + rest.len().div_ceil(UNIT) as u8;
         let flags = ControlFlags::SIGNALED;
-        let control = Control::new(opcode, counter as u16, qp.number, units, flags, immediate);
+        let control = Control::new(
+            opcode,
+            counter as u16,
+            ControlQp::new(qp.number),
+            units,
+            flags,
+            immediate,
+        );
         let wqe = [control.as_bytes(), &rest].concat();
         let mut end = counter;
         for block in wqe.chunks(BASIC_BLOCK) {

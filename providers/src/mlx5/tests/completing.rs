@@ -184,7 +184,7 @@ fn a_payload_in_the_cqe_reaches_its_buffers_from_every_slot() {
                 .each_mut()
                 .map(|buffer| buffer.chunks_mut(16).map(segment).collect::<Vec<_>>());
             qp.post(Op::Send, Data::Inline(&[]));
-            let tag = qp.post(Op::Read(REMOTE), Data::Segments(&read));
+            let tag = qp.post(Op::Read(REMOTE), Data::Segments(Segments::List(&read)));
             let sop_drop_qpn = Cqe::opcode_and_qp(Opcode::Read as u8, QP_NUMBER);
             adapter.deliver(
                 Cqe {
@@ -195,7 +195,7 @@ fn a_payload_in_the_cqe_reaches_its_buffers_from_every_slot() {
                 &message[..len],
             );
             // SAFETY: the queue is empty, and the buffer outlives the request.
-            unsafe { qp.parts.recv.stage(number, &received) };
+            unsafe { qp.parts.recv.stage(number, Segments::List(&received)) };
             adapter.deliver(numbered(number), Kind::Send, &message[..len]);
             for index in [tag, number] {
                 // SAFETY: the WQE names `buffers`.
@@ -221,14 +221,14 @@ fn arbitrary_cqes_write_nowhere_but_to_the_posted_buffer() {
         let posted = [segment(&mut buffer[..20])];
         let tag = qp.post(
             Op::Write(REMOTE),
-            Data::Segments(&[Segment {
+            Data::Segments(Segments::List(&[Segment {
                 address: 1,
                 len: 64,
                 lkey: 0,
-            }]),
+            }])),
         );
         // SAFETY: the queue is empty, and the buffer outlives the request.
-        unsafe { qp.parts.recv.stage(tag, &posted) };
+        unsafe { qp.parts.recv.stage(tag, Segments::List(&posted)) };
         let mut delivered = 0;
         for _ in 0..20_000 {
             let mut cqe = Cqe::default();

@@ -166,6 +166,9 @@ struct Device {
 struct Qp {
     parts: NewQp,
     command: CreateQp,
+    /// How many sends were announced, and how many more are staged.
+    announced: u32,
+    staged: u32,
 }
 
 impl Device {
@@ -225,7 +228,12 @@ impl Device {
                 size,
             })
         })?;
-        Ok(Qp { parts, command })
+        Ok(Qp {
+            parts,
+            command,
+            announced: 0,
+            staged: 0,
+        })
     }
 
     /// The address of the page mapped at `offset`.
@@ -245,9 +253,20 @@ impl Qp {
     /// Posts one request, and returns its tag.
     fn post(&mut self, op: Op, data: Data<'_>) -> u32 {
         let tag = self.stage(op, data).unwrap();
-        // SAFETY: one WQE is staged.
-        unsafe { self.parts.send.ring(1) }.unwrap();
+        self.ring();
         tag
+    }
+
+    fn ring(&mut self) {
+        let count = std::mem::take(&mut self.staged);
+        self.announced += count;
+        // SAFETY: that many are staged.
+        unsafe { self.parts.send.ring(count, self.announced) }.unwrap();
+    }
+
+    fn unstage(&mut self) {
+        self.parts.send.unstage();
+        self.staged = 0;
     }
 
     fn stage(&mut self, op: Op, data: Data<'_>) -> std::result::Result<u32, Refusal> {
@@ -258,7 +277,13 @@ impl Qp {
             destination: None,
         };
         // SAFETY: the tests keep to the granted sizes, and no adapter reads the ring.
-        unsafe { self.parts.send.stage(0, &request) }
+        let tag = unsafe {
+            self.parts
+                .send
+                .stage(self.announced + self.staged, &request)
+        }?;
+        self.staged += 1;
+        Ok(tag)
     }
 
     /// `len` bytes of the send ring from block `tag` on, as the adapter would fetch them.

@@ -6,7 +6,7 @@ use uverbs_abi::mlx5::wqe::{self, Control, ControlFlags, InlineHeader, SrqNext};
 
 use super::*;
 
-const NOTHING: Data<'_> = Data::Segments(&[]);
+const NOTHING: Data<'_> = Data::Segments(Segments::List(&[]));
 
 fn control(qp: &Qp, tag: u32) -> Control {
     Control::read_from_bytes(&qp.fetch(tag, 16)).unwrap()
@@ -46,7 +46,7 @@ fn a_long_wqe_wraps_from_every_slot_and_past_the_counters_end() {
                 [InlineHeader::new(200).as_bytes(), &bytes].concat(),
             ),
             (
-                Data::Segments(&segments),
+                Data::Segments(Segments::List(&segments)),
                 entries(&segments).as_bytes().to_vec(),
             ),
         ] {
@@ -70,8 +70,7 @@ fn a_batch_rings_once_with_the_head_of_its_last_wqe() {
     qp.stage(Op::Write(REMOTE), NOTHING).unwrap();
     let last = qp.stage(Op::Read(REMOTE), NOTHING).unwrap();
     assert_eq!(load::<QpRecord>(qp.command.db_addr).send.get(), 0);
-    // SAFETY: two WQEs are staged.
-    unsafe { qp.parts.send.ring(2) }.unwrap();
+    qp.ring();
     let register: [u8; REGISTER_SIZE] = load(device.register(&qp));
     assert_eq!(register[..8], qp.fetch(last, 8));
     assert!(register[8..].iter().all(|&byte| byte == 0));
@@ -87,18 +86,18 @@ fn empty_segments_are_left_out_and_two_gibibytes_are_written_as_zero() {
     };
     let segments = [with_len(0), with_len(1 << 31), with_len(0)];
     let expected = wqe::Data::new(1, 0, 2);
-    let tag = qp.post(Op::Send, Data::Segments(&segments));
+    let tag = qp.post(Op::Send, Data::Segments(Segments::List(&segments)));
     assert_eq!(control(&qp, tag).units(), 2);
     assert_eq!(qp.fetch(tag, 32)[16..], *expected.as_bytes());
     let too_long = [with_len((1 << 31) + 1)];
     assert_eq!(
-        qp.stage(Op::Send, Data::Segments(&too_long)),
+        qp.stage(Op::Send, Data::Segments(Segments::List(&too_long))),
         Err(Refusal::Malformed)
     );
     assert_eq!(qp.post(Op::Send, NOTHING), tag + 1);
 
     // SAFETY: no adapter reads the ring.
-    unsafe { qp.parts.recv.stage(0, &segments) };
+    unsafe { qp.parts.recv.stage(0, Segments::List(&segments)) };
     assert_eq!(
         load::<[wqe::Data; 2]>(qp.command.buf_addr),
         [expected, wqe::Data::END]
@@ -116,11 +115,11 @@ fn the_request_after_an_invalidation_is_fenced_unless_that_was_withdrawn() {
     };
     qp.post(Op::LocalInvalidate(5), NOTHING);
     qp.stage(Op::Send, NOTHING).unwrap();
-    qp.parts.send.unstage();
+    qp.unstage();
     assert!(next_is_fenced(&mut qp));
     assert!(!next_is_fenced(&mut qp));
     qp.stage(Op::LocalInvalidate(5), NOTHING).unwrap();
-    qp.parts.send.unstage();
+    qp.unstage();
     assert!(!next_is_fenced(&mut qp));
 }
 
@@ -147,13 +146,16 @@ fn an_srq_reuses_slots_in_the_order_of_their_release() {
     // SAFETY: at most three slots are in use, and no adapter reads the ring.
     unsafe {
         assert_eq!(
-            [(); 3].map(|()| ring.stage(&[Segment::default()])),
+            [(); 3].map(|()| ring.stage(Segments::List(&[Segment::default()]))),
             [0, 1, 2]
         );
         ring.ring(3);
         ring.release(2);
         ring.release(0);
-        assert_eq!([(); 2].map(|()| ring.stage(&some_segments(1))), [3, 2]);
+        assert_eq!(
+            [(); 2].map(|()| ring.stage(Segments::List(&some_segments(1)))),
+            [3, 2]
+        );
         ring.ring(2);
     }
     assert_eq!([link(3), link(2)], [2, 0]);
