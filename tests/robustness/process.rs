@@ -18,11 +18,12 @@ pub(crate) fn unforked_mappings() -> usize {
     flags.filter(|line| line.contains(" dc")).count()
 }
 
+/// The anonymous memory in use. `statm` would count code too, and may be 32 pages off for each CPU.
 pub(crate) fn resident_bytes() -> usize {
-    let statm = fs::read_to_string("/proc/self/statm").expect("procfs");
-    let pages = statm
-        .split(' ')
-        .nth(1)
-        .and_then(|pages| pages.parse::<usize>().ok());
-    pages.expect("a page count") * rustix::param::page_size()
+    let rollup = fs::read_to_string("/proc/self/smaps_rollup").expect("procfs");
+    let line = rollup
+        .lines()
+        .find_map(|line| line.strip_prefix("Anonymous:"));
+    let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse::<usize>().ok());
+    kibibytes.expect("a size") << 10
 }
