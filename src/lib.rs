@@ -103,7 +103,7 @@ pub use transport::{Connected, Rc, Transport, Uc, Ud};
 pub mod untyped {
     pub use uverbs_providers::{
         Arrival, ArrivalFlags, Bind, Mlx5, Mthca, Op, Ops, Provider, Remote, SendFlags, Service,
-        unlikely,
+        outlined, unlikely,
     };
 
     pub use crate::post::InlineSges;

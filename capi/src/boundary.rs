@@ -116,7 +116,7 @@ pub(crate) fn guard<T>(failed: impl FnOnce(c_int) -> T, verb: impl FnOnce() -> R
 
 #[cold]
 #[inline(never)]
-fn panicked(panic: Box<dyn std::any::Any + Send>) -> c_int {
+pub(crate) fn panicked(panic: Box<dyn std::any::Any + Send>) -> c_int {
     drop(panic);
     Failure::Errno(libc::EIO, "an internal error in uverbs").report()
 }

@@ -35,7 +35,8 @@ pub trait QuickRing {
 
 /// A send queue's quick way.
 pub trait QuickSends: QuickRing + SendRing {
-    /// The operations that it takes. Only the methods of [`SendRing`] change them.
+    /// The operations that it takes. Only `unstage`, `reset` and the staging of other operations
+    /// change them.
     fn quick_ops(&self) -> Ops;
 
     /// Writes a WQE, and gives its tag too. At `None`, `stage` will tell what is wrong.

@@ -90,6 +90,7 @@ pub struct Bind {
 /// What a send request does. Immediate data and atomic operands are in host order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the variants are the verbs' own names")]
+#[repr(u8)]
 pub enum Op {
     Send,
     SendWithImmediate(u32),

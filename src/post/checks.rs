@@ -1,11 +1,11 @@
-//! What stands between a described send request and the provider.
+//! What a send request must satisfy, whichever queue it is for.
 
-use uverbs_providers::{Data, Destination, Op, Ops, Segments, for_each_segment};
+use uverbs_providers::{Data, Op, Ops, Segments, for_each_segment};
 
 use super::payload::fits;
 use super::request::Header;
-use super::{Bounce, Extent, PostErrorKind};
-use crate::{AddressHandle, Transport};
+use super::{Extent, PostErrorKind};
+use crate::Transport;
 
 /// The size of an atomic's operand.
 const ATOMIC_LEN: u64 = 8;
@@ -72,45 +72,5 @@ pub(super) fn inline_len(data: Data<'_>) -> Option<u64> {
     match data {
         Data::Segments(_) => None,
         Data::Inline(_) | Data::InlineSegments(_) => Some(total_len(data)),
-    }
-}
-
-/// What the adapter reads on behalf of requests, besides their own buffers.
-#[derive(Debug, Default)]
-pub(super) struct Lent {
-    pub(super) bounce: Option<Bounce>,
-    /// The address that each slot used last. Replaced only when it differs, so that sending to
-    /// the same peers again touches no reference count.
-    pub(super) addresses: Box<[Option<AddressHandle>]>,
-}
-
-impl Lent {
-    /// Where request `number` goes, if it is a datagram. A typed queue keeps the address.
-    #[inline(always)]
-    pub(super) fn destination<'r, T: Transport>(
-        &mut self,
-        header: &Header<'r>,
-        number: u32,
-        pd_id: usize,
-    ) -> Result<Option<Destination<'r>>, PostErrorKind> {
-        let Some((address, qp_number, qkey)) = header.to else {
-            return Ok(None);
-        };
-        if T::TYPED {
-            let index = number as usize & self.addresses.len().wrapping_sub(1);
-            let kept = self.addresses.get_mut(index);
-            let kept = kept.ok_or(PostErrorKind::Malformed)?;
-            if !kept.as_ref().is_some_and(|kept| kept.is(address)) {
-                if address.pd().id() != pd_id {
-                    return Err(PostErrorKind::WrongDomain);
-                }
-                *kept = Some(address.clone());
-            }
-        }
-        Ok(Some(Destination {
-            address: address.for_provider(),
-            qp_number,
-            qkey,
-        }))
     }
 }

@@ -10,6 +10,7 @@ mod request;
 mod send;
 mod sender;
 mod signaling;
+mod writer;
 
 use uverbs_providers::{Segments, unlikely};
 
@@ -21,7 +22,8 @@ pub use payload::{InlineSges, Payload, Sge, Target};
 pub use recv::{RecvBatch, RecvQueue};
 pub use request::{FlushScope, Request};
 pub use send::{SendBatch, SendQueue};
-pub(crate) use sender::{SendLimits, Sender};
+pub(crate) use sender::Sender;
+pub(crate) use writer::SendLimits;
 
 /// The quick way's answer to a request that it leaves to the general one.
 #[cold]

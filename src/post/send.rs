@@ -54,7 +54,7 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         let (header, sender) = (request.header, &mut self.sender);
         // SAFETY: the caller's promise.
         let outcome = unsafe {
-            match sender.ring {
+            match sender.writer.ring {
                 AnySendRing::Mlx5(_) => sender.try_quickly::<Mlx5, RING, T, P>(request),
                 _ => sender.try_quickly::<Mthca, RING, T, P>(request),
             }
@@ -186,7 +186,7 @@ impl SendQueue<Untyped, Raw> {
 impl<T: Transport, L: Level> Drop for SendQueue<T, L> {
     fn drop(&mut self) {
         // The other handles may keep the queue pair going, with requests still in flight.
-        self.control.keep(mem::take(&mut self.sender.lent));
+        self.control.keep(mem::take(&mut self.sender.writer.lent));
     }
 }
 

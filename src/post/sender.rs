@@ -3,44 +3,29 @@
 #![allow(unsafe_code)]
 
 use uverbs_providers::{
-    AnySendRing, Data, Ops, Provider, QuickRing, QuickSends, Segments, SendRequest, SendRing,
-    Service,
+    AnySendRing, Data, Ops, Provider, QuickRing, QuickSends, SendRequest, SendRing, Service,
 };
 
-use super::checks::{Lent, inline_len};
+use super::checks::inline_len;
 use super::request::Header;
 use super::signaling::{Signal, Signaling};
+use super::writer::{Lent, Writer};
 use super::{
-    Bounce, Extent, Gather, Payload, PostError, PostErrorKind, Request, declined, is_ordinary,
+    Bounce, Extent, Gather, Payload, PostError, Request, SendLimits, declined, is_ordinary,
 };
 use crate::level::Held;
 use crate::slots::{Label, Producer, SendSlot};
 use crate::{Level, Transport};
 
-/// What a send queue was granted.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SendLimits {
-    pub(crate) ops: Ops,
-    /// The inline bytes that fit a WQE.
-    pub(crate) native_inline: u32,
-    /// The inline bytes that the queue takes, with the help of bounce buffers.
-    pub(crate) max_inline: u32,
-    /// Whether every request asks for a completion.
-    pub(crate) signal_all: bool,
-}
-
-/// The ring comes first, so that its address takes no register of its own.
+/// The writer comes first, so that its ring's address takes no register of its own.
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct Sender<L: Level> {
-    pub(super) ring: AnySendRing,
+    pub(super) writer: Writer,
     pub(super) slots: Producer<SendSlot<L::Held>>,
     /// The granted operations that may go the quick way now, with a segment.
     quick_ops: Ops,
-    limits: SendLimits,
     signaling: Signaling,
-    gather: Gather,
-    pub(super) lent: Lent,
 }
 
 impl<L: Level> Sender<L> {
@@ -56,22 +41,24 @@ impl<L: Level> Sender<L> {
             Service::Rc | Service::Uc => Box::default(),
         };
         let mut sender = Self {
-            ring,
+            writer: Writer {
+                ring,
+                limits,
+                gather,
+                lent: Lent { bounce, addresses },
+            },
             slots,
             quick_ops: Ops::empty(),
-            limits,
             signaling: Signaling::new(limits.signal_all),
-            gather,
-            lent: Lent { bounce, addresses },
         };
         sender.review_quick_ops();
         sender
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn review_quick_ops(&mut self) {
-        self.quick_ops = match self.gather.check_count(1) {
-            Ok(()) => self.limits.ops & self.ring.quick_ops(),
+        self.quick_ops = match self.writer.gather.check_count(1) {
+            Ok(()) => self.writer.limits.ops & self.writer.ring.quick_ops(),
             Err(_) => Ops::empty(),
         };
     }
@@ -92,7 +79,7 @@ impl<L: Level> Sender<L> {
         request: Request<'_, T, P>,
     ) -> Result<(), P> {
         let (header, payload) = (request.header, request.payload);
-        let Some(ring) = A::sends(&mut self.ring) else {
+        let Some(ring) = A::sends(&mut self.writer.ring) else {
             return declined(payload);
         };
         if !self.quick_ops.intersects(header.op.flag()) {
@@ -105,13 +92,13 @@ impl<L: Level> Sender<L> {
         if ALONE && !slot.is_first() {
             return declined(payload);
         }
-        let (number, pd_id) = (slot.number(), self.gather.pd_id());
-        let Ok(data) = P::describe(&payload, header.extent(), &mut self.gather) else {
+        let (number, pd_id) = (slot.number(), self.writer.gather.pd_id());
+        let Ok(data) = P::describe(&payload, header.extent(), &mut self.writer.gather) else {
             return declined(payload);
         };
         let fits = match data {
             Data::Segments(segments) => is_ordinary(segments),
-            _ => inline_len(data) <= Some(self.limits.native_inline.into()),
+            _ => inline_len(data) <= Some(self.writer.limits.native_inline.into()),
         };
         if !fits {
             return declined(payload);
@@ -119,7 +106,7 @@ impl<L: Level> Sender<L> {
         if header.check::<T>(data).is_err() {
             return declined(payload);
         }
-        let Ok(destination) = self.lent.destination::<T>(&header, number, pd_id) else {
+        let Ok(destination) = self.writer.lent.destination::<T>(&header, number, pd_id) else {
             return declined(payload);
         };
         let request = SendRequest {
@@ -128,7 +115,7 @@ impl<L: Level> Sender<L> {
             data,
             destination,
         };
-        // SAFETY: as in `write`; `quick_ops` vouches for the operation and for one segment.
+        // SAFETY: as in `stage`; `quick_ops` vouches for the operation and for one segment.
         let Some((wqe, tag)) = (unsafe { ring.write(number, &request) }) else {
             return declined(payload);
         };
@@ -162,42 +149,19 @@ impl<L: Level> Sender<L> {
         let Some(slot) = self.slots.vacancy() else {
             return Err(PostError::no_vacancy(&self.slots, payload));
         };
-        let (number, limits, pd_id) = (slot.number(), &self.limits, self.gather.pd_id());
-        let room_for_one = self.gather.check_count(1);
-        let mut write = || {
-            let mut data = P::describe(&payload, header.extent(), &mut self.gather)?;
-            if let Data::Segments(Segments::One(_)) = data {
-                room_for_one?;
-            }
-            if !limits.ops.intersects(header.op.flag()) {
-                return Err(PostErrorKind::Unsupported);
-            }
-            header.check::<T>(data)?;
-            if let Some(len) = inline_len(data).filter(|&len| len > limits.native_inline.into()) {
-                let bounced = match (data, &mut self.lent.bounce) {
-                    (Data::Inline(bytes), Some(bounce)) if T::TYPED => bounce.copy(number, bytes),
-                    _ => None,
-                };
-                let limit = limits.max_inline;
-                let bounced = bounced.ok_or(PostErrorKind::TooMuchInline { len, limit })?;
-                data = Data::Segments(Segments::One(bounced));
-            }
-            let request = SendRequest {
-                op: header.op,
-                flags: signal.flags,
-                data,
-                destination: self.lent.destination::<T>(&header, number, pd_id)?,
-            };
-            // SAFETY: the slot is vacant and the limits hold. Buffers go into the slot below,
-            // where they stay until the request retires; raw memory is the caller's promise.
-            unsafe { self.ring.stage(number, &request) }.map_err(PostErrorKind::of_refusal)
-        };
-        match write() {
+        // SAFETY: the slot is vacant. Buffers go into it below, where they stay until the request
+        // retires; raw memory is the caller's promise.
+        match unsafe {
+            self.writer
+                .write::<L, T, P>(slot.number(), &header, signal.flags, &payload)
+        } {
             Ok(tag) => slot.fill(slot_of(&header, &signal, tag, P::hold(payload))),
             Err(kind) => return Err(PostError::new(kind, payload)),
         }
         self.signaling.note(signal);
-        self.review_quick_ops();
+        if !self.quick_ops.intersects(header.op.flag()) {
+            self.review_quick_ops();
+        }
         Ok(())
     }
 
@@ -208,12 +172,12 @@ impl<L: Level> Sender<L> {
         match self.slots.publish() {
             0 => Ok(()),
             // SAFETY: each staged WQE has one slot.
-            count => unsafe { self.ring.ring(count, next) },
+            count => unsafe { self.writer.ring.ring(count, next) },
         }
     }
 
     pub(super) fn unstage(&mut self) {
-        self.ring.unstage();
+        self.writer.ring.unstage();
         self.slots.unstage();
         self.review_quick_ops();
     }
@@ -222,7 +186,7 @@ impl<L: Level> Sender<L> {
     /// The queue pair is in the reset state.
     pub(super) unsafe fn reset(&mut self, slots: Producer<SendSlot<L::Held>>) {
         // SAFETY: the caller's promise.
-        unsafe { self.ring.reset() };
+        unsafe { self.writer.ring.reset() };
         self.slots = slots;
         self.signaling.reset();
         self.review_quick_ops();

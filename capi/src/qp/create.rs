@@ -58,25 +58,29 @@ fn create(pd: &Pd, attributes: &mut c::QpInitAttr, send_ops: Option<u64>) -> Res
 
     attributes.cap = capabilities(&control);
     let (sends, receives) = queue_pair.split();
+    let driver = domain.context().device().driver();
     let qp = Arc::new(Qp {
-        c: builder::extend(c::Qp {
-            context: pd.c.context.clone(),
-            qp_context: attributes.qp_context.into(),
-            pd: pd.into(),
-            send_cq: attributes.send_cq.into(),
-            recv_cq: attributes.recv_cq.into(),
-            srq: attributes.srq.into(),
-            handle: control.kernel_handle()?,
-            qp_num: control.number(),
-            state: RESET.into(),
-            qp_type: attributes.qp_type,
-            mutex: Default::default(),
-            cond: Default::default(),
-            events_completed: 0.into(),
-        }),
+        c: builder::extend(
+            c::Qp {
+                context: pd.c.context.clone(),
+                qp_context: attributes.qp_context.into(),
+                pd: pd.into(),
+                send_cq: attributes.send_cq.into(),
+                recv_cq: attributes.recv_cq.into(),
+                srq: attributes.srq.into(),
+                handle: control.kernel_handle()?,
+                qp_num: control.number(),
+                state: RESET.into(),
+                qp_type: attributes.qp_type,
+                mutex: Default::default(),
+                cond: Default::default(),
+                events_completed: 0.into(),
+            },
+            driver,
+        ),
         extended: send_ops.is_some(),
         signals_all,
-        refuses_receives_in_reset: domain.context().device().driver() == "rxe",
+        refuses_receives_in_reset: driver == "rxe",
         sends: Lock::new(
             Sends::new(sends, send_ops.map(|_| attributes.cap).unwrap_or_default()),
             pd.threading,

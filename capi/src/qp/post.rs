@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::Request;
 use uverbs::memory::RKey;
-use uverbs::untyped::{Bind, InlineSges, Op, Remote, SendFlags};
+use uverbs::untyped::{Bind, InlineSges, Op, Remote, SendFlags, Untyped};
 
 use super::{Qp, RESET, SendQueue};
 use crate::ah::Ah;
@@ -25,7 +25,13 @@ pub(super) struct Header<'a> {
     pub(super) to: Option<Destination<'a>>,
 }
 
-impl Header<'_> {
+impl<'a> Header<'a> {
+    #[inline(always)]
+    pub(super) fn request<D>(self, data: D) -> Request<'a, Untyped, D> {
+        let flags = SendFlags::from_bits_truncate(self.flags as u8);
+        Request::untyped(self.op, flags, data, self.to).cookie(self.cookie)
+    }
+
     /// Writes the WQE.
     ///
     /// # Safety
@@ -37,10 +43,8 @@ impl Header<'_> {
         queue: &mut SendQueue,
         data: impl uverbs::Payload<uverbs::Raw>,
     ) -> Result<()> {
-        let flags = SendFlags::from_bits_truncate(self.flags as u8);
-        let request = Request::untyped(self.op, flags, data, self.to).cookie(self.cookie);
         // SAFETY: the caller's promise.
-        Ok(unsafe { queue.stage(request) }?)
+        Ok(unsafe { queue.stage(self.request(data)) }?)
     }
 }
 
@@ -175,7 +179,7 @@ pub(super) unsafe extern "C" fn finish_sends(
 ///
 /// The request is an RDMA write or read.
 #[inline(always)]
-pub(super) unsafe fn rdma(request: &c::SendWr) -> Remote {
+unsafe fn rdma(request: &c::SendWr) -> Remote {
     // SAFETY: the caller's promise.
     let c::Rdma { remote_addr, rkey } = unsafe { request.wr.rdma };
     Remote {
@@ -205,7 +209,7 @@ unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<(
     unsafe {
         let header = Header {
             cookie: request.wr_id,
-            op: operation(request)?,
+            op: operation(request.opcode, request)?,
             flags: request.send_flags,
             to: match qp.is_datagram() {
                 true => Some(required(datagram(request))?),
@@ -225,7 +229,7 @@ unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<(
 ///
 /// The members that the opcode uses are set.
 #[inline(always)]
-unsafe fn operation(request: &c::SendWr) -> Result<Op> {
+pub(super) unsafe fn operation(opcode: u32, request: &c::SendWr) -> Result<Op> {
     // SAFETY: the caller's promise.
     unsafe {
         let immediate = || u32::from_be(request.imm_data);
@@ -234,7 +238,7 @@ unsafe fn operation(request: &c::SendWr) -> Result<Op> {
             address: atomic.remote_addr,
             rkey: atomic.rkey,
         };
-        Ok(match request.opcode {
+        Ok(match opcode {
             c::IBV_WR_RDMA_WRITE => Op::Write(rdma(request)),
             c::IBV_WR_RDMA_WRITE_WITH_IMM => Op::WriteWithImmediate(rdma(request), immediate()),
             c::IBV_WR_SEND => Op::Send,

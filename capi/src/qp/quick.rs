@@ -1,18 +1,18 @@
 //! `ibv_post_send` and `ibv_post_recv` for the commonest requests, compiled once for each provider.
 //!
-//! These take requests with one entry, and explain no failure: at anything else they leave the rest
-//! of the list to the general functions. A lone request has a function for each of its forms, in
-//! which nearly all that a WQE writer could choose is constant.
+//! These explain no failure: they leave what they can't post, and the rest of its list, to the
+//! general functions. A lone request with one entry has a function for each of its forms, in which
+//! nearly all that a WQE writer could choose is constant.
 
 use std::ffi::c_int;
 use std::{ptr, slice};
 
-use uverbs::Request;
-use uverbs::untyped::{Op, Provider, SendFlags};
+use uverbs::untyped::{InlineSges, Provider, outlined, unlikely};
+use uverbs::{Payload, Raw};
 
-use super::post::{self, datagram, rdma};
-use super::{Qp, SendQueue};
-use crate::boundary::guard_data_path;
+use super::post::{self, Destination, Header, datagram, operation};
+use super::{Qp, RecvQueue, SendQueue};
+use crate::boundary::{array, guard_data_path};
 use crate::c;
 
 /// A request's form: its opcode, and these bits.
@@ -36,8 +36,8 @@ pub(crate) unsafe extern "C" fn post_send<P: Provider>(
             ($bits:expr; $($opcode:ident),+) => {
                 match first.opcode {
                     _ if !first.next.is_null() => post_list::<P, { ANY_OPCODE | $bits }>(qp, first, bad),
-                    $(c::$opcode => post_one::<P, { c::$opcode | $bits }>(qp, first, bad),)+
-                    _ => post::post_send(qp, first, bad),
+                    $(c::$opcode if first.num_sge == 1 => post_one::<P, { c::$opcode | $bits }>(qp, first, bad),)+
+                    _ => post_one::<P, ANY_OPCODE>(qp, first, bad),
                 }
             };
         }
@@ -60,7 +60,8 @@ fn is_inline(request: &c::SendWr) -> bool {
 
 /// # Safety
 ///
-/// As for `ibv_post_send`. The request has this form, and no other follows it.
+/// As for `ibv_post_send`. No other request follows this one, which has this form unless that is
+/// [`ANY_OPCODE`].
 #[inline(never)]
 unsafe extern "C" fn post_one<P: Provider, const FORM: Form>(
     qp: &Qp,
@@ -73,7 +74,10 @@ unsafe extern "C" fn post_one<P: Provider, const FORM: Form>(
         // SAFETY: the caller's promise.
         || unsafe {
             if let Some(mut sends) = qp.sends.try_lock()
-                && try_send::<P, FORM, true>(&mut sends.queue, request)
+                && match FORM {
+                    ANY_OPCODE => try_any_send::<P, true>(qp, &mut sends.queue, request),
+                    _ => try_send::<P, FORM, true>(&mut sends.queue, request),
+                }
             {
                 return Ok(0);
             }
@@ -97,19 +101,17 @@ unsafe extern "C" fn post_list<P: Provider, const FORM: Form>(
         // SAFETY: the caller's promise; `finish_sends` gets the lock.
         || unsafe {
             let mut sends = qp.sends.lock();
-            let rest = loop {
-                if is_inline(request) != (FORM & INLINE != 0)
-                    || !try_send::<P, FORM, false>(&mut sends.queue, request)
-                {
-                    break request as *const _;
-                }
+            while is_inline(request) == (FORM & INLINE != 0)
+                && try_send::<P, FORM, false>(&mut sends.queue, request)
+                || outlined(|| try_any_send::<P, false>(qp, &mut sends.queue, request))
+            {
                 match request.next.as_ref() {
                     Some(next) => request = next,
-                    None => break request.next,
+                    None => return Ok(sends.queue.ring().map(|()| 0)?),
                 }
-            };
+            }
             sends.keep();
-            Ok(post::finish_sends(qp, rest, bad))
+            Ok(post::finish_sends(qp, request, bad))
         },
     )
 }
@@ -129,6 +131,9 @@ unsafe fn try_send<P: Provider, const FORM: Form, const ALONE: bool>(
         let Some(entry) = only_entry(request.sg_list, request.num_sge) else {
             return false;
         };
+        let Some(to) = destination(request, FORM & DATAGRAM != 0) else {
+            return false;
+        };
         let bytes = match (FORM & INLINE != 0, entry.addr() as usize) {
             (false, _) => &[],
             (true, 0) => return false,
@@ -137,50 +142,117 @@ unsafe fn try_send<P: Provider, const FORM: Form, const ALONE: bool>(
                 entry.len() as usize,
             ),
         };
-        let to = match FORM & DATAGRAM != 0 {
-            true => match datagram(request) {
-                None => return false,
-                to => to,
-            },
-            false => None,
-        };
-        let (cookie, flags) = (request.wr_id, request.send_flags as u8);
-        let flags = SendFlags::from_bits_truncate(flags);
         macro_rules! send {
-            ($op:expr) => {
+            ($opcode:expr) => {
                 match FORM & INLINE != 0 {
-                    true => send!($op, bytes),
-                    false => send!($op, *entry),
+                    true => try_as::<P, ALONE>(queue, request, $opcode, to, bytes),
+                    false => try_as::<P, ALONE>(queue, request, $opcode, to, *entry),
                 }
             };
-            ($op:expr, $data:expr) => {
-                queue.try_quickly::<P, ALONE, _>(
-                    Request::untyped($op, flags, $data, to).cookie(cookie),
-                )
-            };
         }
-        let immediate = || u32::from_be(request.imm_data);
-        let opcode = match FORM & ANY_OPCODE {
-            ANY_OPCODE => request.opcode,
-            known => known,
-        };
+        if FORM & ANY_OPCODE != ANY_OPCODE {
+            return send!(FORM & ANY_OPCODE);
+        }
         // Long lists are mostly of writes, which this spares a jump table.
-        if opcode == c::IBV_WR_RDMA_WRITE && to.is_none() {
-            return send!(Op::Write(rdma(request)));
-        }
-        if FORM == ANY_OPCODE {
-            uverbs::untyped::unlikely();
-        }
-        match opcode {
-            c::IBV_WR_SEND => send!(Op::Send),
-            c::IBV_WR_SEND_WITH_IMM => send!(Op::SendWithImmediate(immediate())),
-            _ if to.is_some() => false,
-            c::IBV_WR_RDMA_WRITE_WITH_IMM => {
-                send!(Op::WriteWithImmediate(rdma(request), immediate()))
+        if to.is_none() {
+            if request.opcode == c::IBV_WR_RDMA_WRITE {
+                return send!(c::IBV_WR_RDMA_WRITE);
             }
-            c::IBV_WR_RDMA_READ => send!(Op::Read(rdma(request))),
+            unlikely();
+        }
+        match request.opcode {
+            c::IBV_WR_SEND => send!(c::IBV_WR_SEND),
+            c::IBV_WR_SEND_WITH_IMM => send!(c::IBV_WR_SEND_WITH_IMM),
+            _ if to.is_some() => false,
+            c::IBV_WR_RDMA_WRITE_WITH_IMM => send!(c::IBV_WR_RDMA_WRITE_WITH_IMM),
+            c::IBV_WR_RDMA_READ => send!(c::IBV_WR_RDMA_READ),
             _ => false,
         }
+    }
+}
+
+/// Like [`try_send`], for a request of any form. It may have any number of entries, or be an atomic.
+///
+/// # Safety
+///
+/// The request is valid, as the verbs require.
+#[inline(always)]
+unsafe fn try_any_send<P: Provider, const ALONE: bool>(
+    qp: &Qp,
+    queue: &mut SendQueue,
+    request: &c::SendWr,
+) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Ok(entries) = array(request.sg_list, request.num_sge as usize) else {
+            return false;
+        };
+        let Some(to) = destination(request, qp.is_datagram()) else {
+            return false;
+        };
+        macro_rules! by_opcode {
+            ($to:expr, $data:expr; $($opcode:ident),+) => {
+                match request.opcode {
+                    $(c::$opcode => try_as::<P, ALONE>(queue, request, c::$opcode, $to, $data),)+
+                    _ => false,
+                }
+            };
+        }
+        match (to.is_some(), is_inline(request)) {
+            (false, false) => by_opcode!(None, entries;
+                IBV_WR_SEND, IBV_WR_SEND_WITH_IMM,
+                IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ,
+                IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD),
+            (false, true) => by_opcode!(None, InlineSges(entries);
+                IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM),
+            (true, false) => by_opcode!(to, entries; IBV_WR_SEND, IBV_WR_SEND_WITH_IMM),
+            (true, true) => by_opcode!(to, InlineSges(entries); IBV_WR_SEND, IBV_WR_SEND_WITH_IMM),
+        }
+    }
+}
+
+/// Tries the quick way, with a constant in place of the request's `opcode`.
+///
+/// # Safety
+///
+/// The request is valid, and the other arguments are its own.
+#[inline(always)]
+unsafe fn try_as<P: Provider, const ALONE: bool>(
+    queue: &mut SendQueue,
+    request: &c::SendWr,
+    opcode: u32,
+    to: Option<Destination<'_>>,
+    data: impl Payload<Raw>,
+) -> bool {
+    let (cookie, flags) = (request.wr_id, request.send_flags);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Ok(op) = operation(opcode, request) else {
+            return false;
+        };
+        queue.try_quickly::<P, ALONE, _>(
+            Header {
+                cookie,
+                op,
+                flags,
+                to,
+            }
+            .request(data),
+        )
+    }
+}
+
+/// Where the request goes, if it `is_datagram`. `None` if it should say, and doesn't.
+///
+/// # Safety
+///
+/// The request is valid.
+#[inline(always)]
+unsafe fn destination(request: &c::SendWr, is_datagram: bool) -> Option<Option<Destination<'_>>> {
+    match is_datagram {
+        // SAFETY: the caller's promise.
+        true => unsafe { datagram(request) }.map(Some),
+        false => Some(None),
     }
 }
 
@@ -251,7 +323,7 @@ unsafe extern "C" fn post_receives<P: Provider>(
 /// The request is valid, as the verbs require.
 #[inline(always)]
 unsafe fn try_receive<P: Provider, const ALONE: bool>(
-    queue: &mut super::RecvQueue,
+    queue: &mut RecvQueue,
     request: &c::RecvWr,
 ) -> bool {
     // SAFETY: the caller's promise.

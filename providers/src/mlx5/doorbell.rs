@@ -38,14 +38,14 @@ impl Doorbell {
         }
     }
 
-    /// Rings for the WQE at `last`. If no other was staged with it, `alone` has its size in units.
-    /// The doorbell record has been written.
+    /// Rings for the WQE at `last`. If no other was staged with it, `alone` is its size in units,
+    /// and else zero. The doorbell record has been written.
     ///
     /// # Safety
     ///
     /// `wqes` is mapped.
     #[inline(always)]
-    pub(super) unsafe fn ring(&mut self, wqes: SendWqes, last: Position, alone: Option<usize>) {
+    pub(super) unsafe fn ring(&mut self, wqes: SendWqes, last: Position, alone: usize) {
         if self.shared {
             unlikely();
             // SAFETY: the caller's promise is passed on.
@@ -60,7 +60,7 @@ impl Doorbell {
     /// The stores leave the CPU before the lock is released. Otherwise another CPU's copy could
     /// overtake them, or mix with them.
     #[inline(never)]
-    unsafe fn ring_shared(&self, wqes: SendWqes, last: Position, alone: Option<usize>) {
+    unsafe fn ring_shared(&self, wqes: SendWqes, last: Position, alone: usize) {
         let Some(Sharing { lock, offset }) = self.source.sharing.as_deref() else {
             return;
         };
@@ -74,7 +74,7 @@ impl Doorbell {
     }
 
     #[inline(always)]
-    unsafe fn write(&self, offset: u32, wqes: SendWqes, last: Position, alone: Option<usize>) {
+    unsafe fn write(&self, offset: u32, wqes: SendWqes, last: Position, alone: usize) {
         let half = self.half as usize;
         let first_block = wqes.block(last).cast::<u64>();
         // SAFETY: the caller keeps the ring mapped.
@@ -83,15 +83,14 @@ impl Doorbell {
         barrier::write_combining();
         // SAFETY: the caller keeps `offset` within the register.
         if let Some(register) = unsafe { self.register.write(offset as usize, first) }
-            && let Some(units) = alone
-            && units >= 2
-            && units * UNIT <= half
+            && alone >= 2
+            && alone * UNIT <= half
         {
             // SAFETY: the WQE's blocks fit the register's half, as just checked, and each is whole
             // within the ring.
             unsafe {
                 copy_words(first_block, register, 1);
-                for block in 1..(units - 1) / UNITS_PER_BLOCK + 1 {
+                for block in 1..(alone - 1) / UNITS_PER_BLOCK + 1 {
                     let source = wqes.block(last.after(block));
                     copy_words(source.cast(), register.add(block * WORDS_PER_BLOCK), 0);
                 }

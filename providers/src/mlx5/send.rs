@@ -106,9 +106,9 @@ impl SendQueue {
     }
 
     /// Announces the WQEs before `next`, of which the last starts at `last`. If that is the only
-    /// new one, `alone` has its size in units.
+    /// new one, `alone` is its size in units, and else zero.
     #[inline(always)]
-    fn announce(&mut self, next: Position, last: Position, alone: Option<usize>) {
+    fn announce(&mut self, next: Position, last: Position, alone: usize) {
         // The adapter may fetch whatever the record announces, even before the doorbell.
         barrier::to_device();
         self.record.set(next.counter().into());
@@ -141,8 +141,11 @@ impl SendRing for SendQueue {
             _ => self.position(newest),
         };
         self.announced = self.state;
-        // SAFETY: the queue keeps the ring.
-        let alone = (count == 1).then(|| unsafe { self.wqes.control(last) }.units());
+        let alone = match count {
+            // SAFETY: the queue keeps the ring.
+            1 => unsafe { self.wqes.control(last) }.units(),
+            _ => 0,
+        };
         self.announce(self.position(next), last, alone);
         Ok(())
     }
@@ -191,6 +194,6 @@ impl QuickRing for SendQueue {
             self.announced.surplus = self.state.surplus;
         }
         let next = wqe.position.after(1 + wqe.surplus() as usize);
-        self.announce(next, wqe.position, Some(wqe.units));
+        self.announce(next, wqe.position, wqe.units);
     }
 }

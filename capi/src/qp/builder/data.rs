@@ -1,0 +1,117 @@
+//! The functions that give a request its data and its address.
+
+use uverbs::memory::LKey;
+
+use super::{Kept, Sends, step};
+use crate::ah::Ah;
+use crate::boundary::{Failure, Result, array, required};
+use crate::c::{self, Sge};
+use crate::qp::Qp;
+use crate::qp::post::Header;
+
+/// Adds to a vector, but not past the room that it was made with.
+fn keep<T: Copy>(kept: &mut Vec<T>, more: &[T]) -> Result<()> {
+    if more.len() > kept.capacity() - kept.len() {
+        return Err(Failure::invalid(
+            "the request has more entries or inline data than the queue pair allows",
+        ));
+    }
+    kept.extend_from_slice(more);
+    Ok(())
+}
+
+pub(super) unsafe extern "C" fn set_ud_addr(qp: &Qp, ah: *const Ah, qp_number: u32, qkey: u32) {
+    // SAFETY: within a batch, and the handle outlives the request.
+    unsafe {
+        step(qp, |sends| {
+            if !sends.awaits_address(qp) {
+                return Err(Failure::invalid(
+                    "ibv_wr_set_ud_addr is for datagrams, once each",
+                ));
+            }
+            let to = Some((&required(ah.as_ref())?.handle, qp_number, qkey));
+            sends.pending = sends.pending.map(|header| Header { to, ..header });
+            if sends.kept.is_some() {
+                sends.finish(qp)
+            } else {
+                Ok(())
+            }
+        });
+    }
+}
+
+#[inline(always)]
+unsafe fn set_entries(qp: &Qp, sends: &mut Sends, entries: &[Sge]) -> Result<()> {
+    if sends.awaits_address(qp) {
+        sends.kept = Some(Kept::Entries);
+        sends.entries.clear();
+        return keep(&mut sends.entries, entries);
+    }
+    // SAFETY: the program keeps its buffers for the adapter.
+    unsafe { sends.take_header()?.stage(&mut sends.queue, entries) }
+}
+
+#[inline(never)]
+pub(super) unsafe extern "C" fn set_sge(qp: &Qp, lkey: u32, address: u64, len: u32) {
+    let entry = [Sge::new(address, len, LKey::new(lkey))];
+    // SAFETY: within a batch.
+    unsafe {
+        step(
+            qp,
+            #[inline(always)]
+            |sends| set_entries(qp, sends, &entry),
+        )
+    }
+}
+
+pub(super) unsafe extern "C" fn set_sge_list(qp: &Qp, count: usize, entries: *const Sge) {
+    // SAFETY: within a batch, and with a valid array.
+    unsafe {
+        step(
+            qp,
+            #[inline(always)]
+            |sends| set_entries(qp, sends, array(entries, count)?),
+        )
+    }
+}
+
+#[inline(never)]
+pub(super) unsafe extern "C" fn set_inline_data(qp: &Qp, addr: *const u8, length: usize) {
+    // SAFETY: within a batch, and with valid bytes, which are copied at once.
+    unsafe {
+        if qp.sends.kept().awaits_address(qp) {
+            return set_inline_data_list(qp, 1, &c::DataBuf { addr, length });
+        }
+        step(
+            qp,
+            #[inline(always)]
+            |sends| {
+                sends
+                    .take_header()?
+                    .stage(&mut sends.queue, array(addr, length)?)
+            },
+        );
+    }
+}
+
+pub(super) unsafe extern "C" fn set_inline_data_list(
+    qp: &Qp,
+    count: usize,
+    pieces: *const c::DataBuf,
+) {
+    // SAFETY: within a batch, and with valid arrays, which are copied at once.
+    unsafe {
+        step(qp, |sends| {
+            sends.kept = Some(Kept::Bytes);
+            sends.bytes.clear();
+            for piece in array(pieces, count)? {
+                keep(&mut sends.bytes, array(piece.addr, piece.length)?)?;
+            }
+            if sends.awaits_address(qp) {
+                Ok(())
+            } else {
+                sends.finish(qp)
+            }
+        });
+    }
+}

@@ -1,0 +1,185 @@
+//! `ibv_wr_*`: requests that arrive in pieces, between `ibv_wr_start` and `ibv_wr_complete`.
+//!
+//! The send queue's lock is held all that time. A request is written to the ring once it has its
+//! data and, if it is a datagram, its address. The first failure spoils the whole batch.
+//!
+//! The program calls the other functions here only within a batch, from the thread that started
+//! it, and with valid pointers. That is what makes each of them safe to call.
+
+mod data;
+mod operation;
+mod quick;
+
+use std::ffi::c_int;
+
+use uverbs::untyped::{Mlx5, Mthca, Provider};
+
+use super::post::Header;
+use super::{Qp, SendQueue};
+use crate::boundary::{Failure, Result, posted};
+use crate::c::{self, Sge};
+
+/// The send queue, and the request that is being put together.
+pub(super) struct Sends {
+    pub(super) queue: SendQueue,
+    /// Its address handle is the program's to keep alive.
+    pending: Option<Header<'static>>,
+    /// The errno of the batch's first failure, or zero.
+    errno: c_int,
+    /// The data of a datagram that has no address yet, or a list of inline data.
+    kept: Option<Kept>,
+    entries: Vec<Sge>,
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+enum Kept {
+    Entries,
+    Bytes,
+}
+
+impl Sends {
+    /// `room` is what a request may carry: the data path never allocates.
+    pub(super) fn new(queue: SendQueue, room: c::QpCap) -> Self {
+        Self {
+            queue,
+            pending: None,
+            errno: 0,
+            kept: None,
+            entries: Vec::with_capacity(room.max_send_sge as usize),
+            bytes: Vec::with_capacity(room.max_inline_data as usize),
+        }
+    }
+
+    #[inline(always)]
+    fn take_header(&mut self) -> Result<Header<'static>> {
+        match self.pending.take() {
+            Some(header) => Ok(header),
+            None => Err(Failure::invalid(
+                "ibv_wr_set_* needs an operation before it, and sets data only once",
+            )),
+        }
+    }
+
+    fn awaits_address(&self, qp: &Qp) -> bool {
+        qp.is_datagram() && self.pending.is_some_and(|header| header.to.is_none())
+    }
+
+    /// Writes the pending request, with the data that was kept for it, or with none.
+    #[inline(never)]
+    unsafe fn finish(&mut self, qp: &Qp) -> Result<()> {
+        if self.awaits_address(qp) {
+            return Err(Failure::invalid("a datagram lacks its ibv_wr_set_ud_addr"));
+        }
+        let header = self.take_header()?;
+        // SAFETY: the program keeps its buffers for the adapter.
+        unsafe {
+            match self.kept.take() {
+                Some(Kept::Bytes) => header.stage(&mut self.queue, &self.bytes[..]),
+                Some(Kept::Entries) => header.stage(&mut self.queue, &self.entries[..]),
+                None => header.stage(&mut self.queue, &[] as &[Sge]),
+            }
+        }
+    }
+}
+
+/// Runs one step of a batch, unless an earlier one has failed.
+#[inline(always)]
+unsafe fn step(qp: &Qp, step: impl FnOnce(&mut Sends) -> Result<()>) {
+    // SAFETY: `start` left the lock held by this thread.
+    let sends = unsafe { qp.sends.kept() };
+    if sends.errno == 0 {
+        sends.errno = posted(
+            #[inline(always)]
+            || step(sends),
+        );
+    }
+}
+
+extern "C" fn start(qp: &Qp) {
+    let mut sends = qp.sends.lock();
+    (sends.pending, sends.kept, sends.errno) = (None, None, 0);
+    sends.keep();
+}
+
+unsafe extern "C" fn complete(qp: &Qp) -> c_int {
+    // SAFETY: within a batch, which this ends.
+    unsafe {
+        let sends = qp.sends.kept();
+        if (sends.errno != 0 || sends.pending.is_some())
+            && let errno = conclude(qp)
+            && errno != 0
+        {
+            abort(qp);
+            return errno;
+        }
+        posted(
+            #[inline(always)]
+            || Ok(qp.sends.resume().queue.ring()?),
+        )
+    }
+}
+
+/// Writes the batch's last request, which has no data. Returns the batch's errno.
+#[cold]
+#[inline(never)]
+unsafe fn conclude(qp: &Qp) -> c_int {
+    // SAFETY: within a batch.
+    unsafe {
+        step(qp, |sends| sends.finish(qp));
+        qp.sends.kept().errno
+    }
+}
+
+unsafe extern "C" fn abort(qp: &Qp) {
+    // SAFETY: within a batch, which this ends.
+    unsafe { qp.sends.resume() }.queue.unstage();
+}
+
+/// Puts the table of these functions behind a QP's public part.
+pub(super) fn extend(qp_base: c::Qp, driver: &str) -> c::QpEx {
+    fn quickened<P: Provider>(general: c::QpEx) -> c::QpEx {
+        c::QpEx {
+            wr_set_sge: quick::set_sge::<P>,
+            wr_set_inline_data: quick::set_inline_data::<P>,
+            ..general
+        }
+    }
+
+    match driver {
+        "mlx5" => quickened::<Mlx5>(general(qp_base)),
+        "mthca" => quickened::<Mthca>(general(qp_base)),
+        _ => general(qp_base),
+    }
+}
+
+fn general(qp_base: c::Qp) -> c::QpEx {
+    c::QpEx {
+        qp_base,
+        comp_mask: 0,
+        wr_id: 0.into(),
+        wr_flags: 0.into(),
+        wr_atomic_cmp_swp: operation::atomic_cmp_swp,
+        wr_atomic_fetch_add: operation::atomic_fetch_add,
+        wr_bind_mw: operation::bind_mw,
+        wr_local_inv: operation::local_inv,
+        wr_rdma_read: operation::rdma_read,
+        wr_rdma_write: operation::rdma_write,
+        wr_rdma_write_imm: operation::rdma_write_imm,
+        wr_send: operation::send,
+        wr_send_imm: operation::send_imm,
+        wr_send_inv: operation::send_inv,
+        wr_send_tso: operation::unsupported,
+        wr_set_ud_addr: data::set_ud_addr,
+        wr_set_xrc_srqn: operation::unsupported,
+        wr_set_inline_data: data::set_inline_data,
+        wr_set_inline_data_list: data::set_inline_data_list,
+        wr_set_sge: data::set_sge,
+        wr_set_sge_list: data::set_sge_list,
+        wr_start: start,
+        wr_complete: complete,
+        wr_abort: abort,
+        wr_atomic_write: operation::atomic_write,
+        wr_flush: operation::flush,
+    }
+}

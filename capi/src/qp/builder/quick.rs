@@ -1,0 +1,101 @@
+//! One entry, or one piece of inline data, for the commonest requests: compiled for each provider.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use uverbs::memory::LKey;
+use uverbs::untyped::{Op, Provider, unlikely};
+use uverbs::{Payload, Raw};
+
+use super::{Sends, data};
+use crate::boundary::{array, panicked};
+use crate::c::Sge;
+use crate::qp::Qp;
+use crate::qp::post::Header;
+
+impl Sends {
+    /// Stages the pending request if provider `P` has a quick way for it, and says whether it did.
+    #[inline(always)]
+    unsafe fn try_quickly<P: Provider>(&mut self, qp: &Qp, data: impl Payload<Raw>) -> bool {
+        let Some(Header {
+            cookie,
+            ref op,
+            flags,
+            to,
+        }) = self.pending
+        else {
+            return false;
+        };
+        macro_rules! stage {
+            ($op:expr, $to:expr) => {{
+                let request = Header {
+                    cookie,
+                    op: $op,
+                    flags,
+                    to: $to,
+                }
+                .request(data);
+                // SAFETY: the program keeps its buffers for the adapter.
+                unsafe { self.queue.try_quickly::<P, false, _>(request) }
+            }};
+        }
+        // Most are writes, which this spares a jump table. A queue for datagrams declines them.
+        let staged = if let &Op::Write(remote) = op {
+            stage!(Op::Write(remote), None)
+        } else {
+            unlikely();
+            match (qp.is_datagram(), op, to) {
+                (false, &Op::WriteWithImmediate(remote, value), _) => {
+                    stage!(Op::WriteWithImmediate(remote, value), None)
+                }
+                (false, &Op::Read(remote), _) => stage!(Op::Read(remote), None),
+                (false, Op::Send, _) => stage!(Op::Send, None),
+                (false, &Op::SendWithImmediate(value), _) => {
+                    stage!(Op::SendWithImmediate(value), None)
+                }
+                (true, Op::Send, Some(to)) => stage!(Op::Send, Some(to)),
+                _ => false,
+            }
+        };
+        if staged {
+            self.pending = None;
+        }
+        staged
+    }
+}
+
+/// Gives the pending request its `payload` on provider `P`, or else runs `generally`.
+#[inline(always)]
+unsafe fn set_quickly<P: Provider>(qp: &Qp, payload: impl Payload<Raw>, generally: impl FnOnce()) {
+    // SAFETY: within a batch. If that has failed, what is staged here is withdrawn with the rest.
+    unsafe {
+        match catch_unwind(AssertUnwindSafe(
+            #[inline(always)]
+            || qp.sends.kept().try_quickly::<P>(qp, payload),
+        )) {
+            Ok(true) => {}
+            Ok(false) => generally(),
+            Err(panic) => qp.sends.kept().errno = panicked(panic),
+        }
+    }
+}
+
+pub(super) unsafe extern "C" fn set_sge<P: Provider>(qp: &Qp, lkey: u32, address: u64, len: u32) {
+    let entry = Sge::new(address, len, LKey::new(lkey));
+    // SAFETY: within a batch.
+    unsafe { set_quickly::<P>(qp, entry, || data::set_sge(qp, lkey, address, len)) }
+}
+
+pub(super) unsafe extern "C" fn set_inline_data<P: Provider>(
+    qp: &Qp,
+    addr: *const u8,
+    length: usize,
+) {
+    // SAFETY: within a batch, and with valid bytes, which are copied at once.
+    unsafe {
+        let generally = || data::set_inline_data(qp, addr, length);
+        match array(addr, length) {
+            Ok(bytes) => set_quickly::<P>(qp, bytes, generally),
+            Err(_) => generally(),
+        }
+    }
+}
