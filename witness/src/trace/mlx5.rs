@@ -22,8 +22,8 @@ const COMPARE: usize =
 #[derive(Debug)]
 pub(super) struct Mlx5 {
     excused: Excused,
-    /// The WQE that is being copied to a BlueFlame register is a fetch-and-add.
-    copies_addition: bool,
+    /// The first word of the WQE that is being copied to a BlueFlame register.
+    copied: [u8; 8],
 }
 
 impl Adapter for Mlx5 {
@@ -55,8 +55,12 @@ impl Adapter for Mlx5 {
         }
         let within = offset % BLUEFLAME_BUFFER;
         if within == 0 {
-            self.copies_addition = is_addition(&value);
-        } else if within == COMPARE && self.copies_addition {
+            self.copied = value;
+        } else if within == value.len() && lacks_immediate(&self.copied) {
+            let [flags, mut immediate]: [[u8; 4]; 2] = zerocopy::transmute!(value);
+            self.excused.blank("unused-immediate", &mut immediate);
+            value = zerocopy::transmute!([flags, immediate]);
+        } else if within == COMPARE && is_addition(&self.copied) {
             self.excused.blank("unused-compare", &mut value);
         }
         match self.excused.has("register-choice") {
@@ -70,7 +74,7 @@ impl Mlx5 {
     pub(super) fn new(excused: Excused) -> Self {
         Self {
             excused,
-            copies_addition: false,
+            copied: [0; 8],
         }
     }
 
@@ -110,13 +114,13 @@ impl Mlx5 {
         let address = address + u64::from(data.rq_wqe_count) * stride as u64;
         let sends = Watch::new("send ring", address, data.sq_wqe_count, BASIC_BLOCK);
         // These are cleared in the ring itself, since a later WQE may cover only part of them.
-        watch(match self.excused.has("unused-compare") {
-            true => sends.varying(|block, _| {
-                clear_compare(block);
-                clear_guid(block);
-            }),
-            false => sends.varying(|block, _| clear_guid(block)),
-        });
+        let unused = ["unused-compare", "unused-immediate"].map(|name| self.excused.has(name));
+        watch(sends.varying(match unused {
+            [false, false] => clear::<false, false>,
+            [false, true] => clear::<false, true>,
+            [true, false] => clear::<true, false>,
+            [true, true] => clear::<true, true>,
+        }));
         watch(record::<QpRecord>("qp record", &mut data.db_addr));
         self.excused.blank("cqe-version", &mut data.uidx);
         self.excused.blank("register-choice", &mut data.bfreg_index);
@@ -154,17 +158,31 @@ fn is_addition(bytes: &[u8]) -> bool {
     control.opcode() == Some(Opcode::FetchAdd) && control.units() * UNIT == BASIC_BLOCK
 }
 
-fn clear_guid(block: &mut [u8]) {
+/// Whether `bytes` begin as a WQE does whose immediate field means nothing.
+fn lacks_immediate(bytes: &[u8]) -> bool {
+    use Opcode::{CompareSwap, FetchAdd, Read, Send, Write};
+    let control: Control = read_extensible(bytes);
+    // A data entry has the top of its address here, and its length where the opcode would be.
+    control.dci_stream_channel_id == 0
+        && control.signature == 0
+        && matches!(
+            control.opcode(),
+            Some(Send | Write | Read | CompareSwap | FetchAdd)
+        )
+}
+
+/// Clears the device's GUID in a block of a send ring, and the fields that are excused.
+fn clear<const UNUSED_COMPARE: bool, const UNUSED_IMMEDIATE: bool>(block: &mut [u8], _: &mut Rng) {
+    if UNUSED_COMPARE && is_addition(block) {
+        block[COMPARE..][..size_of::<u64>()].fill(0);
+    }
+    if UNUSED_IMMEDIATE && lacks_immediate(block) {
+        block[offset_of!(Control, imm)..size_of::<Control>()].fill(0);
+    }
     let words = block.chunks_mut(size_of::<u64>());
     words
         .filter(|word| is_guid(word))
         .for_each(|word| word.fill(0));
-}
-
-fn clear_compare(block: &mut [u8]) {
-    if is_addition(block) {
-        block[COMPARE..][..size_of::<u64>()].fill(0);
-    }
 }
 
 /// A wide entry ends with what a narrow one holds.

@@ -11,7 +11,7 @@ use run::{Library, Run};
 
 /// The send requests that each comparison covers at least.
 const REQUESTS: u32 = 100_000;
-/// Enough to meet every service type, and every known difference.
+/// Enough to meet every service type, and most known differences.
 const FEW_REQUESTS: u32 = 1_500;
 
 fn stock_moves_checked_data(model: &str) {
@@ -51,8 +51,9 @@ fn every_excused_difference_is_real(model: &str) {
     let all = differences::excused(model);
     for name in &all {
         let others: Vec<_> = all.iter().copied().filter(|other| other != name).collect();
+        let differs = |requests| compare(model, requests, &others).is_some();
         assert!(
-            compare(model, FEW_REQUESTS, &others).is_some(),
+            differs(FEW_REQUESTS) || differs(REQUESTS / 4),
             "`{name}` makes no difference"
         );
     }

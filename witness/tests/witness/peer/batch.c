@@ -160,7 +160,10 @@ static void post_sends(const struct pair *pair, uint32_t count)
 		end = whole ? count : between(first + 1, count);
 		for (uint32_t i = first; i + 1 < end; i++)
 			requests[i].send.next = &requests[i + 1].send;
-		require(ibv_post_send(pair->sender, &requests[first].send, &bad) == 0);
+		if (pair->builds && !one_in(4))
+			build(pair->sender, &requests[first].send);
+		else
+			require(ibv_post_send(pair->sender, &requests[first].send, &bad) == 0);
 	}
 	look();
 }

@@ -69,17 +69,31 @@ static struct ibv_cq *create_cq(const struct device *device, uint32_t entries)
 	return cq;
 }
 
+/* Those that libmlx5 makes room for unless it is told otherwise. */
+static uint64_t all_operations(enum ibv_qp_type type)
+{
+	uint64_t ud = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM;
+	uint64_t uc = ud | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM |
+		      IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_LOCAL_INV | IBV_QP_EX_WITH_BIND_MW;
+	uint64_t rc = uc | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+		      IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+	return type == IBV_QPT_UD ? ud : type == IBV_QPT_UC ? uc : rc;
+}
+
 static struct ibv_qp *create_qp(const struct pair *pair, struct ibv_srq *srq, struct ibv_qp_cap *cap)
 {
-	struct ibv_qp_init_attr attr = {
+	struct ibv_qp_init_attr_ex attr = {
 		.send_cq = pair->send_cq,
 		.recv_cq = pair->recv_cq,
 		.srq = srq,
 		.cap = *cap,
 		.qp_type = pair->type,
 		.sq_sig_all = pair->signal_all,
+		.comp_mask = IBV_QP_INIT_ATTR_PD | (pair->builds ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+		.pd = pair->device->pd,
+		.send_ops_flags = all_operations(pair->type),
 	};
-	struct ibv_qp *qp = ibv_create_qp(pair->device->pd, &attr);
+	struct ibv_qp *qp = ibv_create_qp_ex(pair->device->context, &attr);
 	require(qp);
 	*cap = attr.cap;
 	note("qp %#x has %u sends of %u entries or %u bytes", qp->qp_num, cap->max_send_wr,
@@ -94,7 +108,9 @@ void create_pair(struct pair *pair, struct device *device, enum ibv_qp_type type
 	*pair = (struct pair){ .device = device, .type = type };
 	/* It lets answers arrive inside CQEs, which libmlx5 44 misreads if those are wide. */
 	pair->signal_all = one_in(4) && !getenv("MLX5_CQE_SIZE");
-	note("pair of type %d, shared %d", pair->type, shared);
+	/* libmthca has no ibv_wr_*, and its adapters have no windows. */
+	pair->builds = one_in(3) && device->limits.max_mw > 0;
+	note("pair of type %d, shared %d, builds %d", pair->type, shared, pair->builds);
 
 	struct ibv_qp_cap asked;
 	asked.max_send_wr = mostly_small(1, MAX_DEPTH);

@@ -39,6 +39,7 @@ struct pair {
 	struct device *device;
 	enum ibv_qp_type type;
 	bool signal_all;
+	bool builds; /* The sender also has ibv_wr_*. */
 	struct ibv_qp *sender, *receiver;
 	struct ibv_cq *send_cq, *recv_cq; /* Perhaps the same. */
 	struct ibv_srq *srq; /* Or null. */
@@ -65,6 +66,9 @@ void create_pair(struct pair *pair, struct device *device, enum ibv_qp_type type
 void connect_pair(struct pair *pair);
 void destroy_pair(struct pair *pair);
 void set_state(struct ibv_qp *qp, enum ibv_qp_state state);
+
+/* build.c */
+void build(struct ibv_qp *qp, const struct ibv_send_wr *list);
 
 /* batch.c: each returns how many send requests it posted. */
 uint32_t exchange(struct pair *pair);
