@@ -65,53 +65,58 @@ impl<H> Default for Route<H> {
 /// No queue pair has this number: they take 24 bits.
 const VACANT: u32 = u32::MAX;
 
-/// One cache line, of its own since the poller writes to it. A vacant one has the default route.
+/// One cache line, of its own since the poller writes to it.
 #[derive(Debug)]
 #[repr(C, align(64))]
-struct Bucket<R> {
+struct Line<R> {
     qp_number: u32,
     route: R,
 }
 
-const _: () = assert!(size_of::<Bucket<Route<()>>>() == 64);
+const _: () = assert!(size_of::<Line<Route<()>>>() == 64);
 
-impl<R: Default> Default for Bucket<R> {
-    fn default() -> Self {
-        Self {
-            qp_number: VACANT,
-            route: R::default(),
-        }
-    }
+/// Where a queue pair's line is. A vacant bucket points to the first.
+#[derive(Clone, Copy, Debug)]
+struct Bucket {
+    qp_number: u32,
+    line: u32,
 }
 
-/// An open-addressed table, at most half full, so that a look-up is nearly always one probe
-/// however many queue pairs there are.
+impl Bucket {
+    const VACANT: Self = Self {
+        qp_number: VACANT,
+        line: 0,
+    };
+}
+
+/// The routes side by side, and an index that is small enough to stay in the cache.
 #[derive(Debug)]
 pub(super) struct Routes<R> {
-    /// A power of two of them, replaced only together with `recent`.
-    buckets: Vec<Bucket<R>>,
-    count: usize,
-    /// The bucket that was looked up last. Completions come in runs, and
-    /// with a right guess the processor fetches the slot without waiting for the CQE and its hash.
-    recent: *mut Bucket<R>,
+    /// The first has the default route, and belongs to no queue pair.
+    lines: Vec<Line<R>>,
+    /// Open-addressed, a power of two and at most half full, so that a look-up is nearly always
+    /// one probe however many queue pairs there are.
+    buckets: Box<[Bucket]>,
+    /// The line that was looked up last. Completions come in runs, and with a right guess the
+    /// processor fetches the slot without waiting for the CQE and its hash.
+    recent: *mut Line<R>,
 }
 
-// SAFETY: `recent` stands for an index into `buckets`.
+// SAFETY: `recent` stands for an index into `lines`.
 unsafe impl<R: Send> Send for Routes<R> {}
 // SAFETY: as above, and it is followed only through `&mut self`.
 unsafe impl<R: Sync> Sync for Routes<R> {}
 
 impl<R: Default> Routes<R> {
     pub(super) fn new() -> Self {
-        Self::with_buckets(1)
-    }
-
-    fn with_buckets(count: usize) -> Self {
-        let mut buckets: Vec<_> = (0..count).map(|_| Bucket::default()).collect();
+        let mut lines = vec![Line {
+            qp_number: VACANT,
+            route: R::default(),
+        }];
         Self {
-            recent: buckets.as_mut_ptr(),
-            buckets,
-            count: 0,
+            recent: lines.as_mut_ptr(),
+            lines,
+            buckets: Box::new([Bucket::VACANT]),
         }
     }
 
@@ -145,50 +150,59 @@ impl<R: Default> Routes<R> {
     /// The queue pair's route, or else the default one.
     #[inline(always)]
     pub(super) fn get(&mut self, qp_number: u32) -> &mut R {
-        // SAFETY: `recent` points to a bucket, as does any index that `find` gives. The borrow of
-        // `self` covers them.
+        // SAFETY: `find` gives the index of a bucket. Each bucket names a line, as does `recent`,
+        // and the borrow of `self` covers that.
         unsafe {
-            let mut bucket = self.recent;
-            if (*bucket).qp_number != qp_number {
+            let mut line = self.recent;
+            if (*line).qp_number != qp_number {
                 unlikely();
-                bucket = self.buckets.as_mut_ptr().add(self.find(qp_number));
-                self.recent = bucket;
+                let bucket = self.buckets.get_unchecked(self.find(qp_number));
+                line = self.lines.as_mut_ptr().add(bucket.line as usize);
+                self.recent = line;
             }
-            &mut (*bucket).route
+            &mut (*line).route
         }
+    }
+
+    fn place(&mut self, bucket: Bucket) {
+        self.buckets[self.find(bucket.qp_number)] = bucket;
     }
 
     pub(super) fn insert(&mut self, qp_number: u32, route: R) {
         if qp_number == VACANT {
             return;
         }
-        if 2 * (self.count + 1) > self.buckets.len() {
-            let old = mem::replace(self, Self::with_buckets(2 * self.buckets.len()));
-            for Bucket { qp_number, route } in old.buckets {
-                self.insert(qp_number, route);
-            }
+        self.remove(qp_number);
+        if 2 * self.lines.len() > self.buckets.len() {
+            let larger = vec![Bucket::VACANT; 2 * self.buckets.len()].into();
+            let old = mem::replace(&mut self.buckets, larger);
+            old.iter().for_each(|&bucket| self.place(bucket));
         }
-        let index = self.find(qp_number);
-        let bucket = &mut self.buckets[index];
-        self.count += usize::from(bucket.qp_number == VACANT);
-        *bucket = Bucket { qp_number, route };
+        let line = self.lines.len() as u32;
+        self.lines.push(Line { qp_number, route });
+        self.recent = self.lines.as_mut_ptr();
+        self.place(Bucket { qp_number, line });
     }
 
     pub(super) fn remove(&mut self, qp_number: u32) {
         let mut index = self.find(qp_number);
-        if mem::take(&mut self.buckets[index]).qp_number == VACANT {
+        let Bucket { line, .. } = mem::replace(&mut self.buckets[index], Bucket::VACANT);
+        if line == 0 {
             return;
         }
-        self.count -= 1;
         // Those that had to pass this bucket must find their place anew.
         loop {
             index = self.after(index);
-            let bucket = mem::take(&mut self.buckets[index]);
-            if bucket.qp_number == VACANT {
-                return;
+            match mem::replace(&mut self.buckets[index], Bucket::VACANT) {
+                Bucket { line: 0, .. } => break,
+                bucket => self.place(bucket),
             }
-            let place = self.find(bucket.qp_number);
-            self.buckets[place] = bucket;
+        }
+        self.recent = self.lines.as_mut_ptr();
+        // Dropped last: it may hold the caller's buffers, whose drop can panic.
+        let _removed = self.lines.swap_remove(line as usize);
+        if let Some(&Line { qp_number, .. }) = self.lines.get(line as usize) {
+            self.place(Bucket { qp_number, line });
         }
     }
 }
@@ -214,7 +228,7 @@ mod tests {
             }
             let probe = random.u32(..300) << random.u32(..12);
             assert_eq!(*routes.get(probe), model.get(&probe).copied());
-            assert_eq!(routes.count, model.len());
+            assert_eq!(routes.lines.len(), model.len() + 1);
         }
     }
 }
