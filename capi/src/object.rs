@@ -4,10 +4,11 @@
 //! context frees all that the program left behind, as the kernel does for libibverbs.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
 
 use crate::boundary::{Failure, Result, or_errno, required};
 use crate::event::Sources;
@@ -28,7 +29,7 @@ pub(crate) struct Registry(Arc<Tables>);
 
 #[derive(Default)]
 struct Tables {
-    by_address: Mutex<HashMap<usize, Arc<dyn Any + Send + Sync>>>,
+    by_address: Mutex<FxHashMap<usize, Arc<dyn Any + Send + Sync>>>,
     sources: Sources,
 }
 

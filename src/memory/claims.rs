@@ -8,47 +8,29 @@ use super::range_map::RangeMap;
 #[derive(Debug, Default)]
 pub(super) struct Claims(RangeMap<Page>);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Page {
-    #[default]
-    Unmarked,
-    Marked {
-        users: usize,
-    },
-}
+/// Zero if it is unmarked, and else one more than its users.
+type Page = usize;
 
-const UNUSED: Page = Page::Marked { users: 0 };
+const UNMARKED: Page = 0;
+const UNUSED: Page = 1;
 
 impl Claims {
     /// Records `added` more users of `pages`, and that they are marked.
     pub(super) fn claim(&mut self, pages: Range<usize>, added: usize) {
-        self.0.update(pages, |page| match page {
-            Page::Unmarked => Page::Marked { users: added },
-            Page::Marked { users } => Page::Marked {
-                users: users + added,
-            },
-        });
+        self.0.update(pages, |page| page.max(UNUSED) + added);
     }
 
     /// Takes one user from `pages`. Returns the runs that are now marked for nobody, which reach
     /// beyond `pages` where their neighbours were so already.
+    ///
+    /// These count as unmarked from now on: [`claim`](Self::claim) any that keep their mark.
     pub(super) fn release(&mut self, pages: Range<usize>) -> Vec<Range<usize>> {
-        self.0.update(pages.clone(), |page| match page {
-            Page::Unmarked => page,
-            Page::Marked { users } => Page::Marked {
-                users: users.saturating_sub(1),
-            },
-        });
-        self.0.runs_of(UNUSED, pages)
-    }
-
-    /// Records that unused `pages` have lost their mark.
-    pub(super) fn unmarked(&mut self, pages: Range<usize>) {
-        self.0.update(pages, |_| Page::Unmarked);
+        let one_less = |page| if page > UNUSED { page - 1 } else { page };
+        self.0.update_and_take(pages, one_less, UNUSED)
     }
 
     pub(super) fn is_marked(&self, addr: usize) -> bool {
-        self.0.get(addr) != Page::Unmarked
+        self.0.get(addr) != UNMARKED
     }
 
     pub(super) fn nodes(&self) -> usize {

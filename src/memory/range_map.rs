@@ -1,108 +1,145 @@
-//! An interval tree that gives every address a value, and stores only where the value changes.
+//! An interval tree that gives every address a value, and stores only the runs that differ from
+//! the default.
 
 use std::collections::BTreeMap;
-use std::iter::Peekable;
 use std::ops::Range;
 
 /// Addresses start out with `V::default()`. Runs split as their parts come to differ, and merge as
 /// they come to agree, so the tree is empty whenever every address is back at the default.
 #[derive(Debug, Default)]
 pub(super) struct RangeMap<V> {
-    /// The value from each key up to the next. No two neighbours are equal.
-    steps: BTreeMap<usize, V>,
+    /// Each run's end and value, by its start. Runs that touch have different values.
+    runs: BTreeMap<usize, (usize, V)>,
+    /// Room for the runs that an update replaces, and for those that replace them.
+    old: Vec<Run<V>>,
+    new: Vec<Run<V>>,
 }
 
-/// A place where the value may change, and whether the tree has a node for it.
-#[derive(Clone, Copy)]
-struct Step<V> {
-    key: usize,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Run<V> {
+    start: usize,
+    end: usize,
     value: V,
-    stored: bool,
-}
-
-impl<V: Eq> Step<V> {
-    fn new(key: usize, value: V, stored: bool) -> Self {
-        Self { key, value, stored }
-    }
-
-    /// A node belongs exactly where the value differs from that on its `left`.
-    fn needs_edit(&self, left: V) -> bool {
-        self.stored == (self.value == left)
-    }
-}
-
-fn next_value<'a, V: Copy + Default + 'a>(
-    steps: &mut Peekable<impl Iterator<Item = (&'a usize, &'a mut V)>>,
-) -> V {
-    steps.peek().map_or_else(V::default, |(_, value)| **value)
 }
 
 impl<V: Copy + Default + Eq> RangeMap<V> {
     pub(super) fn get(&self, addr: usize) -> V {
-        let step = self.steps.range(..=addr).next_back();
-        step.map_or_else(V::default, |(_, &value)| value)
+        match self.runs.range(..=addr).next_back() {
+            Some((_, &(end, value))) if addr < end => value,
+            _ => V::default(),
+        }
     }
 
     /// Applies `change` to every address in `range`.
     pub(super) fn update(&mut self, range: Range<usize>, change: impl Fn(V) -> V) {
+        self.update_and_take(range, change, V::default());
+    }
+
+    /// The same, and then removes and returns the whole runs of `taken` that overlap `range`.
+    pub(super) fn update_and_take(
+        &mut self,
+        range: Range<usize>,
+        change: impl Fn(V) -> V,
+        taken: V,
+    ) -> Vec<Range<usize>> {
         if range.is_empty() {
-            return;
+            return Vec::new();
         }
-        let Range { start, end } = range;
-        // One walk, from the right, changes what is stored and notes which steps come or go.
-        let mut steps = self.steps.range_mut(..=end).rev().peekable();
-        let mut edits = Vec::new();
-        let mut right = None::<Step<V>>;
-        while right.is_none_or(|step| step.key != start) {
-            let bound = if right.is_none() { end } else { start };
-            let mut step = match steps.next_if(|&(&key, _)| key >= bound) {
-                Some((&key, value)) => {
-                    if key < end {
-                        *value = change(*value);
-                    }
-                    Step::new(key, *value, true)
-                }
-                None => Step::new(bound, next_value(&mut steps), false),
-            };
-            if !step.stored && step.key < end {
-                step.value = change(step.value);
-            }
-            edits.extend(
-                right
-                    .replace(step)
-                    .filter(|right| right.needs_edit(step.value)),
-            );
-        }
-        let before = next_value(&mut steps);
-        edits.extend(right.filter(|first| first.needs_edit(before)));
+        self.find_touching(&range);
+        let Self { runs, old, new } = self;
+        apply(old, &range, change, new);
+        let is_taken =
+            |run: &mut Run<V>| run.value == taken && run.start < range.end && range.start < run.end;
+        let taken = new.extract_if(.., is_taken);
+        let taken = taken.map(|run| run.start..run.end).collect();
 
-        for Step { key, value, stored } in edits {
-            match stored {
-                true => self.steps.remove(&key),
-                false => self.steps.insert(key, value),
-            };
+        // Each edit is a descent of the tree, so those that would change nothing are left out.
+        let find = |list: &[Run<V>], start| {
+            let index = list.binary_search_by_key(&start, |run| run.start);
+            index.ok().map(|index| list[index])
+        };
+        for run in old.iter().filter(|run| find(new, run.start).is_none()) {
+            runs.remove(&run.start);
         }
+        for run in new.iter().filter(|&&run| find(old, run.start) != Some(run)) {
+            runs.insert(run.start, (run.end, run.value));
+        }
+        taken
     }
 
-    /// The whole runs of `value` that overlap `range`. `value` is not the default.
-    pub(super) fn runs_of(&self, value: V, range: Range<usize>) -> Vec<Range<usize>> {
-        let first = self.steps.range(..=range.start).next_back();
-        let mut steps = self
-            .steps
-            .range(first.map_or(range.start, |(&key, _)| key)..);
-        let mut runs = Vec::new();
-        let mut step = steps.next();
-        while let Some((&start, &found)) = step.filter(|&(&start, _)| start < range.end) {
-            step = steps.next();
-            if let Some((&end, _)) = step.filter(|_| found == value) {
-                runs.push(start..end);
-            }
-        }
-        runs
+    /// Puts the runs that overlap or touch `range` in `old`, in order.
+    fn find_touching(&mut self, range: &Range<usize>) {
+        let leftwards = self.runs.range(..=range.end).rev();
+        let runs = leftwards.map(|(&start, &(end, value))| Run { start, end, value });
+        self.old.clear();
+        self.old
+            .extend(runs.take_while(|run| run.end >= range.start));
+        self.old.reverse();
     }
 
-    /// The number of addresses at which the value changes.
+    /// The number of runs.
     pub(super) fn nodes(&self) -> usize {
-        self.steps.len()
+        self.runs.len()
+    }
+}
+
+/// Puts in `new` what becomes of the `old` runs that touch `range`, with `change` applied there.
+fn apply<V: Copy + Default + Eq>(
+    old: &[Run<V>],
+    range: &Range<usize>,
+    change: impl Fn(V) -> V,
+    new: &mut Vec<Run<V>>,
+) {
+    new.clear();
+    let mut add = |start, end, value| match new.last_mut() {
+        _ if start >= end || value == V::default() => {}
+        Some(last) if (last.end, last.value) == (start, value) => last.end = end,
+        _ => new.push(Run { start, end, value }),
+    };
+    let (in_gaps, mut done) = (change(V::default()), range.start);
+    for &Run { start, end, value } in old {
+        let (from, to) = (start.max(range.start), end.min(range.end));
+        add(start, from, value);
+        add(done, from, in_gaps);
+        add(from, to, change(value));
+        add(to, end, value);
+        done = to;
+    }
+    add(done, range.end, in_gaps);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_an_array() {
+        const SIZE: usize = 24;
+        const TAKEN: u8 = 3;
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut map, mut model) = (RangeMap::default(), [0; SIZE]);
+        for _ in 0..5_000 {
+            let (start, step) = (random.usize(..SIZE), random.u8(..4));
+            let range = start..random.usize(start..=SIZE.min(start + 8));
+            let change = |value: u8| (value + step) % 4;
+            (model[range.clone()].iter_mut()).for_each(|value| *value = change(*value));
+            if random.bool() {
+                map.update(range, change);
+            } else {
+                let (mut expected, mut end) = (Vec::new(), 0);
+                for values in model.chunk_by_mut(|a, b| a == b) {
+                    let run = end..end + values.len();
+                    end = run.end;
+                    if values[0] == TAKEN && range.clone().any(|addr| run.contains(&addr)) {
+                        values.fill(0);
+                        expected.push(run);
+                    }
+                }
+                assert_eq!(map.update_and_take(range, change, TAKEN), expected);
+            }
+            assert_eq!(std::array::from_fn(|addr| map.get(addr)), model);
+            let runs = model.chunk_by(|a, b| a == b).filter(|run| run[0] != 0);
+            assert_eq!(map.nodes(), runs.count());
+        }
     }
 }

@@ -158,8 +158,7 @@ impl Drop for Watch {
         let mut watched = self.monitor.watched();
         for run in watched.release(self.pages.clone()) {
             // It fails if the memory is gone. At worst, events come that concern no entry.
-            let _ = self.monitor.userfaultfd.unwatch(run.clone());
-            watched.unmarked(run);
+            let _ = self.monitor.userfaultfd.unwatch(run);
         }
     }
 }

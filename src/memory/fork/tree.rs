@@ -69,7 +69,6 @@ impl ForkTree {
     ) {
         for mut run in self.0.release(pages) {
             if advise(run.clone(), Inherit::Copy).is_ok() {
-                self.0.unmarked(run);
                 continue;
             }
             let has_neighbour =
@@ -79,10 +78,10 @@ impl ForkTree {
                 run.start = block.end;
                 match advise(block.clone(), Inherit::Copy) {
                     // ENOMEM tells of a hole, after the mapped parts have been dealt with.
-                    Ok(()) | Err(libc::ENOMEM) => self.0.unmarked(block),
+                    Ok(()) | Err(libc::ENOMEM) => {}
                     // No user explains it, so this is a kind of mapping that keeps its mark for good.
-                    Err(libc::EINVAL) if !has_neighbour => self.0.unmarked(block),
-                    Err(_) => {}
+                    Err(libc::EINVAL) if !has_neighbour => {}
+                    Err(_) => self.0.claim(block, 0),
                 }
             }
         }
@@ -91,8 +90,8 @@ impl ForkTree {
     /// Takes a user from `pages`, which are about to be unmapped and so need no advice.
     pub(super) fn abandon(&mut self, pages: Range<usize>) {
         for run in self.0.release(pages.clone()) {
-            self.0
-                .unmarked(run.start.max(pages.start)..run.end.min(pages.end));
+            self.0.claim(run.start..pages.start, 0);
+            self.0.claim(pages.end..run.end, 0);
         }
     }
 
