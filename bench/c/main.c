@@ -48,15 +48,20 @@ static double run_round(const struct row *row, bool counts)
 	return elapsed / ROUND;
 }
 
-static void run_row(const struct row *row, const char *name, int rounds)
+static const struct row *find(const struct row *row, const char *name)
+{
+	while (row->name && strcmp(row->name, name))
+		row++;
+	return row->name ? row : NULL;
+}
+
+static void run_row(const struct row *row, int rounds)
 {
 	double *times = calloc(rounds, sizeof(*times));
 
-	while (row->name && strcmp(row->name, name))
-		row++;
-	REQUIRE(row->name && times);
+	REQUIRE(row && times);
 	if (row->qps)
-		set_up_queues(row->qps);
+		set_up_queues(row->qps, row->kind);
 	for (int round = 0; round < WARM_UP_ROUNDS; round++)
 		run_round(row, false);
 	for (int round = 0; round < rounds; round++)
@@ -65,7 +70,7 @@ static void run_row(const struct row *row, const char *name, int rounds)
 	if (row->qps)
 		tear_down_queues();
 
-	printf("%s", name);
+	printf("%s", row->name);
 	for (int round = 0; round < rounds; round++)
 		printf(" %.3f", times[round]);
 	printf("\n");
@@ -86,9 +91,9 @@ int main(int argc, char **argv)
 		else if (!strcmp(*name, "memory"))
 			measure_memory();
 		else if (!strncmp(*name, floor, strlen(floor)))
-			run_row(floor_rows, *name + strlen(floor), rounds);
+			run_row(find(floor_rows, *name + strlen(floor)), rounds);
 		else
-			run_row(library_rows, *name, rounds);
+			run_row(find(library_rows, *name) ?: find(further_rows, *name), rounds);
 	}
 	return EXIT_SUCCESS;
 }

@@ -3,21 +3,22 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "bench.h"
+#include "queues.h"
 
-enum { MAX_QPS = 1000, SPREAD_DEPTH = 16, PORT = 1, REMOTE_ADDRESS = 0x10000, REMOTE_KEY = 0x1234 };
+enum { MAX_QPS = 1000, SPREAD_DEPTH = 16, PORT = 1 };
 
 static struct ibv_context *context;
 static struct ibv_pd *pd;
-static struct ibv_cq *cq;
 static struct ibv_mr *mr;
-static struct ibv_qp *qps[MAX_QPS];
 static int qp_count, next_qp;
 static _Alignas(4096) char memory[ROUND][INLINE_BYTES];
 
-/* Requests are made once and reused, as a tuned program would. */
-static struct ibv_sge entries[BATCH];
-static struct ibv_send_wr chain[BATCH];
+struct ibv_cq *cq;
+struct ibv_cq_ex *extended_cq;
+struct ibv_qp *qps[MAX_QPS];
+struct ibv_ah *address;
+struct ibv_sge entries[BATCH];
+struct ibv_send_wr chain[BATCH];
 
 /* The stand-in for the adapter: writes CQEs for the next requests of a QP. */
 static bool (*complete)(uint32_t qp_number, bool sends, uint32_t count);
@@ -33,54 +34,80 @@ struct ibv_context *open_device(void)
 	return opened;
 }
 
-struct ibv_qp *create_qp(struct ibv_pd *domain, struct ibv_cq *queue, uint32_t depth)
+struct ibv_qp *create_qp(struct ibv_pd *domain, struct ibv_cq *queue, uint32_t depth, enum kind kind)
 {
-	struct ibv_qp_init_attr wanted = {
+	struct ibv_qp_init_attr_ex wanted = {
 		.send_cq = queue,
 		.recv_cq = queue,
-		.qp_type = IBV_QPT_RC,
-		.cap = { depth, depth, 1, 1, INLINE_BYTES },
+		.qp_type = kind == DATAGRAM ? IBV_QPT_UD : IBV_QPT_RC,
+		.cap = { depth, depth, kind == GATHERING ? 2 : 1, 1, INLINE_BYTES },
+		.comp_mask = IBV_QP_INIT_ATTR_PD | (kind == EXTENDED ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+		.pd = domain,
+		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
 	};
-	struct ibv_qp *qp = ibv_create_qp(domain, &wanted);
+	struct ibv_qp *qp = ibv_create_qp_ex(domain->context, &wanted);
 
 	REQUIRE(qp);
 	return qp;
 }
 
-static void connect_to_itself(struct ibv_qp *qp)
+static struct ibv_ah_attr path_to_itself(void)
 {
 	struct ibv_port_attr port;
+	struct ibv_ah_attr path = { .port_num = PORT, .is_global = 1, .grh.hop_limit = 1 };
+
+	REQUIRE(!ibv_query_port(context, PORT, &port));
+	REQUIRE(!ibv_query_gid(context, PORT, 0, &path.grh.dgid));
+	path.dlid = port.lid;
+	return path;
+}
+
+static void connect_to_itself(struct ibv_qp *qp)
+{
 	struct ibv_qp_attr attr = {
 		.port_num = PORT,
+		.qkey = QKEY,
 		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = qp->qp_num,
-		.ah_attr = { .port_num = PORT, .is_global = 1, .grh.hop_limit = 1 },
+		.ah_attr = path_to_itself(),
 	};
-	const int steps[] = {
+	const int connected[] = {
 		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
 		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
 		[IBV_QPS_RTS] = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 				IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC,
 	};
+	const int datagram[] = {
+		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN,
+	};
+	const int *steps = qp->qp_type == IBV_QPT_UD ? datagram : connected;
 
-	REQUIRE(!ibv_query_port(context, PORT, &port));
-	REQUIRE(!ibv_query_gid(context, PORT, 0, &attr.ah_attr.grh.dgid));
-	attr.ah_attr.dlid = port.lid;
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
 		REQUIRE(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | steps[attr.qp_state]));
 }
 
-void set_up_queues(int count)
+void set_up_queues(int count, enum kind kind)
 {
 	complete = dlsym(RTLD_DEFAULT, "witness_complete");
 	context = open_device();
 	REQUIRE(complete && count <= MAX_QPS);
 	REQUIRE(pd = ibv_alloc_pd(context));
 	REQUIRE(mr = ibv_reg_mr(pd, memory, sizeof(memory), IBV_ACCESS_LOCAL_WRITE));
-	REQUIRE(cq = ibv_create_cq(context, ROUND, NULL, NULL, 0));
+	if (kind == EXTENDED) {
+		REQUIRE(extended_cq = ibv_create_cq_ex(context, &(struct ibv_cq_init_attr_ex){ .cqe = ROUND }));
+		cq = ibv_cq_ex_to_cq(extended_cq);
+	} else {
+		REQUIRE(cq = ibv_create_cq(context, ROUND, NULL, NULL, 0));
+	}
+	if (kind == DATAGRAM) {
+		struct ibv_ah_attr path = path_to_itself();
+
+		REQUIRE(address = ibv_create_ah(pd, &path));
+	}
 	for (next_qp = qp_count = 0; qp_count < count; qp_count++) {
-		qps[qp_count] = create_qp(pd, cq, count == 1 ? ROUND : SPREAD_DEPTH);
+		qps[qp_count] = create_qp(pd, cq, count == 1 ? ROUND : SPREAD_DEPTH, kind);
 		connect_to_itself(qps[qp_count]);
 	}
 	for (int i = 0; i < BATCH; i++) {
@@ -100,6 +127,8 @@ void tear_down_queues(void)
 {
 	while (qp_count)
 		REQUIRE(!ibv_destroy_qp(qps[--qp_count]));
+	REQUIRE(!address || !ibv_destroy_ah(address));
+	address = NULL;
 	REQUIRE(!ibv_destroy_cq(cq) && !ibv_dereg_mr(mr) && !ibv_dealloc_pd(pd));
 	REQUIRE(!ibv_close_device(context));
 }
@@ -134,7 +163,7 @@ static void post_batches(void)
 		REQUIRE(!ibv_post_send(qps[0], chain, &bad));
 }
 
-static void post_receives(void)
+void post_receives(void)
 {
 	struct ibv_recv_wr request = { .sg_list = entries, .num_sge = 1 }, *bad;
 	struct ibv_qp *qp = qps[0];
@@ -164,7 +193,7 @@ static void poll_singly(void)
 	poll_in(1);
 }
 
-static void poll_batches(void)
+void poll_batches(void)
 {
 	poll_in(POLL_BATCH);
 }
@@ -178,20 +207,25 @@ static void poll_empty(void)
 		REQUIRE(!ibv_poll_cq(queue, 1, &completion));
 }
 
-static void retire_sends(void)
+void complete_round(bool sends)
 {
-	REQUIRE(complete(qps[0]->qp_num, true, ROUND));
+	REQUIRE(complete(qps[0]->qp_num, sends, ROUND));
+}
+
+void retire_sends(void)
+{
+	complete_round(true);
 	poll_batches();
 }
 
 static void retire_receives(void)
 {
-	REQUIRE(complete(qps[0]->qp_num, false, ROUND));
+	complete_round(false);
 	poll_batches();
 }
 
 /* Leaves a round of completions in the CQ, each from the next QP. */
-static void fill_cq(void)
+void fill_cq(void)
 {
 	struct ibv_send_wr *bad;
 

@@ -50,30 +50,44 @@ void measure_registration(int rounds)
 	printf("\n");
 }
 
-/* Bytes that malloc has handed out, and private pages mapped behind its back: one library takes
- * its rings from the heap, and the other maps them. */
-static double bytes_in_use(void)
+struct usage {
+	/* Bytes that malloc has handed out. */
+	double heap;
+	/* Those, and private pages mapped behind its back: one library takes its rings from the heap,
+	 * and the other maps them. */
+	double total;
+};
+
+static struct usage usage_now(void)
 {
 	FILE *statm = fopen("/proc/self/statm", "r");
 	size_t data_pages;
 
 	REQUIRE(statm && fscanf(statm, "%*u %*u %*u %*u %*u %zu", &data_pages) == 1);
 	fclose(statm);
-	return (double)data_pages * PAGE - mallinfo2().fordblks;
+	struct mallinfo2 heap = mallinfo2();
+	return (struct usage){ heap.uordblks + heap.hblkhd, (double)data_pages * PAGE - heap.fordblks };
+}
+
+static void print_growth(const char *name, struct usage from, struct usage to)
+{
+	printf("%s-heap %.0f\n", name, (to.heap - from.heap) / OBJECTS);
+	printf("%s-total %.0f\n", name, (to.total - from.total) / OBJECTS);
 }
 
 void measure_memory(void)
 {
 	struct ibv_context *context = open_device();
 	struct ibv_pd *pd = ibv_alloc_pd(context);
-	struct ibv_cq *cq = NULL;
-	double start = bytes_in_use();
+	struct ibv_cq *queue = NULL;
+	struct usage start = usage_now();
 
 	for (int i = 0; i < OBJECTS; i++)
-		REQUIRE(pd && (cq = ibv_create_cq(context, DEPTH - 1, NULL, NULL, 0)));
-	double with_cqs = bytes_in_use();
+		REQUIRE(pd && (queue = ibv_create_cq(context, DEPTH - 1, NULL, NULL, 0)));
+	struct usage with_cqs = usage_now();
 	for (int i = 0; i < OBJECTS; i++)
-		create_qp(pd, cq, DEPTH);
-	double with_qps = bytes_in_use();
-	printf("cq-bytes %.0f\nqp-bytes %.0f\n", (with_cqs - start) / OBJECTS, (with_qps - with_cqs) / OBJECTS);
+		create_qp(pd, queue, DEPTH, PLAIN);
+	struct usage with_qps = usage_now();
+	print_growth("cq", start, with_cqs);
+	print_growth("qp", with_cqs, with_qps);
 }

@@ -23,6 +23,8 @@ const MTHCA: [&str; 2] = ["mthca-tavor", "mthca-arbel"];
 
 /// Rounds of each row in one process.
 const ROUNDS: u32 = 101;
+/// Rows that are slow to set up take part in one of so many passes.
+const SLOW_ROWS_EVERY: u32 = 3;
 
 /// An operation, and the most of the stock library's time that we aim to take for it.
 struct Row {
@@ -53,13 +55,25 @@ const ROWS: [Row; 7] = [
     row("empty", "empty poll", [0.6, 0.7, 0.9]),
 ];
 
+/// What else C programs often do, by name and title. None may be slower than stock.
+const FURTHER: [(&str, &str); 8] = [
+    ("wr-write", "`ibv_wr_*`, one write"),
+    ("wr-inline", "`ibv_wr_*`, 64 bytes inline"),
+    ("wr-batch", "`ibv_wr_*`, a batch of 32, each"),
+    ("datagram", "post one datagram"),
+    ("gather", "post one write of two entries"),
+    ("atomic", "post one fetch-and-add"),
+    ("poll-receives", "poll 16 receives, each"),
+    ("start-poll", "`ibv_start_poll` of 16, each"),
+];
+
 /// Polling one CQ for a hundred QPs, and for a thousand.
 const SPREAD: [&str; 2] = ["qps-100", "qps-1000"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// How often each program runs, in turn with the others
-    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u32).range(1..))]
     passes: u32,
     /// A folder with another stock libibverbs.so.1 than the system's
     #[arg(long, value_name = "DIR")]
@@ -90,7 +104,6 @@ impl Results {
                         .with_context(|| format!("{subject:?} printed {line:?}"))?,
                 );
             }
-            samples.sort_by(f64::total_cmp);
         }
         Ok(())
     }
@@ -133,7 +146,7 @@ fn measure(programs: &Programs, passes: u32) -> Result<Results> {
     let rows = ROWS.map(|row| row.name);
     let mut results = Results::default();
     for pass in 1..=passes {
-        eprintln!("Pass {pass} of {passes}");
+        eprint!("\rPass {pass} of {passes}");
         let mut time = |model, subject, rows: &[&str]| {
             results.add(
                 model,
@@ -144,13 +157,19 @@ fn measure(programs: &Programs, passes: u32) -> Result<Results> {
         for subject in Subject::ALL {
             time(MLX5, subject, &rows)?;
         }
-        for subject in report::SPREAD_SUBJECTS {
-            time(MLX5, subject, &SPREAD)?;
+        for subject in report::FURTHER_SUBJECTS {
+            time(MLX5, subject, &FURTHER.map(|(name, _)| name))?;
         }
         for model in MTHCA {
             for subject in report::MTHCA_SUBJECTS {
                 time(model, subject, &rows)?;
             }
+        }
+        if (pass - 1) % SLOW_ROWS_EVERY != 0 {
+            continue;
+        }
+        for subject in report::SPREAD_SUBJECTS {
+            time(MLX5, subject, &SPREAD)?;
         }
         for row in ["open", "memory", "register"] {
             for subject in [Subject::Stock, Subject::DropIn] {
@@ -158,7 +177,10 @@ fn measure(programs: &Programs, passes: u32) -> Result<Results> {
             }
         }
     }
-    eprintln!("Counting instructions");
+    for samples in results.samples.values_mut() {
+        samples.sort_by(f64::total_cmp);
+    }
+    eprintln!("\nCounting instructions");
     for subject in Subject::ALL {
         for (row, count) in rows
             .iter()

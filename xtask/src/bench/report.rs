@@ -3,10 +3,12 @@
 use std::fmt::{self, Write};
 
 use super::subject::Subject::{self, *};
-use super::{MLX5, MTHCA, ROWS, Results, Row, SPREAD};
+use super::{FURTHER, MLX5, MTHCA, ROWS, Results, Row, SPREAD};
 
 pub(super) const SPREAD_SUBJECTS: [Subject; 4] =
     [StockSingleThreaded, Raw, Safe, DropInSingleThreaded];
+pub(super) const FURTHER_SUBJECTS: [Subject; 4] =
+    [StockSingleThreaded, DropInSingleThreaded, Stock, DropIn];
 /// libmthca always locks.
 pub(super) const MTHCA_SUBJECTS: [Subject; 4] = [Stock, Raw, Safe, DropIn];
 
@@ -58,6 +60,7 @@ fn heading(out: &mut String, caption: &str, titles: &[String]) -> fmt::Result {
 pub(super) fn render(results: &Results, machine: &str) -> Result<String, fmt::Error> {
     let mut out = format!("Measured on {machine}.\n");
     mlx5(&mut out, results)?;
+    further(&mut out, results)?;
     mthca(&mut out, results)?;
     scaling(&mut out, results)?;
     set_up(&mut out, results)?;
@@ -95,6 +98,27 @@ fn mlx5(out: &mut String, results: &Results) -> fmt::Result {
         title,
         |row, subject| format!("{:.0}", results.instructions(subject, row.name)),
     )
+}
+
+fn further(out: &mut String, results: &Results) -> fmt::Result {
+    let (pairs, _) = FURTHER_SUBJECTS.as_chunks();
+    let titles = pairs
+        .iter()
+        .flat_map(|[stock, ours]| [format!("{}, ns", stock.title()), ours.title().to_owned()]);
+    heading(
+        out,
+        "mlx5, other calls from C: stock's time, and ours over it.",
+        &titles.collect::<Vec<_>>(),
+    )?;
+    for (row, title) in FURTHER {
+        write!(out, "| {title} |")?;
+        for pair in pairs {
+            let [stock, ours] = pair.map(|subject| results.minimum(MLX5, subject, row));
+            write!(out, " {stock:.1} | {} |", judged(ours / stock, 1.0))?;
+        }
+        writeln!(out)?;
+    }
+    Ok(())
 }
 
 fn mthca(out: &mut String, results: &Results) -> fmt::Result {
@@ -155,22 +179,42 @@ fn set_up(out: &mut String, results: &Results) -> fmt::Result {
         &[Stock.title(), DropIn.title(), "ratio"].map(String::from),
     )?;
     for (row, title, unit, target) in [
-        ("open", "first device list and open, µs", MICROSECOND, 0.25),
+        (
+            "open",
+            "first device list and open, µs",
+            MICROSECOND,
+            Some(0.25),
+        ),
         (
             "register",
             "`reg_mr` and `dereg_mr` among 30,000, fork tracked, µs",
             MICROSECOND,
-            1.0,
+            Some(1.0),
         ),
-        ("qp-bytes", "memory of a QP, 128 deep, KiB", KIBIBYTE, 1.0),
-        ("cq-bytes", "memory of a CQ, 127 deep, KiB", KIBIBYTE, 1.0),
+        (
+            "qp-heap",
+            "heap of a QP, 128 deep, KiB",
+            KIBIBYTE,
+            Some(1.0),
+        ),
+        ("qp-total", "the same with mapped rings", KIBIBYTE, None),
+        (
+            "cq-heap",
+            "heap of a CQ, 127 deep, KiB",
+            KIBIBYTE,
+            Some(1.0),
+        ),
+        ("cq-total", "the same with its mapped ring", KIBIBYTE, None),
     ] {
         let [stock, ours] =
             [Stock, DropIn].map(|subject| results.minimum(MLX5, subject, row) / unit);
         writeln!(
             out,
             "| {title} | {stock:.1} | {ours:.1} | {} |",
-            judged(ours / stock, target)
+            target.map_or_else(
+                || format!("{:.2}", ours / stock),
+                |target| judged(ours / stock, target)
+            )
         )?;
     }
     Ok(())

@@ -76,7 +76,7 @@ impl Programs {
         .run()?;
 
         let c = target().join("release/data-path-c");
-        let sources = ["main.c", "queues.c", "floor.c", "setup.c"];
+        let sources = ["main.c", "queues.c", "further.c", "floor.c", "setup.c"];
         Command::new("cc")
             .current_dir(root().join("bench/c"))
             .args(["-O2", "-Wall", "-Werror", "-o"])
