@@ -39,10 +39,12 @@ pub(super) fn glance<const PUBLISH: bool, L: Level, T>(
             }
         };
     }
-    let entry = match (ring.peek(), mailbox.is_raised()) {
-        (None, false) => return Glance::Empty,
-        (entry, has_letters) => or_leave!(entry.filter(|_| !has_letters)),
+    let Some(entry) = ring.peek() else {
+        unlikely();
+        or_leave!((!mailbox.is_raised()).then_some(()));
+        return Glance::Empty;
     };
+    or_leave!((!mailbox.is_raised()).then_some(()));
     let qp_number = entry.qp_number();
     let route = routes.get(qp_number);
 

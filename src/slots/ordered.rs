@@ -289,14 +289,26 @@ impl<E> Consumer<E> {
         let table = &**table;
         let head = table.poster.0.head.load(Ordering::Acquire);
         let mut position = *tail;
-        let full = |position| (position != head).then(|| slots.at(position));
-        let mut slot = full(position)?;
+        if position == head {
+            unlikely();
+            return None;
+        }
+        let mut slot = slots.at(position);
         // SAFETY: the slots between the tail and the head are full, and this end's.
         unsafe {
-            while !wanted(slot.as_ref()) {
+            if !wanted(slot.as_ref()) {
                 unlikely();
-                position = position.wrapping_add(1);
-                slot = full(position).filter(|_| silent(slot.as_ref()))?;
+                loop {
+                    position = position.wrapping_add(1);
+                    if position == head || !silent(slot.as_ref()) {
+                        return None;
+                    }
+                    slot = slots.at(position);
+                    if wanted(slot.as_ref()) {
+                        unlikely();
+                        break;
+                    }
+                }
             }
         }
         Some(Found {

@@ -161,6 +161,7 @@ impl Cursor {
         // SAFETY: the caller's promise.
         let op_own = unsafe { (&raw const (*self.cqe.as_ptr()).op_own).read_volatile() };
         if op_own.owner() != self.odd_lap {
+            unlikely();
             return None;
         }
         // The adapter writes the owner bit last: nothing else may be read before it.
