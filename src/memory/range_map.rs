@@ -1,21 +1,39 @@
 //! An interval tree that gives every address a value, and stores only the runs that differ from
 //! the default.
+//!
+//! Between system calls little of a tree stays in the cache, so a search costs what its chain of
+//! misses does. This one has two levels, and reads a leaf whole, which takes its misses all at once.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+
+/// A leaf with more runs is split.
+const MAX_LEAF: usize = if cfg!(test) { 4 } else { 64 };
 
 /// Addresses start out with `V::default()`. Runs split as their parts come to differ, and merge as
 /// they come to agree, so the tree is empty whenever every address is back at the default.
 #[derive(Debug, Default)]
 pub(super) struct RangeMap<V> {
-    /// Each run's end and value, by its start. Runs that touch have different values.
-    runs: BTreeMap<usize, (usize, V)>,
-    /// Room for the runs that an update replaces, and for those that replace them.
-    old: Vec<Run<V>>,
+    /// In order. Runs that touch have different values.
+    leaves: Vec<Leaf<V>>,
+    /// Room for the runs that an update makes.
     new: Vec<Run<V>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
+struct Leaf<V> {
+    /// Where its last run ends.
+    end: usize,
+    runs: Vec<Run<V>>,
+}
+
+impl<V> Leaf<V> {
+    fn new(runs: Vec<Run<V>>) -> Option<Self> {
+        let end = runs.last()?.end;
+        Some(Self { end, runs })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
 struct Run<V> {
     start: usize,
     end: usize,
@@ -24,10 +42,12 @@ struct Run<V> {
 
 impl<V: Copy + Default + Eq> RangeMap<V> {
     pub(super) fn get(&self, addr: usize) -> V {
-        match self.runs.range(..=addr).next_back() {
-            Some((_, &(end, value))) if addr < end => value,
-            _ => V::default(),
-        }
+        let leaf = self
+            .leaves
+            .get(self.leaves.partition_point(|leaf| leaf.end <= addr));
+        let run = leaf.map(|Leaf { runs, .. }| runs[runs.partition_point(|run| run.end <= addr)]);
+        run.filter(|run| run.start <= addr)
+            .map_or_else(V::default, |run| run.value)
     }
 
     /// Applies `change` to every address in `range`.
@@ -45,41 +65,67 @@ impl<V: Copy + Default + Eq> RangeMap<V> {
         if range.is_empty() {
             return Vec::new();
         }
-        self.find_touching(&range);
-        let Self { runs, old, new } = self;
-        apply(old, &range, change, new);
+        let index = self.gather(&range);
+        let Self { leaves, new } = self;
+        let runs = &mut leaves[index].runs;
+        let first = runs.iter().filter(|run| run.end < range.start).count();
+        let touching = runs[first..]
+            .iter()
+            .take_while(|run| run.start <= range.end);
+        let old = first..first + touching.count();
+        apply(&runs[old.clone()], &range, change, new);
+
         let is_taken =
             |run: &mut Run<V>| run.value == taken && run.start < range.end && range.start < run.end;
         let taken = new.extract_if(.., is_taken);
         let taken = taken.map(|run| run.start..run.end).collect();
-
-        // Each edit is a descent of the tree, so those that would change nothing are left out.
-        let find = |list: &[Run<V>], start| {
-            let index = list.binary_search_by_key(&start, |run| run.start);
-            index.ok().map(|index| list[index])
-        };
-        for run in old.iter().filter(|run| find(new, run.start).is_none()) {
-            runs.remove(&run.start);
-        }
-        for run in new.iter().filter(|&&run| find(old, run.start) != Some(run)) {
-            runs.insert(run.start, (run.end, run.value));
-        }
+        runs.splice(old, new.iter().copied());
+        self.mend(index);
         taken
     }
 
-    /// Puts the runs that overlap or touch `range` in `old`, in order.
-    fn find_touching(&mut self, range: &Range<usize>) {
-        let leftwards = self.runs.range(..=range.end).rev();
-        let runs = leftwards.map(|(&start, &(end, value))| Run { start, end, value });
-        self.old.clear();
-        self.old
-            .extend(runs.take_while(|run| run.end >= range.start));
-        self.old.reverse();
+    /// Moves all runs that overlap or touch `range` into one leaf, and returns its index.
+    fn gather(&mut self, range: &Range<usize>) -> usize {
+        let leaves = &mut self.leaves;
+        if leaves.is_empty() {
+            leaves.push(Leaf {
+                end: 0,
+                runs: Vec::new(),
+            });
+        }
+        let index = leaves
+            .partition_point(|leaf| leaf.end < range.start)
+            .min(leaves.len() - 1);
+        if leaves[index].end <= range.end {
+            let later = leaves[index + 1..].iter();
+            let count = later
+                .take_while(|leaf| leaf.runs[0].start <= range.end)
+                .count();
+            let joined: Vec<_> = leaves
+                .drain(index + 1..index + 1 + count)
+                .flat_map(|leaf| leaf.runs)
+                .collect();
+            leaves[index].runs.extend(joined);
+        }
+        index
+    }
+
+    /// Notes where a changed leaf ends. It goes if it is empty, and is split if it is too large.
+    fn mend(&mut self, index: usize) {
+        let leaf = &mut self.leaves[index];
+        match leaf.runs.last() {
+            Some(last) if leaf.runs.len() <= MAX_LEAF => leaf.end = last.end,
+            _ => {
+                let parts = leaf.runs.chunks(MAX_LEAF / 2 + 1);
+                let parts: Vec<_> = parts.filter_map(|runs| Leaf::new(runs.into())).collect();
+                self.leaves.splice(index..=index, parts);
+            }
+        }
     }
 
     /// The number of runs.
     pub(super) fn nodes(&self) -> usize {
-        self.runs.len()
+        self.leaves.iter().map(|leaf| leaf.runs.len()).sum()
     }
 }
 
@@ -114,13 +160,14 @@ mod tests {
 
     #[test]
     fn agrees_with_an_array() {
-        const SIZE: usize = 24;
+        const SIZE: usize = 64;
         const TAKEN: u8 = 3;
         let mut random = fastrand::Rng::with_seed(1);
         let (mut map, mut model) = (RangeMap::default(), [0; SIZE]);
         for _ in 0..5_000 {
             let (start, step) = (random.usize(..SIZE), random.u8(..4));
-            let range = start..random.usize(start..=SIZE.min(start + 8));
+            let longest = if random.u8(..8) == 0 { SIZE } else { 3 };
+            let range = start..random.usize(start..=SIZE.min(start + longest));
             let change = |value: u8| (value + step) % 4;
             (model[range.clone()].iter_mut()).for_each(|value| *value = change(*value));
             if random.bool() {
