@@ -6,12 +6,15 @@ use uverbs::{PostErrorKind, Rc, Request};
 
 use crate::one_sided::exposed;
 use crate::rig::Rig;
-use crate::support::{connect, done, next, pattern, returned};
+use crate::support::{connect, done, next, pattern, returned, say_skipped};
 
 on_every_device!(
     a_long_request_can_start_in_any_slot,
     counters_wrap,
     a_refused_request_leaves_the_batch_intact,
+    a_forgotten_batch_goes_with_the_next_post,
+    a_queue_of_one_slot_takes_batches_and_lone_requests,
+    a_queue_without_entries_refuses_a_buffer,
     many_queue_pairs_post_at_once,
 );
 
@@ -67,6 +70,60 @@ fn a_refused_request_leaves_the_batch_intact(rig: &Rig) {
         done(&mut a.cq, n.into());
         assert_eq!(returned(&mut b.cq, n.into())[..], [n]);
     }
+}
+
+fn a_forgotten_batch_goes_with_the_next_post(rig: &Rig) {
+    let (mut a, mut b) = rig.pair();
+    let room = || rig.b.pd.alloc_buf(8).unwrap();
+    let (mut receives, mut sends) = (b.qp.recv_queue().batch(), a.qp.send_queue().batch());
+    receives.push(0, room()).unwrap();
+    sends.push(Request::send(&[0]).cookie(0)).unwrap();
+    std::mem::forget((receives, sends));
+    for n in 1..3 {
+        b.qp.post_recv(n.into(), room()).unwrap();
+        a.qp.post_send(Request::send(&[n]).cookie(n.into()))
+            .unwrap();
+    }
+    for n in 0..3 {
+        done(&mut a.cq, n.into());
+        assert_eq!(returned(&mut b.cq, n.into())[..], [n]);
+    }
+}
+
+fn a_queue_of_one_slot_takes_batches_and_lone_requests(rig: &Rig) {
+    let (mut a, mut b) = rig.pair_with::<Rc>(|qp| qp.send_depth(1).recv_depth(1));
+    for n in 0..12 {
+        let (room, byte) = (rig.b.pd.alloc_buf(8).unwrap(), [n as u8]);
+        let request = Request::send(&byte).cookie(n);
+        if n % 4 < 2 {
+            b.qp.post_recv(n, room).unwrap();
+            a.qp.post_send(request).unwrap();
+        } else {
+            b.qp.recv_queue().batch().push(n, room).unwrap();
+            a.qp.send_queue().batch().push(request).unwrap();
+        }
+        done(&mut a.cq, n);
+        assert_eq!(returned(&mut b.cq, n)[..], byte);
+    }
+}
+
+fn a_queue_without_entries_refuses_a_buffer(rig: &Rig) {
+    let (mut a, mut b) = rig.pair_with::<Rc>(|qp| qp.max_send_sge(0).max_inline(0));
+    let mut buffer = rig.a.pd.alloc_buf(8).unwrap();
+    buffer.extend_from_slice(b"x").unwrap();
+    b.qp.post_recv(0, rig.b.pd.alloc_buf(8).unwrap()).unwrap();
+    // A device may grant more than it was asked for.
+    if a.qp.control().limits().max_send_sge != 0 {
+        return say_skipped("this device grants every queue an entry");
+    }
+    let refused = a.qp.post_send(Request::send(buffer)).unwrap_err().kind();
+    assert_eq!(
+        refused,
+        PostErrorKind::TooManyEntries { count: 1, limit: 0 }
+    );
+    a.qp.post_send(Request::send(())).unwrap();
+    done(&mut a.cq, 0);
+    assert!(returned(&mut b.cq, 0).is_empty());
 }
 
 /// More of them than an mlx5 context takes BlueFlame registers, so that threads share some.

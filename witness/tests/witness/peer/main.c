@@ -21,6 +21,8 @@ static uint32_t exercise(struct pair *pair)
 	uint32_t posted = 0;
 	for (;;) {
 		connect_pair(pair);
+		if (posted == 0)
+			use_window(pair);
 		for (uint32_t batches = between(1, 12); batches > 0; batches--)
 			posted += exchange(pair);
 		if (one_in(2))

@@ -34,7 +34,8 @@ void open_device(struct device *device)
 			     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
 	require(device->arena == ARENA_ADDRESS);
 	require(device->mr = ibv_reg_mr(device->pd, device->arena, sizeof(struct arena),
-					IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS));
+					IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS |
+						(device->limits.max_mw ? IBV_ACCESS_MW_BIND : 0)));
 }
 
 void close_device(struct device *device)

@@ -70,6 +70,9 @@ void set_state(struct ibv_qp *qp, enum ibv_qp_state state);
 /* build.c */
 void build(struct ibv_qp *qp, const struct ibv_send_wr *list);
 
+/* window.c: for a pair that has just been made and connected, if it can have windows. */
+void use_window(const struct pair *pair);
+
 /* batch.c: each returns how many send requests it posted. */
 uint32_t exchange(struct pair *pair);
 uint32_t fail_and_flush(struct pair *pair);
