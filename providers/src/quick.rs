@@ -15,7 +15,7 @@ use crate::{
 
 /// What becomes of a WQE that was written the quick way: exactly one of these two, and at once.
 pub trait QuickRing {
-    /// A WQE that is written, and no more.
+    /// A WQE that the adapter has not heard of.
     type Written;
 
     /// Makes it the latest of the staged WQEs.
@@ -53,7 +53,7 @@ pub trait QuickReceives: QuickRing + RecvRing {
     ///
     /// # Safety
     ///
-    /// As for [`RecvRing::stage`].
+    /// As for [`RecvRing::stage`]. The ring may move past the WQE already, so it can't be withdrawn.
     unsafe fn write(&mut self, number: u32, segments: Segments<'_>) -> Self::Written;
 }
 

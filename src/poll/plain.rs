@@ -20,7 +20,7 @@ pub(crate) enum Glance<T> {
 /// Consumes the ring's first CQE if it is a plain one, and gives its completion to `deliver`,
 /// which each branch inlines for itself. With `PUBLISH`, the CQE is handed back to the adapter.
 ///
-/// The slot is emptied last: a request that took it sooner could overrun the CQ.
+/// That comes before the slot is emptied: a request that took it sooner could overrun the CQ.
 #[inline(always)]
 pub(super) fn glance<const PUBLISH: bool, L: Level, T>(
     ring: &mut impl CompletionRing,

@@ -109,8 +109,7 @@ fn a_queue_of_one_slot_takes_batches_and_lone_requests(rig: &Rig) {
 
 fn a_queue_without_entries_refuses_a_buffer(rig: &Rig) {
     let (mut a, mut b) = rig.pair_with::<Rc>(|qp| qp.max_send_sge(0).max_inline(0));
-    let mut buffer = rig.a.pd.alloc_buf(8).unwrap();
-    buffer.extend_from_slice(b"x").unwrap();
+    let buffer = rig.a.pd.alloc_buf(8).unwrap();
     b.qp.post_recv(0, rig.b.pd.alloc_buf(8).unwrap()).unwrap();
     // A device may grant more than it was asked for.
     if a.qp.control().limits().max_send_sge != 0 {

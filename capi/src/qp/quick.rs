@@ -5,7 +5,7 @@
 //! nearly all that a WQE writer could choose is constant.
 
 use std::ffi::c_int;
-use std::{ptr, slice};
+use std::slice;
 
 use uverbs::untyped::{InlineSges, Provider, outlined, unlikely};
 use uverbs::{Payload, Raw};
@@ -134,18 +134,11 @@ unsafe fn try_send<P: Provider, const FORM: Form, const ALONE: bool>(
         let Some(to) = destination(request, FORM & DATAGRAM != 0) else {
             return false;
         };
-        let bytes = match (FORM & INLINE != 0, entry.addr() as usize) {
-            (false, _) => &[],
-            (true, 0) => return false,
-            (true, start) => slice::from_raw_parts(
-                ptr::with_exposed_provenance::<u8>(start),
-                entry.len() as usize,
-            ),
-        };
+        let piece = InlineSges(slice::from_ref(entry));
         macro_rules! send {
             ($opcode:expr) => {
                 match FORM & INLINE != 0 {
-                    true => try_as::<P, ALONE>(queue, request, $opcode, to, bytes),
+                    true => try_as::<P, ALONE>(queue, request, $opcode, to, piece),
                     false => try_as::<P, ALONE>(queue, request, $opcode, to, *entry),
                 }
             };

@@ -6,7 +6,7 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use uverbs_abi::mlx5::wqe::{Control, Data, Opcode};
+use uverbs_abi::mlx5::wqe::{Data, Opcode};
 
 use super::compose::{ATOMIC_HEADER_UNITS, RDMA_HEADER_UNITS};
 use super::context::Context;
@@ -69,7 +69,7 @@ impl View {
         let wqes = self.0.send;
         let position = Position::of(counter.into());
         // SAFETY: the block is mapped, and the poster leaves an outstanding WQE alone.
-        let control = unsafe { wqes.block(position).cast::<Control>().read() };
+        let control = unsafe { wqes.control(position) };
         let header = match control.opcode() {
             Some(Opcode::Read) => RDMA_HEADER_UNITS,
             Some(Opcode::CompareSwap | Opcode::FetchAdd) => ATOMIC_HEADER_UNITS,

@@ -142,7 +142,7 @@ impl SendRing for SendQueue {
         };
         self.announced = self.state;
         let alone = match count {
-            // SAFETY: the queue keeps the ring.
+            // SAFETY: the queue keeps the ring, and only its owner writes WQEs.
             1 => unsafe { self.wqes.control(last) }.units(),
             _ => 0,
         };

@@ -22,7 +22,7 @@ pub(super) const UNITS_PER_BLOCK: usize = BASIC_BLOCK / UNIT;
 pub(super) type Unit = [u64; 2];
 
 /// A block of a send ring, as a wrapping count of the blocks before it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Position(u32);
 
 impl Position {
@@ -124,7 +124,7 @@ impl SendWqes {
         len: usize,
     ) {
         let size = (self.last_block as usize + 1) * BASIC_BLOCK;
-        let at = (usize::from(position.counter()) * BASIC_BLOCK + offset) & (size - 1);
+        let at = (position.0 as usize * BASIC_BLOCK + offset) & (size - 1);
         let ring = self.start.cast::<u8>().as_ptr();
         // SAFETY: the bytes go up to the ring's end at most, and the rest, which is less than the
         // ring, to its start.

@@ -38,7 +38,8 @@ impl Sends {
                 unsafe { self.queue.try_quickly::<P, false, _>(request) }
             }};
         }
-        // Most are writes, which this spares a jump table. A queue for datagrams declines them.
+        // Most are writes, which this spares a jump table. A queue for datagrams declines them,
+        // since it was not granted that operation.
         let staged = if let &Op::Write(remote) = op {
             stage!(Op::Write(remote), None)
         } else {
