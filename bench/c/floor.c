@@ -29,25 +29,34 @@ static uint32_t posted, produced, consumed;
 #define COMPILER_BARRIER() __asm__ volatile("" ::: "memory")
 #define WRITE_COMBINING_BARRIER() __asm__ volatile("sfence" ::: "memory")
 
+typedef uint64_t __attribute__((may_alias)) word;
+
+/* As two words: field by field, it would take more stores, and be no floor. */
+static inline void set_segment(void *segment, uint64_t first, uint64_t second)
+{
+	volatile word *words = segment;
+
+	words[0] = htobe64(first);
+	words[1] = htobe64(second);
+}
+
 static inline void set_data(struct mlx5_wqe_data_seg *data)
 {
-	mlx5dv_set_data_seg(data, floor_entry.length, floor_entry.lkey, floor_entry.addr);
+	set_segment(data, (uint64_t)floor_entry.length << 32 | floor_entry.lkey, floor_entry.addr);
 }
 
 static inline struct block *start_write(uint32_t counter, uint8_t units)
 {
 	struct block *block = &floor_sends[counter % SEND_BLOCKS];
+	uint64_t head = (uint16_t)counter << 8 | MLX5_OPCODE_RDMA_WRITE;
 
-	mlx5dv_set_ctrl_seg(&block->control, counter, MLX5_OPCODE_RDMA_WRITE, 0, QP_NUMBER,
-			    MLX5_WQE_CTRL_CQ_UPDATE, units, 0, 0);
-	block->remote = (struct mlx5_wqe_raddr_seg){ htobe64(floor_entry.addr), htobe32(floor_entry.lkey), 0 };
+	set_segment(&block->control, head << 32 | QP_NUMBER << 8 | units, (uint64_t)MLX5_WQE_CTRL_CQ_UPDATE << 32);
+	set_segment(&block->remote, floor_entry.addr, (uint64_t)floor_entry.lkey << 32);
 	return block;
 }
 
 static inline void ring(uint32_t next, int half, const struct block *wqe, size_t bytes)
 {
-	typedef uint64_t __attribute__((may_alias)) word;
-
 	COMPILER_BARRIER();
 	floor_record = htobe32((uint16_t)next);
 	WRITE_COMBINING_BARRIER();

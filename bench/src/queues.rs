@@ -141,7 +141,8 @@ pub(crate) struct Queues<F: Flavor> {
     qps: Vec<Qp<F>>,
     next_qp: usize,
     remote: RemoteBuf,
-    message: [u8; INLINE_BYTES],
+    /// The compiler doesn't know its length, as it doesn't in C.
+    message: Vec<u8>,
     complete: Complete,
 }
 
@@ -174,7 +175,7 @@ impl<F: Flavor> Queues<F> {
             cq,
             next_qp: 0,
             remote: RemoteBuf::new(0x1_0000, INLINE_BYTES, RKey::new(0x1234)),
-            message: [0; INLINE_BYTES],
+            message: vec![0; INLINE_BYTES],
             complete,
         })
     }
@@ -194,7 +195,7 @@ impl<F: Flavor> Queues<F> {
         for cookie in 0..ROUND as u64 {
             assert!(F::post(
                 qp,
-                Request::write(&self.message, self.remote).cookie(cookie)
+                Request::write(&self.message[..], self.remote).cookie(cookie)
             ));
         }
     }

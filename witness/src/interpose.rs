@@ -52,6 +52,13 @@ unsafe extern "C" fn stat(path: *const c_char, into: *mut libc::stat) -> c_int {
     unsafe { libc::fstatat(libc::AT_FDCWD, redirect(path), into, 0) }
 }
 
+/// `stat`, in libraries that were built for a glibc before 2.33.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __xstat(_version: c_int, path: *const c_char, into: *mut libc::stat) -> c_int {
+    // SAFETY: the same function; x86-64 has had only one layout.
+    unsafe { stat(path, into) }
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn statx(
     directory: c_int,
