@@ -75,28 +75,14 @@ struct Line<R> {
 
 const _: () = assert!(size_of::<Line<Route<()>>>() == 64);
 
-/// Where a queue pair's line is. A vacant bucket points to the first.
-#[derive(Clone, Copy, Debug)]
-struct Bucket {
-    qp_number: u32,
-    line: u32,
-}
-
-impl Bucket {
-    const VACANT: Self = Self {
-        qp_number: VACANT,
-        line: 0,
-    };
-}
-
 /// The routes side by side, and an index that is small enough to stay in the cache.
 #[derive(Debug)]
 pub(super) struct Routes<R> {
     /// The first has the default route, and belongs to no queue pair.
     lines: Vec<Line<R>>,
-    /// Open-addressed, a power of two and at most half full, so that a look-up is nearly always
-    /// one probe however many queue pairs there are.
-    buckets: Box<[Bucket]>,
+    /// Each has the index of a line, which is zero if it is vacant. They are open-addressed, a power
+    /// of two and at most half full, so a look-up is nearly always one probe.
+    buckets: Box<[u32]>,
     /// The line that was looked up last. Completions come in runs, and with a right guess the
     /// processor fetches the slot without waiting for the CQE and its hash.
     recent: *mut Line<R>,
@@ -116,7 +102,7 @@ impl<R: Default> Routes<R> {
         Self {
             recent: lines.as_mut_ptr(),
             lines,
-            buckets: Box::new([Bucket::VACANT]),
+            buckets: Box::new([0]),
         }
     }
 
@@ -128,15 +114,18 @@ impl<R: Default> Routes<R> {
         ((hash * self.buckets.len() as u64) >> u32::BITS) as usize
     }
 
-    /// The bucket that holds `qp_number`, or else the vacant one where it would go.
+    /// The bucket that leads to `qp_number`, or else the vacant one where it would go; and its line.
     #[inline(always)]
-    fn find(&self, qp_number: u32) -> usize {
+    fn find(&self, qp_number: u32) -> (usize, usize) {
         let mut index = self.home(qp_number);
         loop {
-            // SAFETY: `home` and `after` give less than the length.
-            let found = unsafe { self.buckets.get_unchecked(index) }.qp_number;
+            // SAFETY: `home` and `after` give the index of a bucket, and that has one of a line.
+            let (line, found) = unsafe {
+                let line = *self.buckets.get_unchecked(index) as usize;
+                (line, self.lines.get_unchecked(line).qp_number)
+            };
             if found == qp_number || found == VACANT {
-                return index;
+                return (index, line);
             }
             index = self.after(index);
         }
@@ -150,22 +139,23 @@ impl<R: Default> Routes<R> {
     /// The queue pair's route, or else the default one.
     #[inline(always)]
     pub(super) fn get(&mut self, qp_number: u32) -> &mut R {
-        // SAFETY: `find` gives the index of a bucket. Each bucket names a line, as does `recent`,
-        // and the borrow of `self` covers that.
+        // SAFETY: `recent` and `find` each name a line, and the borrow of `self` covers that.
         unsafe {
             let mut line = self.recent;
             if (*line).qp_number != qp_number {
                 unlikely();
-                let bucket = self.buckets.get_unchecked(self.find(qp_number));
-                line = self.lines.as_mut_ptr().add(bucket.line as usize);
+                let (_, found) = self.find(qp_number);
+                line = self.lines.as_mut_ptr().add(found);
                 self.recent = line;
             }
             &mut (*line).route
         }
     }
 
-    fn place(&mut self, bucket: Bucket) {
-        self.buckets[self.find(bucket.qp_number)] = bucket;
+    /// Makes a bucket lead to `line`.
+    fn index(&mut self, line: usize) {
+        let (bucket, _) = self.find(self.lines[line].qp_number);
+        self.buckets[bucket] = line as u32;
     }
 
     pub(super) fn insert(&mut self, qp_number: u32, route: R) {
@@ -173,37 +163,37 @@ impl<R: Default> Routes<R> {
             return;
         }
         self.remove(qp_number);
-        if 2 * self.lines.len() > self.buckets.len() {
-            let larger = vec![Bucket::VACANT; 2 * self.buckets.len()].into();
-            let old = mem::replace(&mut self.buckets, larger);
-            old.iter().for_each(|&bucket| self.place(bucket));
-        }
-        let line = self.lines.len() as u32;
+        let new = self.lines.len();
         self.lines.push(Line { qp_number, route });
         self.recent = self.lines.as_mut_ptr();
-        self.place(Bucket { qp_number, line });
+        if 2 * new > self.buckets.len() {
+            self.buckets = vec![0; 2 * self.buckets.len()].into();
+            (1..new).for_each(|line| self.index(line));
+        }
+        self.index(new);
     }
 
     pub(super) fn remove(&mut self, qp_number: u32) {
-        let mut index = self.find(qp_number);
-        let Bucket { line, .. } = mem::replace(&mut self.buckets[index], Bucket::VACANT);
-        if line == 0 {
+        let (mut bucket, line @ 1..) = self.find(qp_number) else {
             return;
-        }
+        };
         // Those that had to pass this bucket must find their place anew.
+        self.buckets[bucket] = 0;
         loop {
-            index = self.after(index);
-            match mem::replace(&mut self.buckets[index], Bucket::VACANT) {
-                Bucket { line: 0, .. } => break,
-                bucket => self.place(bucket),
+            bucket = self.after(bucket);
+            match mem::take(&mut self.buckets[bucket]) {
+                0 => break,
+                passed => self.index(passed as usize),
             }
         }
-        self.recent = self.lines.as_mut_ptr();
-        // Dropped last: it may hold the caller's buffers, whose drop can panic.
-        let _removed = self.lines.swap_remove(line as usize);
-        if let Some(&Line { qp_number, .. }) = self.lines.get(line as usize) {
-            self.place(Bucket { qp_number, line });
+        // The last line moves into the gap.
+        let last = self.lines.len() - 1;
+        if line != last {
+            let (bucket, _) = self.find(self.lines[last].qp_number);
+            self.buckets[bucket] = line as u32;
         }
+        self.recent = self.lines.as_mut_ptr();
+        self.lines.swap_remove(line);
     }
 }
 
