@@ -13,6 +13,8 @@ use super::uar::{SendRegister, Sharing};
 use super::wqes::{Position, SendWqes, UNITS_PER_BLOCK};
 use crate::{Register, barrier, unlikely};
 
+/// A WQE that is only its control segment is not pushed.
+const LEAST_UNITS: usize = 2;
 const WORDS_PER_BLOCK: usize = BASIC_BLOCK / size_of::<u64>();
 
 /// One QP's use of a register.
@@ -22,6 +24,8 @@ pub(super) struct Doorbell {
     register: Register,
     half: u32,
     shared: bool,
+    /// How many sizes of WQE, from the least on, fit a half.
+    sizes: u32,
     /// The half to write next, unless the register is shared.
     offset: u32,
     source: Arc<SendRegister>,
@@ -33,6 +37,7 @@ impl Doorbell {
             register: source.register.clone(),
             half: source.half,
             shared: source.sharing.is_some(),
+            sizes: (source.half as usize / UNIT + 1).saturating_sub(LEAST_UNITS) as u32,
             offset: 0,
             source,
         }
@@ -75,7 +80,6 @@ impl Doorbell {
 
     #[inline(always)]
     unsafe fn write(&self, offset: u32, wqes: SendWqes, last: Position, alone: usize) {
-        let half = self.half as usize;
         let first_block = wqes.block(last).cast::<u64>();
         // SAFETY: the caller keeps the ring mapped.
         let first = unsafe { first_block.read() }.to_ne_bytes();
@@ -83,8 +87,7 @@ impl Doorbell {
         barrier::write_combining();
         // SAFETY: the caller keeps `offset` within the register.
         if let Some(register) = unsafe { self.register.write(offset as usize, first) }
-            && alone >= 2
-            && alone * UNIT <= half
+            && alone.wrapping_sub(LEAST_UNITS) < self.sizes as usize
         {
             // SAFETY: the WQE's blocks fit the register's half, as just checked, and each is whole
             // within the ring.

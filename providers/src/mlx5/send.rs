@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use std::mem::offset_of;
+use std::mem::{self, offset_of};
 use std::sync::Arc;
 
 use uverbs_abi::mlx5::doorbell::QpRecord;
@@ -55,8 +55,8 @@ pub struct SendQueue {
     state: State,
     /// What `state` was at the last doorbell.
     announced: State,
-    /// The latest request whose WQE took several blocks, and where that starts.
-    long: Option<(u32, Position)>,
+    /// The latest staged request whose WQE has a surplus, and that surplus; or else zeros.
+    long: (u32, u32),
     doorbell: Doorbell,
     _rings: Arc<Rings>,
 }
@@ -70,7 +70,7 @@ impl SendQueue {
             qp: ControlQp::new(qp_number),
             state: State::default(),
             announced: State::default(),
-            long: None,
+            long: (0, 0),
             doorbell: Doorbell::new(register),
             _rings: rings,
         }
@@ -136,10 +136,8 @@ impl SendRing for SendQueue {
     #[inline(always)]
     unsafe fn ring(&mut self, count: u32, next: u32) -> Result<()> {
         let newest = next.wrapping_sub(1);
-        let last = match self.long.take() {
-            Some((number, position)) if number == newest => position,
-            _ => self.position(newest),
-        };
+        let (long, surplus) = mem::take(&mut self.long);
+        let last = self.position(newest.wrapping_sub(if long == newest { surplus } else { 0 }));
         self.announced = self.state;
         let alone = match count {
             // SAFETY: the queue keeps the ring, and only its owner writes WQEs.
@@ -151,7 +149,7 @@ impl SendRing for SendQueue {
     }
 
     fn unstage(&mut self) {
-        (self.state, self.long) = (self.announced, None);
+        (self.state, self.long) = (self.announced, (0, 0));
     }
 
     unsafe fn reset(&mut self) {
@@ -182,7 +180,7 @@ impl QuickRing for SendQueue {
     #[inline(always)]
     unsafe fn add(&mut self, wqe: Written) {
         if wqe.surplus() != 0 {
-            self.long = Some((wqe.number, wqe.position));
+            self.long = (wqe.number, wqe.surplus());
             self.state.surplus = self.state.surplus.wrapping_add(wqe.surplus());
         }
     }

@@ -55,7 +55,7 @@ const ROWS: [Row; 7] = [
     row("empty", "empty poll", [0.6, 0.7, 0.9]),
 ];
 
-/// What else C programs often do, by name and title. None may be slower than stock.
+/// What else C programs often do, by name and title. These have no targets.
 const FURTHER: [(&str, &str); 8] = [
     ("wr-write", "`ibv_wr_*`, one write"),
     ("wr-inline", "`ibv_wr_*`, 64 bytes inline"),

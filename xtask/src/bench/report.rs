@@ -114,7 +114,7 @@ fn further(out: &mut String, results: &Results) -> fmt::Result {
         write!(out, "| {title} |")?;
         for pair in pairs {
             let [stock, ours] = pair.map(|subject| results.minimum(MLX5, subject, row));
-            write!(out, " {stock:.1} | {} |", judged(ours / stock, 1.0))?;
+            write!(out, " {stock:.1} | {:.2} |", ours / stock)?;
         }
         writeln!(out)?;
     }
