@@ -75,44 +75,40 @@ impl Handle {
     }
 
     fn submit_destroy(&self) -> Result<()> {
-        let id = self.id;
-        let call = |method: MethodId, handle: AttrId| {
-            let mut request = Request::new(method);
-            request.handle(handle, id);
-            request
-        };
-        macro_rules! call {
-            ($method:ident $(, $response:expr)?) => {{
-                #[allow(unused_mut)]
-                let mut request = call(method::$method::ID, method::$method::HANDLE);
-                $(request.output(method::$method::RESP, $response);)?
-                request
-            }};
+        macro_rules! of {
+            ($method:ident) => {
+                (method::$method::ID, method::$method::HANDLE)
+            };
         }
-        // The kernel insists on telling how many events a queue had: two counts for a CQ, else one.
-        let events = &mut DestroyCqResp::default();
-        let (doing, mut request) = match self.kind {
-            Kind::Pd => ("free the protection domain", call!(destroy_pd)),
-            Kind::Mr => ("deregister the memory region", call!(destroy_mr)),
-            Kind::Mw => ("free the memory window", call!(destroy_mw)),
-            Kind::Dm => ("free the device memory", call!(free_dm)),
-            Kind::Ah => ("destroy the address handle", call!(destroy_ah)),
-            Kind::Cq => ("destroy the completion queue", call!(destroy_cq, events)),
-            Kind::Qp => (
-                "destroy the queue pair",
-                call!(destroy_qp, &mut events.async_events_reported),
-            ),
-            Kind::Srq => (
-                "destroy the shared receive queue",
-                call!(destroy_srq, &mut events.async_events_reported),
-            ),
+        let (doing, (method, handle)) = match self.kind {
+            Kind::Pd => ("free the protection domain", of!(destroy_pd)),
+            Kind::Mr => ("deregister the memory region", of!(destroy_mr)),
+            Kind::Mw => ("free the memory window", of!(destroy_mw)),
+            Kind::Dm => ("free the device memory", of!(free_dm)),
+            Kind::Ah => ("destroy the address handle", of!(destroy_ah)),
+            Kind::Cq => ("destroy the completion queue", of!(destroy_cq)),
+            Kind::Qp => ("destroy the queue pair", of!(destroy_qp)),
+            Kind::Srq => ("destroy the shared receive queue", of!(destroy_srq)),
             Kind::Driver(driver) => {
                 let (object, method) = (driver.object, driver.destroy_method);
-                let request = call(MethodId { object, method }, AttrId(driver.handle_attribute));
-                ("destroy the driver's object", request)
+                let handle = AttrId(driver.handle_attribute);
+                (
+                    "destroy the driver's object",
+                    (MethodId { object, method }, handle),
+                )
             }
         };
-        run(&self.channel, doing, &mut request)
+        // The kernel insists on telling how many events a queue had: two counts for a CQ, else one.
+        let (counts, count) = (&mut DestroyCqResp::default(), &mut 0_u32);
+        let mut request = Request::new(method);
+        request.handle(handle, self.id);
+        let request = match self.kind {
+            Kind::Cq => request.output(method::destroy_cq::RESP, counts),
+            Kind::Qp => request.output(method::destroy_qp::RESP, count),
+            Kind::Srq => request.output(method::destroy_srq::RESP, count),
+            _ => &mut request,
+        };
+        run(&self.channel, doing, request)
     }
 }
 

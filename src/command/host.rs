@@ -30,7 +30,7 @@ impl ProviderHost {
 
 impl Host for ProviderHost {
     fn page_size(&self) -> usize {
-        rustix::param::page_size()
+        crate::sys::page_size()
     }
 
     fn is_inherited(&self) -> bool {

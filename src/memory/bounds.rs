@@ -42,7 +42,7 @@ fn outside(range: Range<usize>, len: usize) -> Error {
 /// The whole pages that hold the `len` bytes at `addr`.
 #[inline]
 pub(super) fn pages(addr: usize, len: usize) -> Result<Range<usize>> {
-    let mask = rustix::param::page_size() - 1;
+    let mask = crate::sys::page_size() - 1;
     match addr.checked_add(len).and_then(|end| end.checked_add(mask)) {
         Some(end) => Ok(addr & !mask..end & !mask),
         None => Err(invalid(format!(

@@ -63,7 +63,7 @@ fn install_word() -> &'static AtomicU64 {
     // SAFETY: the handler only stores to an atomic, which is async-signal-safe.
     unsafe { libc::pthread_atfork(None, None, Some(forget_epoch)) };
 
-    let len = rustix::param::page_size();
+    let len = crate::sys::page_size();
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: a new mapping at an address of the kernel's choice, and advice on that alone.
     let page = unsafe {

@@ -36,7 +36,7 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Ordinary pages that hold at least `len` bytes.
     pub(crate) fn new(len: usize) -> Result<Self> {
-        Self::map(MmapOptions::new(), len, rustix::param::page_size()).map_err(|error| {
+        Self::map(MmapOptions::new(), len, crate::sys::page_size()).map_err(|error| {
             let cure = "the process is out of memory, address space or mappings (vm.max_map_count)";
             refusal(len, &error, cure)
         })

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 /// A leaf with more runs is split.
-const MAX_LEAF: usize = if cfg!(test) { 4 } else { 64 };
+const MAX_LEAF: usize = if cfg!(test) { 4 } else { 48 };
 
 /// Addresses start out with `V::default()`. Runs split as their parts come to differ, and merge as
 /// they come to agree, so the tree is empty whenever every address is back at the default.
@@ -75,13 +75,22 @@ impl<V: Copy + Default + Eq> RangeMap<V> {
         let old = first..first + touching.count();
         apply(&runs[old.clone()], &range, change, new);
 
-        let is_taken =
-            |run: &mut Run<V>| run.value == taken && run.start < range.end && range.start < run.end;
-        let taken = new.extract_if(.., is_taken);
-        let taken = taken.map(|run| run.start..run.end).collect();
-        runs.splice(old, new.iter().copied());
+        let mut found = Vec::new();
+        new.retain(|run| {
+            let is_taken = run.value == taken && run.start < range.end && range.start < run.end;
+            if is_taken {
+                found.push(run.start..run.end);
+            }
+            !is_taken
+        });
+        // A run nearly always comes or goes alone, for which a splice is slow.
+        match (old.len(), &new[..]) {
+            (0, &[run]) => runs.insert(first, run),
+            (1, []) => _ = runs.remove(first),
+            _ => _ = runs.splice(old, new.iter().copied()),
+        }
         self.mend(index);
-        taken
+        found
     }
 
     /// Moves all runs that overlap or touch `range` into one leaf, and returns its index.

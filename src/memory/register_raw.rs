@@ -138,7 +138,7 @@ impl ProtectionDomain {
                 "remote write and atomic rights need LOCAL_WRITE too",
             ));
         }
-        if !(start ^ iova).is_multiple_of(rustix::param::page_size() as u64) {
+        if !(start ^ iova).is_multiple_of(crate::sys::page_size() as u64) {
             return Err(invalid(format!(
                 "the iova {iova:#x} must have the same offset within a page as {start:#x}"
             )));

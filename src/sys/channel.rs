@@ -162,7 +162,7 @@ impl Channel {
 
 fn map_file(file: &File, offset: u64, len: usize, protection: Protection) -> io::Result<MmapRaw> {
     // `MmapOptions` would round such an offset down, and read a length of 0 as 1.
-    if len == 0 || !offset.is_multiple_of(rustix::param::page_size() as u64) {
+    if len == 0 || !offset.is_multiple_of(crate::sys::page_size() as u64) {
         return Err(rustix::io::Errno::INVAL.into());
     }
     let mut options = MmapOptions::new();

@@ -7,6 +7,8 @@ mod log;
 pub(crate) mod netlink;
 pub(crate) mod sysfs;
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 pub(crate) use channel::Channel;
 pub(crate) use chardev::KernelDevice;
 
@@ -21,4 +23,15 @@ pub(crate) fn printable(bytes: &[u8]) -> String {
         }
     }
     text
+}
+
+/// The size of an ordinary page. Asking libc each time would show in the cost of a registration.
+#[inline]
+pub(crate) fn page_size() -> usize {
+    static SIZE: AtomicUsize = AtomicUsize::new(0);
+    // No lock, which a forked child could inherit taken.
+    if SIZE.load(Relaxed) == 0 {
+        SIZE.store(rustix::param::page_size(), Relaxed);
+    }
+    SIZE.load(Relaxed)
 }

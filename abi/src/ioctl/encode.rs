@@ -37,19 +37,21 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     /// A call of `method`, with no attributes yet.
+    #[inline(always)]
     pub fn new(method: MethodId) -> Self {
-        let mut frame = Frame::new_zeroed();
-        frame.header.object_id = method.object;
-        frame.header.method_id = method.method;
-        Self {
-            frame,
+        let mut request = Self {
+            frame: Frame::new_zeroed(),
             count: 0,
             too_large: false,
             buffers: PhantomData,
-        }
+        };
+        request.frame.header.object_id = method.object;
+        request.frame.header.method_id = method.method;
+        request
     }
 
     /// A command of the older `write` interface, carried by `INVOKE_WRITE`.
+    #[inline(always)]
     pub fn write<C: WriteCommand>(command: &'a C, response: &'a mut C::Response) -> Self {
         let mut request = Self::new(invoke_write::ID);
         request.constant(invoke_write::WRITE_CMD, C::OPCODE.raw());

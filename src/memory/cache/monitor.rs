@@ -126,7 +126,7 @@ impl Monitor {
     /// Another thread can map an address again while the event of its unmapping is still unread.
     /// Only the kernel knows of that, so this costs a system call.
     pub(super) fn is_settled(&self, addr: usize) -> bool {
-        let size = rustix::param::page_size();
+        let size = crate::sys::page_size();
         let page = addr & !(size - 1);
         for _ in 0..PROBE_ATTEMPTS {
             match self.userfaultfd.probe(page..page + size) {
