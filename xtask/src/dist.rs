@@ -19,7 +19,7 @@ const LIBRARIES: [&str; 3] = ["libibverbs", "libmlx5", "libefa"];
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The cargo profile; `dev` builds sooner, and keeps debug information
-    #[arg(long, default_value = "release")]
+    #[arg(long, default_value = "dist")]
     profile: String,
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     for library in LIBRARIES {
         let soname = format!("{library}.so.1");
         install("lib", &soname, &|to| {
-            link(&archive, library, args.profile == "release", to)
+            link(&archive, library, args.profile != "dev", to)
         })?;
         // For `-l`, and for programs that `dlopen` this name first.
         install("lib", &format!("{library}.so"), &|to| {

@@ -60,7 +60,6 @@ pub(super) struct Programs {
 impl Programs {
     pub(super) fn build(stock: Option<PathBuf>) -> Result<Self> {
         cargo(&["xtask", "dist"]).run()?;
-        // With the packages of `dist`, so that its build of the library serves again.
         cargo(&[
             "build",
             "--release",
@@ -68,10 +67,6 @@ impl Programs {
             "uverbs-witness",
             "-p",
             "uverbs-bench",
-            "-p",
-            "uverbs-cli",
-            "-p",
-            "uverbs-capi",
         ])
         .run()?;
 
