@@ -128,3 +128,8 @@ fn on_mlx5_users_share_no_written_line() {
 fn on_tavor_users_share_no_written_line() {
     share_no_line(Model::MthcaTavor);
 }
+
+#[test]
+fn on_arbel_users_share_no_written_line() {
+    share_no_line(Model::MthcaArbel);
+}

@@ -7,6 +7,9 @@
 //!
 //! The kernel pins a page when a command first names it, and expects it at the same address until
 //! the context closes. So pages are kept once they exist.
+//!
+//! Any thread may write a record, so each has a cache line to itself until its group has a quarter
+//! of the table. To the adapter, the records between are like those of queues that are gone.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,6 +21,7 @@ use crate::{Error, Host, Result};
 
 /// Pages between the two groups that stay unused, as in the kernel's own table.
 const GAP: usize = 2;
+const RECORDS_PER_LINE: usize = 64 / size_of::<Record>();
 
 /// The records of a context.
 #[derive(Debug)]
@@ -32,9 +36,20 @@ pub(super) struct Table {
 #[derive(Debug, Default)]
 struct Group {
     pages: Vec<Words>,
-    /// Ranks from this one on have never been used.
-    fresh: usize,
-    returned: BTreeSet<usize>,
+    /// The free records: each one's place in its cache line, and its rank.
+    free: BTreeSet<(usize, usize)>,
+}
+
+impl Group {
+    fn add_free(&mut self, rank: usize) {
+        self.free.insert((rank % RECORDS_PER_LINE, rank));
+    }
+
+    fn add_page(&mut self, page: Words) {
+        let first = self.pages.len() * RECORDS_PER_PAGE;
+        self.pages.push(page);
+        (first..first + RECORDS_PER_PAGE).for_each(|rank| self.add_free(rank));
+    }
 }
 
 impl Table {
@@ -52,28 +67,21 @@ impl Table {
         self.groups.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes the free record nearest to its group's end.
+    /// Takes a free record: the first of a cache line, if that can be.
     pub(super) fn take(self: &Arc<Self>, kind: RecordKind) -> Result<Slot> {
         let mut groups = self.groups();
         let mapped: usize = groups.iter().map(|group| group.pages.len()).sum();
         let group = &mut groups[usize::from(kind.grows_upwards())];
-        let rank = match group.returned.pop_first() {
-            Some(rank) => rank,
-            None => {
-                if group.fresh == group.pages.len() * RECORDS_PER_PAGE {
-                    if mapped + GAP >= self.pages {
-                        return Err(Error::Invalid(
-                            "this context has no doorbell record left: destroy some queues, or open another",
-                        ));
-                    }
-                    group
-                        .pages
-                        .push(Words::allocate(&*self.host, RECORD_PAGE_SIZE)?);
-                }
-                group.fresh += 1;
-                group.fresh - 1
-            }
+        let wants_page = match group.free.first() {
+            None => true,
+            Some(&(place, _)) => place != 0 && group.pages.len() < self.pages / 4,
         };
+        if wants_page && mapped + GAP < self.pages {
+            group.add_page(Words::allocate(&*self.host, RECORD_PAGE_SIZE)?);
+        }
+        let (_, rank) = group.free.pop_first().ok_or(Error::Invalid(
+            "this context has no doorbell record left: destroy some queues, or open another",
+        ))?;
         let last = self.pages * RECORDS_PER_PAGE - 1;
         let index = match kind.grows_upwards() {
             true => rank,
@@ -138,9 +146,7 @@ impl Drop for Slot {
         // A forked child has neither the page nor, perhaps, the thread that holds the lock.
         if !self.table.host.is_inherited() {
             self.store(Record::default());
-            self.table.groups()[usize::from(self.kind.grows_upwards())]
-                .returned
-                .insert(self.rank);
+            self.table.groups()[usize::from(self.kind.grows_upwards())].add_free(self.rank);
         }
     }
 }

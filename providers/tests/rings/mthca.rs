@@ -211,11 +211,11 @@ fn doorbell_records_run_out_and_come_back_cleared() {
 
     // After the UAR and the first ring come the consumer records, then the arming records.
     let arming = kernel.memories.lock().unwrap()[3].clone();
-    assert_ne!(read::<u64>(&arming, 5 * 8), 0);
+    assert_ne!(read::<u64>(&arming, 5 * 64), 0);
     cqs.remove(5);
-    assert_eq!(read::<u64>(&arming, 5 * 8), 0);
+    assert_eq!(read::<u64>(&arming, 5 * 64), 0);
     let _again = create().unwrap();
-    assert_ne!(read::<u64>(&arming, 5 * 8), 0);
+    assert_ne!(read::<u64>(&arming, 5 * 64), 0);
 }
 
 #[test]

@@ -16,6 +16,9 @@ use super::watch::{Watch, Watches, edit};
 use super::{Adapter, Command, Excused};
 use crate::trap::PAGE_SIZE;
 
+/// The program keeps too few queues for the records at the table's start to get this far.
+const FAR_RECORDS: usize = 4 * RECORDS_PER_PAGE;
+
 #[derive(Debug)]
 pub(super) struct Mthca {
     generation: Generation,
@@ -89,14 +92,14 @@ impl Mthca {
         &mut self,
         name: &'static str,
         page: &mut u64,
-        index: u32,
+        index: &mut u32,
         command: &Command,
         watches: &mut Watches,
     ) {
         if self.generation == Generation::Tavor {
             return;
         }
-        let address = *page + (index as usize % RECORDS_PER_PAGE * size_of::<Record>()) as u64;
+        let address = *page + (*index as usize % RECORDS_PER_PAGE * size_of::<Record>()) as u64;
         watches.add(
             command.object(),
             Watch::new(name, address, 1, size_of::<Record>()),
@@ -110,6 +113,10 @@ impl Mthca {
                 self.record_pages.len() - 1
             });
         *page = (serial * RECORD_PAGE_SIZE) as u64;
+        if self.excused.has("record-spacing") {
+            // Which end of the table it is at still shows.
+            (*page, *index) = (0, u32::from(*index as usize >= FAR_RECORDS));
+        }
     }
 
     fn cq_ring(&self, lkey: u32) -> Option<Watch> {
@@ -139,14 +146,14 @@ impl Mthca {
         self.record(
             "consumer record",
             &mut data.set_db_page,
-            data.set_db_index,
+            &mut data.set_db_index,
             command,
             watches,
         );
         self.record(
             "arming record",
             &mut data.arm_db_page,
-            data.arm_db_index,
+            &mut data.arm_db_index,
             command,
             watches,
         );
@@ -197,7 +204,7 @@ impl Mthca {
         self.record(
             "shared record",
             &mut data.db_page,
-            data.db_index,
+            &mut data.db_index,
             command,
             watches,
         );
@@ -264,14 +271,14 @@ impl Mthca {
         self.record(
             "send record",
             &mut data.sq_db_page,
-            data.sq_db_index,
+            &mut data.sq_db_index,
             command,
             watches,
         );
         self.record(
             "receive record",
             &mut data.rq_db_page,
-            data.rq_db_index,
+            &mut data.rq_db_index,
             command,
             watches,
         );
