@@ -72,8 +72,9 @@ impl Register {
     /// Stores `first` at `offset` bytes into the register, and returns its address, after which a
     /// BlueFlame copy goes on.
     ///
-    /// An emulated adapter is handed `first` at once instead: some registers are shared and carry
-    /// increments, so they could not be read later. That branch is all that hardware pays.
+    /// An emulated adapter is handed `first` at once instead, and the result is `None`: some
+    /// registers are shared and carry increments, so they could not be read later. That branch is
+    /// all that hardware pays.
     ///
     /// # Safety
     ///

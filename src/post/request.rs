@@ -74,17 +74,14 @@ impl<'a, T, P> Request<'a, T, P> {
 
     #[inline(always)]
     fn new(op: Op, payload: P) -> Self {
-        Self {
-            header: Header {
-                cookie: 0,
-                op,
-                flags: SendFlags::SIGNALED,
-                remote_len: u64::MAX,
-                to: None,
-            },
-            payload,
-            transport: PhantomData,
-        }
+        let header = Header {
+            cookie: 0,
+            op,
+            flags: SendFlags::SIGNALED,
+            remote_len: u64::MAX,
+            to: None,
+        };
+        Self::from_parts(header, payload)
     }
 
     #[inline(always)]

@@ -213,6 +213,7 @@ impl Wqe {
 
     #[inline(always)]
     fn gather(&mut self, segment: Segment) -> Result<(), Refusal> {
+        // `data_entry` begins with the same test, so an ordinary segment is tested once.
         if !segment.is_ordinary() && segment.len > wqe::Data::MAX_LENGTH {
             return Err(Refusal::Malformed);
         }

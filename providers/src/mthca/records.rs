@@ -129,10 +129,7 @@ impl Slot {
 
     #[inline(always)]
     pub(super) fn set(&self, counter: u32) {
-        self.store(Record {
-            counter: counter.into(),
-            ..self.blank
-        });
+        set_counter(&self.word, self.blank, counter);
     }
 
     #[inline(always)]
@@ -171,10 +168,13 @@ impl Counter {
     /// Sets the count of WQEs that were posted.
     #[inline(always)]
     pub(super) fn set(&self, posted: u16) {
-        let counter = u32::from(posted).into();
-        self.word.store(zerocopy::transmute!(Record {
-            counter,
-            ..self.blank
-        }));
+        set_counter(&self.word, self.blank, posted.into());
     }
+}
+
+/// Stores the whole record at once.
+#[inline(always)]
+fn set_counter(word: &Word, blank: Record, counter: u32) {
+    let counter = counter.into();
+    word.store(zerocopy::transmute!(Record { counter, ..blank }));
 }
