@@ -106,13 +106,20 @@ impl Suite {
             .args(["-qq", "download"])
             .args(packages)
             .run()?;
-        for entry in fs::read_dir(&self.state)? {
-            let path = entry?.path();
-            if is_package(&path) {
-                unpack(&path, tree)?;
-            }
-        }
-        Ok(())
+        unpack_all(&self.state, tree)
+    }
+
+    /// Likewise, with all that they depend on, as if this machine had no package at all.
+    pub(crate) fn unpack_with_dependencies(&self, packages: &[&str], tree: &Path) -> Result<()> {
+        let (archives, status) = (self.state.join("archives"), self.state.join("status"));
+        fs::create_dir_all(archives.join("partial"))?;
+        fs::write(&status, "")?;
+        self.tool("apt-get")
+            .arg(format!("-oDir::State::status={}", status.display()))
+            .args(["-qq", "install", "--download-only", "--no-install-recommends"])
+            .args(packages)
+            .run()?;
+        unpack_all(&archives, tree)
     }
 
     fn tool(&self, program: &str) -> Command {
@@ -143,13 +150,23 @@ pub(crate) fn unpack(path: &Path, tree: &Path) -> Result<()> {
         .run()
 }
 
+fn unpack_all(folder: &Path, tree: &Path) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if is_package(&path) {
+            unpack(&path, tree)?;
+        }
+    }
+    Ok(())
+}
+
 /// The address from which apt takes this machine's own release, with `pocket` after its name.
 fn mirror(pocket: &str) -> Result<Option<String>> {
     let os = fs::read_to_string("/etc/os-release")?;
     let field = |name| os.lines().find_map(|line| line.strip_prefix(name));
     ensure!(
         field("ID=") == Some("debian"),
-        "only Debian can download the lab's kernels; name one of your own with --kernel PATH"
+        "only Debian can download Debian's packages; for the lab, name a kernel of your own with --kernel PATH"
     );
     let release = field("VERSION_CODENAME=").context("/etc/os-release names no release")?;
     let uris = Command::new("apt-get")

@@ -2,8 +2,10 @@
 
 mod apt;
 mod bench;
+mod conda;
 mod dist;
 mod lab;
+mod peers;
 mod process;
 mod test;
 mod workspace;
@@ -26,6 +28,8 @@ enum Task {
     Api,
     /// Lay out the command and the drop-in C libraries in target/dist
     Dist(dist::Args),
+    /// Fetch the newer programs that the tests run, and link them in target/peers
+    Peers(peers::Args),
     /// Run a command as root on a real kernel with two soft-RoCE devices
     Lab(lab::Args),
 }
@@ -37,6 +41,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Api => test::record_api().map(|()| ExitCode::SUCCESS),
         Task::Dist(args) => dist::run(&args).map(|()| ExitCode::SUCCESS),
+        Task::Peers(args) => peers::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Lab(args) => lab::run(&args),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,10 +1,10 @@
 //! Builds other than the usual one: fewer features, an older compiler, another processor.
 
-use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
+use crate::conda;
 use crate::process::Bounded;
 use crate::workspace::{self, cargo};
 
@@ -86,22 +86,7 @@ pub(super) fn aarch64() -> Result<()> {
 
 /// The cargo of a toolchain made of conda-forge's `packages`, cached as `name`.
 fn conda_cargo(name: &str, packages: &[String]) -> Result<Command> {
-    let create = |prefix: &Path| {
-        Command::new("micromamba")
-            .args([
-                "create",
-                "--yes",
-                "--quiet",
-                "--override-channels",
-                "--channel=conda-forge",
-                "--prefix",
-            ])
-            .arg(prefix)
-            .args(packages)
-            .run()
-            .context("this step takes its toolchain from conda-forge, with micromamba")
-    };
-    let programs = workspace::cached(name, create)?.join("bin");
+    let programs = conda::environment(name, packages)?.join("bin");
     let mut cargo = Command::new(programs.join("cargo"));
     cargo
         .current_dir(workspace::root())

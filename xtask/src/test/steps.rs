@@ -5,13 +5,14 @@ use clap::ValueEnum;
 
 use super::suites::{self, KernelArgs};
 use super::{Args, api, examples, fuzz, install, portability};
-use crate::lab;
 use crate::process::Bounded;
 use crate::workspace::cargo;
+use crate::{lab, peers};
 
 /// The C peers, headers and tools that the ignored tests use.
 const PEERS: &[&str] = &[
     "binutils",
+    "debian-archive-keyring",
     "gcc",
     "ibverbs-providers",
     "ibverbs-utils",
@@ -88,6 +89,11 @@ impl Step {
             Self::Host | Self::Kernel | Self::Valgrind | Self::Install
         ) {
             cargo(&["xtask", "dist"]).run()?;
+        }
+        if matches!(self, Self::Host | Self::Kernel)
+            && let Err(error) = peers::fetch_all()
+        {
+            eprintln!("{error:#}; the tests that need it will fail");
         }
         match self {
             Self::Format => {
