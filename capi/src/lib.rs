@@ -1,8 +1,8 @@
-//! A drop-in `libibverbs.so.1`, and its companions `libmlx5.so.1` and `libefa.so.1`.
+//! A drop-in `libibverbs.so.1`, and the provider libraries that programs link beside it.
 //!
 //! This crate holds what C adds to the verbs: layouts, return conventions, locks, and the rule that
 //! an object in use can't be destroyed. The verbs themselves are those of the `uverbs` crate.
-//! `cargo xtask dist` links it into the three libraries, by the version scripts in `symbols/`.
+//! `cargo xtask dist` links it into those libraries, by the version scripts in `symbols/`.
 //!
 //! Every `extern "C"` function relies on its caller as libibverbs does: pointers are null or valid,
 //! and an object is not used during or after its destruction. Where references can say all of that,

@@ -1,4 +1,4 @@
-//! The functions that we lack, among them all those of `libmlx5.so.1` and `libefa.so.1`.
+//! The functions that we lack, most of which belong to the provider libraries.
 //!
 //! The version scripts list them. None looks at its arguments and each answers in one register, so
 //! one signature serves for all.

@@ -5,10 +5,14 @@
 //! build script writes that function.
 
 /// Each library's name, and its version script.
-pub(crate) const LIBRARIES: [(&str, &str); 3] = [
+pub(crate) const LIBRARIES: [(&str, &str); 7] = [
     ("libibverbs", include_str!("libibverbs.map")),
     ("libmlx5", include_str!("libmlx5.map")),
     ("libefa", include_str!("libefa.map")),
+    ("libhns", include_str!("libhns.map")),
+    ("libionic", include_str!("libionic.map")),
+    ("libmana", include_str!("libmana.map")),
+    ("libmlx4", include_str!("libmlx4.map")),
 ];
 
 /// An exported function.

@@ -12,7 +12,15 @@ use anyhow::{Context, Result, bail};
 
 use crate::message;
 
-const LIBRARIES: [&str; 3] = ["libibverbs.so.1", "libmlx5.so.1", "libefa.so.1"];
+const LIBRARIES: [&str; 7] = [
+    "libibverbs.so.1",
+    "libmlx5.so.1",
+    "libefa.so.1",
+    "libhns.so.1",
+    "libionic.so.1",
+    "libmana.so.1",
+    "libmlx4.so.1",
+];
 
 // The shells' statuses for a program that doesn't start.
 const NOT_EXECUTABLE: u8 = 126;
@@ -73,9 +81,24 @@ fn surround(first: &OsStr, name: &str, last: &OsStr) -> OsString {
     parts.join(OsStr::new(":"))
 }
 
+/// The drop-in leaves these out of its device list, where nothing would tell why they are missing.
+fn warn_of_devices_without_a_provider() {
+    // A failure to list is the program's to meet and report.
+    let devices = uverbs::devices().unwrap_or_default();
+    for device in devices.iter().filter(|device| !device.is_supported()) {
+        if let Err(why) = device.open() {
+            message::say(format_args!(
+                "the program won't see {}: {why}",
+                device.name()
+            ));
+        }
+    }
+}
+
 /// Returns only if it fails.
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let folder = library_folder()?;
+    warn_of_devices_without_a_provider();
     let (program, none) = (&args.command[0], OsStr::new(""));
     let mut command = Command::new(program);
     command.args(&args.command[1..]);

@@ -116,7 +116,12 @@ impl Suite {
         fs::write(&status, "")?;
         self.tool("apt-get")
             .arg(format!("-oDir::State::status={}", status.display()))
-            .args(["-qq", "install", "--download-only", "--no-install-recommends"])
+            .args([
+                "-qq",
+                "install",
+                "--download-only",
+                "--no-install-recommends",
+            ])
             .args(packages)
             .run()?;
         unpack_all(&archives, tree)

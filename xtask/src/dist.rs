@@ -14,7 +14,17 @@ use serde_json::Value;
 use crate::process::Bounded;
 use crate::workspace::{cargo, root};
 
-const LIBRARIES: [&str; 3] = ["libibverbs", "libmlx5", "libefa"];
+/// libibverbs, and each provider library of rdma-core that programs link to. The stock ones need
+/// libibverbs' private symbols, and so can't be loaded beside ours.
+const LIBRARIES: [&str; 7] = [
+    "libibverbs",
+    "libmlx5",
+    "libefa",
+    "libhns",
+    "libionic",
+    "libmana",
+    "libmlx4",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -1,5 +1,7 @@
 //! With no RDMA device: C programs under `uverbs run --emulate`.
 
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use crate::process::Library::{Emulating, Ours, Stock};
@@ -203,6 +205,45 @@ fn run_passes_on_arguments_and_status_and_explains_its_own_failures() {
 
     let (status, message) = run(&["--emulate", "mlx9", "true"]);
     assert!(status != 0 && message.contains("mthca-tavor"), "{message}");
+}
+
+#[test]
+#[ignore = "needs ibverbs-utils and target/dist"]
+fn run_names_an_adapter_that_has_no_provider_and_goes_on() {
+    let sysfs = tempfile::tempdir().unwrap();
+    let devices = || {
+        let launch = Emulating("mlx5").launch("ibv_devices");
+        let variables = [("SYSFS_PATH", sysfs.path().to_str().unwrap())];
+        launch.env(&variables).spawn().succeed()
+    };
+    assert_eq!(devices().stderr(), "");
+
+    let (verbs, device) = ("class/infiniband_verbs/uverbs0", "class/infiniband/irdma0");
+    for folder in [verbs, &format!("{device}/device")] {
+        fs::create_dir_all(sysfs.path().join(folder)).unwrap();
+    }
+    for (file, text) in [
+        ("ibdev", "irdma0"),
+        ("abi_version", "5"),
+        ("dev", "231:192"),
+    ] {
+        fs::write(sysfs.path().join(verbs).join(file), text).unwrap();
+    }
+    symlink(
+        "drivers/ice",
+        sysfs.path().join(device).join("device/driver"),
+    )
+    .unwrap();
+    let process = devices();
+    let (listed, warning) = (process.stdout(), process.stderr());
+    assert!(
+        listed.contains("mlx5") && !listed.contains("irdma0"),
+        "{listed}"
+    );
+    assert_eq!(warning.lines().count(), 1, "{warning}");
+    for expected in ["won't see irdma0", "(ice) has no provider", "mlx5"] {
+        assert!(warning.contains(expected), "{warning}");
+    }
 }
 
 #[test]

@@ -22,6 +22,15 @@ pub(crate) fn dist() -> PathBuf {
     dist.canonicalize().expect("run `cargo xtask dist` first")
 }
 
+/// The tree of a set of newer programs, such as `rdma-core-65`.
+pub(crate) fn peer(name: &str) -> PathBuf {
+    let peers = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/peers");
+    peers
+        .join(name)
+        .canonicalize()
+        .expect("run `cargo xtask peers` first")
+}
+
 /// Waits for `condition`, for as long as a busy emulated machine may need.
 pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();

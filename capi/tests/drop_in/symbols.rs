@@ -1,9 +1,11 @@
 //! What the libraries export, against the stock ones and against the manual.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
 use std::process::Command;
 
-use crate::process::{Library, dist};
+use crate::process::{Library, dist, peer};
 use crate::{map, program};
 
 fn output(command: &mut Command) -> String {
@@ -25,28 +27,74 @@ fn exports(library: impl AsRef<std::ffi::OsStr>) -> Vec<String> {
         .collect()
 }
 
+/// Has `dlvsym` find each line's `LIBRARY NAME VERSION`.
+fn resolve(wanted: &str) {
+    let found = program::tests(Library::Ours, &["symbols"]).input(wanted);
+    assert_eq!(found.run(), format!("{}\n", wanted.lines().count()));
+}
+
 #[test]
-#[ignore = "needs binutils, a C compiler, libibverbs-dev and target/dist"]
-fn every_public_symbol_of_the_stock_libraries_resolves_through_dlvsym() {
+#[ignore = "needs binutils, a C compiler, libibverbs-dev, target/dist and target/peers"]
+fn every_public_symbol_of_rdma_core_44_and_65_resolves_through_dlvsym() {
     let mut wanted = BTreeSet::new();
     for (library, script) in map::LIBRARIES {
-        let stock = output(Command::new("cc").arg(format!("-print-file-name={library}.so")));
-        let stock = exports(stock.trim());
+        let installed = output(Command::new("cc").arg(format!("-print-file-name={library}.so")));
+        // Release 44 lacks some of the libraries.
+        let installed = Some(Path::new(installed.trim())).filter(|path| path.is_absolute());
+        let mut stock = exports(peer("rdma-core-65").join(format!("lib/{library}.so")));
         assert!(!stock.is_empty());
+        stock.extend(installed.into_iter().flat_map(exports));
         for (name, version) in stock.iter().filter_map(|symbol| symbol.split_once("@@")) {
             if !version.contains("PRIVATE") {
                 wanted.insert(format!("{library}.so.1 {name} {version}\n"));
             }
         }
-        // These are the newer releases' too, and under the name that NCCL tries first.
+        // NCCL tries this name first.
         wanted.extend(
             map::symbols(script)
                 .map(|symbol| format!("{library}.so {} {}\n", symbol.name, symbol.version)),
         );
     }
-    let count = wanted.len();
-    let resolve = program::tests(Library::Ours, &["symbols"]).input(&String::from_iter(wanted));
-    assert_eq!(resolve.run(), format!("{count}\n"));
+    resolve(&String::from_iter(wanted));
+}
+
+#[test]
+#[ignore = "needs a C compiler, libibverbs-dev and target/dist"]
+fn every_released_symbol_is_still_exported_in_its_version() {
+    resolve(include_str!("../../../tests/released/c-symbols.txt"));
+}
+
+#[test]
+#[ignore = "needs a C compiler, target/dist and target/peers"]
+fn a_program_that_is_linked_with_every_provider_library_starts() {
+    let stock = peer("rdma-core-65").join("lib");
+    let providers = fs::read_dir(stock.join("libibverbs")).unwrap();
+    // A provider that programs can link to is a link to a library in the folder above.
+    let libraries: Vec<_> = providers
+        .filter_map(|entry| fs::read_link(entry.unwrap().path()).ok())
+        .map(|target| stock.join(target.file_name().unwrap()))
+        .collect();
+    assert_eq!(libraries.len() + 1, map::LIBRARIES.len());
+
+    let folder = tempfile::tempdir().unwrap();
+    let (source, program) = (folder.path().join("main.c"), folder.path().join("main"));
+    fs::write(&source, "int main(void) { return 0; }").unwrap();
+    // Its RPATH names the stock libraries, and outranks LD_LIBRARY_PATH.
+    output(
+        Command::new("cc")
+            .arg(&source)
+            .arg("-o")
+            .arg(&program)
+            .args([
+                "-Wl,--no-as-needed,--disable-new-dtags",
+                "-Xlinker",
+                "-rpath",
+                "-Xlinker",
+            ])
+            .arg(&stock)
+            .args(libraries),
+    );
+    Library::Ours.launch(program).run();
 }
 
 #[test]
@@ -69,19 +117,24 @@ fn nothing_else_is_exported() {
 }
 
 #[test]
-fn the_manual_gives_the_state_of_every_symbol() {
-    let manual = include_str!("../../../docs/drop-in.md");
-    for symbol in map::LIBRARIES
-        .into_iter()
-        .flat_map(|(_, script)| map::symbols(script))
-    {
-        let state = symbol
-            .refusal
-            .map_or("works".to_owned(), |result| format!("returns {result}"));
-        let name = format!("`{}`", symbol.name);
-        let found = manual
-            .lines()
-            .any(|row| row.contains(&name) && row.contains(&format!("| {state} |")));
-        assert!(found, "docs/drop-in.md doesn't say that {name} {state}");
+fn the_manual_lists_the_symbols_that_work_and_no_stub_among_them() {
+    let manual = include_str!("../../../docs/symbols.md");
+    let (working, stubs) = manual.split_once("\n## Stubs").unwrap();
+    for (library, script) in map::LIBRARIES {
+        for symbol in map::symbols(script) {
+            let listed = working.contains(&format!("`{}`", symbol.name));
+            assert_eq!(
+                listed,
+                symbol.refusal.is_none(),
+                "docs/symbols.md on {}",
+                symbol.name
+            );
+        }
+        let has_stubs = map::symbols(script).any(|symbol| symbol.refusal.is_some());
+        assert_eq!(
+            stubs.contains(&format!("| `{library}.so.1` |")),
+            has_stubs,
+            "{library}"
+        );
     }
 }
