@@ -4,7 +4,7 @@
 
 use std::os::fd::AsFd;
 
-use crate::reactor;
+use crate::sys::reactor;
 use crate::{AsyncEvent, AsyncEvents, Completion, CompletionChannel, CompletionQueue};
 use crate::{Error, ErrorKind, Level, ObjectId, Result};
 

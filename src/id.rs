@@ -18,8 +18,7 @@ impl ObjectId {
     }
 
     /// What the kernel is given when the object is made.
-    #[doc(hidden)]
-    pub fn user_handle(self) -> u64 {
+    pub(crate) fn user_handle(self) -> u64 {
         self.0
     }
 }

@@ -44,71 +44,76 @@
 //! `uverbs-abi`, `uverbs-providers` and `uverbs-emulator`, can change in any release.
 //! The only other crates that show in signatures are `bitflags` 2 and, with its feature, `tokio` 1.
 
-mod address;
-pub mod cm;
+// The layers, from the bottom. A module imports only from those before it in `tests/layers.rs`.
+
+// Errors and names.
+mod error;
+mod id;
+mod refused;
+
+// The operating system, and the verbs as commands to it.
 mod command;
-mod cq;
+mod sys;
+
+// Devices, domains and registered memory.
+mod address;
 mod device;
+pub mod memory;
+mod pd;
+
+// The data path.
+mod level;
+mod poll;
+mod post;
+mod slots;
+mod transport;
+
+// The public queues.
+mod cq;
+mod event;
+#[cfg(feature = "tokio")]
+mod futures;
+mod qp;
+mod srq;
+
+// Finding devices, and connecting.
+pub mod cm;
+mod discovery;
+#[cfg(feature = "emulator")]
+pub mod emulator;
+mod raw_fd;
+
+// Outside the compatibility promise.
 #[cfg(feature = "emulator")]
 #[doc(hidden)]
 pub mod doctest;
-#[cfg(feature = "emulator")]
-pub mod emulator;
-mod error;
-#[cfg(feature = "tokio")]
-mod futures;
-mod id;
-mod level;
-mod lock;
-pub mod memory;
-mod pd;
-mod poll;
-mod post;
-mod qp;
-mod raw_fd;
-#[cfg(feature = "tokio")]
-mod reactor;
-mod refused;
-mod slots;
-mod srq;
-mod sys;
-mod transport;
+#[doc(hidden)]
+pub mod internal;
 
-pub use address::{Address, AddressHandle, GRH_LEN};
+pub use address::{Address, AddressHandle};
 pub use cq::{CompletionChannel, CompletionQueue, CqBuilder, CqHandle};
 pub use device::{
-    AsyncEvent, AsyncEvents, Capabilities, Context, Device, DeviceAttributes, Gid, GidEntry,
-    GidType, Guid, LinkLayer, Mtu, OdpCapabilities, OdpOperations, PortAttributes, PortState,
-    devices,
+    Capabilities, Context, Device, DeviceAttributes, Gid, GidEntry, GidType, Guid, LinkLayer, Mtu,
+    OdpCapabilities, OdpOperations, PortAttributes, PortState,
 };
+pub use discovery::devices;
 pub use error::{Error, ErrorKind, Result};
+pub use event::{AsyncEvent, AsyncEvents};
 pub use id::ObjectId;
 pub use level::{Level, Raw, Safe};
+pub use memory::list::Buffers;
+pub use memory::sge::Sge;
 pub use pd::ProtectionDomain;
-pub use poll::{Completion, Operation, Status};
-pub use post::{
-    Buffers, FlushScope, Payload, PostError, PostErrorKind, RecvBatch, RecvQueue, Request,
-    SendBatch, SendQueue, Sge, Target,
-};
+pub use poll::{Completion, Status};
+pub use post::{FlushScope, Payload, PostError, PostErrorKind, Request, Target};
 pub use qp::{
-    ConnectOptions, DEFAULT_QKEY, Endpoint, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder,
-    QpChanges, QpControl, QpLimits, QpState, QueuePair,
+    ConnectOptions, DEFAULT_QKEY, Endpoint, GRH_LEN, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder,
+    QpChanges, QpControl, QpLimits, QpState, QueuePair, RecvBatch, RecvQueue, SendBatch, SendQueue,
 };
 pub use refused::Refused;
+pub use slots::Operation;
 pub use srq::{SharedReceiveQueue, SrqBatch, SrqHandle};
 pub use transport::{Connected, Rc, Transport, Uc, Ud};
-
-/// What the C interface builds on. It is outside the compatibility promise, as are all hidden items.
-#[doc(hidden)]
-pub mod untyped {
-    pub use uverbs_providers::{
-        Arrival, ArrivalFlags, Bind, Mlx5, Mthca, Op, Ops, Provider, Remote, SendFlags, Service,
-        outlined, unlikely,
-    };
-
-    pub use crate::post::InlineSges;
-    pub use crate::transport::Untyped;
-}
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

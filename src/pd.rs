@@ -67,8 +67,7 @@ impl ProtectionDomain {
     }
 
     /// Like `close`, but a busy domain stays usable.
-    #[doc(hidden)]
-    pub fn try_close(&mut self) -> Result<()> {
+    pub(crate) fn try_close(&mut self) -> Result<()> {
         let busy = || Error::in_use("the protection domain", "clones, queues or regions");
         let shared = Arc::get_mut(&mut self.0).ok_or_else(busy)?;
         shared.provider = None;
@@ -76,8 +75,7 @@ impl ProtectionDomain {
     }
 
     /// The kernel's handle.
-    #[doc(hidden)]
-    pub fn handle(&self) -> u32 {
+    pub(crate) fn handle(&self) -> u32 {
         self.0.handle.id()
     }
 

@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use uverbs::untyped::{Arrival, ArrivalFlags};
+use uverbs::internal::prelude::*;
+use uverbs::internal::{Arrival, ArrivalFlags};
 use uverbs::{Address, AddressHandle, GRH_LEN};
 
 use crate::boundary::{Result, or_minus_one, or_null, required};

@@ -5,7 +5,8 @@ use std::mem::offset_of;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 
-use uverbs::untyped::{Mlx5, Mthca, Provider};
+use uverbs::internal::prelude::*;
+use uverbs::internal::{Mlx5, Mthca, Provider};
 
 use crate::boundary::{or_minus_one, or_null, required};
 use crate::device::Device;

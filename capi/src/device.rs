@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{LazyLock, Mutex};
 
+use uverbs::internal::prelude::*;
+
 use crate::boundary::{Failure, guard, or_null, required};
 use crate::object::locked;
 use crate::{c, fork};

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 
 use uverbs::ProtectionDomain;
+use uverbs::internal::prelude::*;
 
 use crate::boundary::{Result, only, or_null, required};
 use crate::c;

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use uverbs::ObjectId;
+use uverbs::internal::prelude::*;
 use uverbs_abi::verbs::{AsyncEventDesc, CompEventDesc, EventType};
 use zerocopy::{FromBytes, IntoBytes};
 

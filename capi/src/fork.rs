@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 use std::sync::Once;
 
-use uverbs::memory::{self, ForkStatus, internals};
+use uverbs::internal;
+use uverbs::memory::{self, ForkStatus};
 
 use crate::boundary::{guard, or_errno, or_minus_one};
 use crate::c;
@@ -11,7 +12,7 @@ use crate::c;
 /// Comes before any other use of the library's memory module.
 pub(crate) fn prepare() {
     static PREPARED: Once = Once::new();
-    PREPARED.call_once(internals::make_fork_protection_opt_in);
+    PREPARED.call_once(internal::make_fork_protection_opt_in);
 }
 
 #[unsafe(no_mangle)]
@@ -41,7 +42,7 @@ extern "C" fn ibv_is_fork_initialized() -> c_int {
 extern "C" fn ibv_dontfork_range(address: usize, length: usize) -> c_int {
     or_minus_one(|| {
         prepare();
-        Ok(internals::dontfork_range(address, length)?)
+        Ok(internal::dontfork_range(address, length)?)
     })
 }
 
@@ -49,6 +50,6 @@ extern "C" fn ibv_dontfork_range(address: usize, length: usize) -> c_int {
 extern "C" fn ibv_dofork_range(address: usize, length: usize) -> c_int {
     or_minus_one(|| {
         prepare();
-        Ok(internals::dofork_range(address, length)?)
+        Ok(internal::dofork_range(address, length)?)
     })
 }

@@ -1,6 +1,7 @@
 //! Between the kernel's structures and the header's. librdmacm calls the exported functions.
 
 use uverbs::Address;
+use uverbs::internal::prelude::*;
 use uverbs_abi::verbs as kernel;
 
 use crate::c;

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::mem::offset_of;
 
 use uverbs::GidType;
+use uverbs::internal::prelude::*;
 use uverbs_abi::verbs::{self as kernel, DeviceCaps};
 
 use crate::boundary::{Failure, Result, guard, or_errno, or_minus_one, required, store_sized};

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 
+use uverbs::internal::prelude::*;
 use uverbs::{Raw, SharedReceiveQueue, SrqHandle};
 use uverbs_abi::verbs::SrqAttrMask;
 

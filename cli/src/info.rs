@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use bitflags::Flags;
 use serde_json::{Value, json};
+use uverbs::internal::prelude::*;
 use uverbs::{Context, Device};
 
 use crate::{device, devices, message, table};

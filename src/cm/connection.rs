@@ -152,7 +152,7 @@ impl Connection {
     /// [`wait_disconnected`](Self::wait_disconnected) as a future, which loses nothing if dropped.
     #[cfg(feature = "tokio")]
     pub async fn wait_disconnected_async(&mut self) -> Result<()> {
-        crate::reactor::until(self, Self::try_disconnected).await
+        crate::sys::reactor::until(self, Self::try_disconnected).await
     }
 
     fn try_disconnected(&mut self) -> Result<Option<()>> {

@@ -64,7 +64,7 @@ impl Handshake {
     #[cfg(feature = "tokio")]
     pub async fn wait_async(mut self) -> Result<Connection, ConnectError> {
         let left = self.time_left();
-        let finished = crate::reactor::until(&mut self, Self::try_finish);
+        let finished = crate::sys::reactor::until(&mut self, Self::try_finish);
         if let Ok(result) = tokio::time::timeout(left, finished).await {
             result?;
         }

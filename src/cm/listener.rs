@@ -103,13 +103,13 @@ impl Listener {
     /// [`accept`](Self::accept) as a future. Dropping it loses no peer: the next call goes on.
     #[cfg(feature = "tokio")]
     pub async fn accept_async(&mut self) -> Result<Peer> {
-        crate::reactor::until(self, Self::try_accept).await
+        crate::sys::reactor::until(self, Self::try_accept).await
     }
 
     /// [`wait`](Self::wait) as a future. Dropping it loses no request.
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&mut self) -> Result<Incoming> {
-        crate::reactor::until(self, Self::try_next).await
+        crate::sys::reactor::until(self, Self::try_next).await
     }
 
     /// Takes out the handshakes that have finished, so that they don't keep the descriptor readable.

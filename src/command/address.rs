@@ -7,8 +7,8 @@ use uverbs_providers::DriverData;
 
 use super::handle::Kind;
 use super::{Handle, write};
+use crate::Result;
 use crate::sys::Channel;
-use crate::{Gid, Result};
 
 pub(crate) fn create_ah(
     channel: &Arc<Channel>,
@@ -28,8 +28,8 @@ pub(crate) fn create_ah(
 /// Declares the commands on a group, which differ only in their type.
 macro_rules! multicast {
     ($($name:ident: $command:ident, $doing:literal;)+) => {$(
-        pub(crate) fn $name(channel: &Channel, qp_handle: u32, gid: Gid, mlid: u16) -> Result<()> {
-            let command = $command { gid: gid.octets(), qp_handle, mlid, reserved: 0 };
+        pub(crate) fn $name(channel: &Channel, qp_handle: u32, gid: [u8; 16], mlid: u16) -> Result<()> {
+            let command = $command { gid, qp_handle, mlid, reserved: 0 };
             write(channel, $doing, &command, DriverData::default())
         }
     )+};

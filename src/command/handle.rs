@@ -7,8 +7,8 @@ use uverbs_abi::verbs::DestroyCqResp;
 use uverbs_providers::{DriverObject, KernelObject};
 
 use super::run;
-use crate::memory::Epoch;
 use crate::sys::Channel;
+use crate::sys::Epoch;
 use crate::{ErrorKind, Result};
 
 /// The kinds of object, which differ in how they are destroyed.

@@ -11,8 +11,9 @@ use uverbs_providers::{Error, Pages, Protection, Result, RingRegistration};
 
 use super::handle::Kind;
 use super::{Handle, alloc_pd, kick_send, reg_mr, req_notify_cq, run_with};
-use crate::memory::{Epoch, Mapping, memlock};
 use crate::sys::Channel;
+use crate::sys::pages::Mapping;
+use crate::sys::{Epoch, memlock};
 
 /// The [`Host`] of one open device.
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use uverbs_providers::{CqCreated, CqRequest, DriverData};
 
 use super::handle::Events;
 use super::{CompletionChannel, CompletionQueue, CqHandle};
-use crate::memory::memlock::pinning_rings;
 use crate::poll::{Mailbox, Poller};
+use crate::sys::memlock::pinning_rings;
 use crate::{Capabilities, Context, Error, ErrorKind, Level, ObjectId, Raw, Result, Safe, command};
 
 /// The options of a new [`CompletionQueue`], from [`Context::cq_builder`].

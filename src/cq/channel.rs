@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use uverbs_abi::verbs::CompEventDesc;
 use uverbs_providers::CqControl;
 
-use crate::lock::lock;
+use crate::sys::lock;
 use crate::{Context, Error, ObjectId, Result, command};
 
 /// Gets an event whenever one of its CQs is [armed](crate::CompletionQueue::arm) and has a new
@@ -109,8 +109,7 @@ impl Context {
     }
 
     /// A channel whose descriptor is the kernel's own, and blocks until its user says otherwise.
-    #[doc(hidden)]
-    pub fn create_kernel_channel(&self) -> Result<CompletionChannel> {
+    pub(crate) fn create_kernel_channel(&self) -> Result<CompletionChannel> {
         let kernel = command::create_comp_channel(self.channel())?;
         Ok(CompletionChannel::new(self, kernel, None))
     }
@@ -158,8 +157,7 @@ impl CompletionChannel {
     }
 
     /// Accounts for an event that was read from the kernel's descriptor.
-    #[doc(hidden)]
-    pub fn note_event(&self, cq_handle: u64) -> ObjectId {
+    pub(crate) fn note_event(&self, cq_handle: u64) -> ObjectId {
         let id = ObjectId::from_user_handle(cq_handle);
         if let Some(control) = lock(&self.0.members).get(&id).and_then(Weak::upgrade) {
             control.event_delivered();

@@ -7,9 +7,9 @@ use uverbs_providers::CqControl;
 
 use super::CompletionChannel;
 use crate::command::Handle;
-use crate::lock::lock;
-use crate::memory::Epoch;
 use crate::poll::{Ending, Mailbox, Route};
+use crate::sys::Epoch;
+use crate::sys::lock;
 use crate::{Context, Error, ErrorKind, Level, ObjectId, Result, Safe};
 
 /// Names a [`CompletionQueue`](crate::CompletionQueue) when making queue pairs, on any thread.
@@ -81,8 +81,7 @@ impl<L: Level> CqHandle<L> {
     }
 
     /// The kernel's handle.
-    #[doc(hidden)]
-    pub fn kernel_handle(&self) -> Result<u32> {
+    pub(crate) fn kernel_handle(&self) -> Result<u32> {
         let closed = || Error::new(ErrorKind::InvalidState, "the completion queue is closed");
         Ok(self.0.kernel.as_ref().ok_or_else(closed)?.0.id())
     }

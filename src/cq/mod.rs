@@ -13,8 +13,8 @@ pub use builder::CqBuilder;
 pub use channel::CompletionChannel;
 pub use handle::CqHandle;
 
-use crate::memory::memlock::pinning_rings;
 use crate::poll::{Glance, Poller};
+use crate::sys::memlock::pinning_rings;
 use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command};
 
 /// Where the work queues of any number of queue pairs report, from any threads.
@@ -74,9 +74,8 @@ impl<L: Level> CompletionQueue<L> {
     /// end, as it does from the stock providers.
     ///
     /// The count starts at `found`: what `poll_plain` had when it broke off, or else zero.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn poll_batch(
+    pub(crate) fn poll_batch(
         &mut self,
         found: usize,
         max: usize,
@@ -100,22 +99,20 @@ impl<L: Level> CompletionQueue<L> {
     }
 
     /// Whether a poll is sure to find nothing, on provider `P`.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn is_idle<P: Provider>(&mut self) -> bool {
+    pub(crate) fn is_idle<P: Provider>(&mut self) -> bool {
         P::completions(&mut self.ring).is_some_and(|ring| self.poller.is_idle(ring))
     }
 
     /// Like `poll_batch`, for provider `P`'s plain completions only, and with no call.
     ///
     /// At anything else it breaks off, and `poll_batch` must finish.
-    #[doc(hidden)]
     #[inline(always)]
     #[expect(
         clippy::redundant_closure,
         reason = "`&mut each` would not be inlined twice"
     )]
-    pub fn poll_plain<P: Provider>(
+    pub(crate) fn poll_plain<P: Provider>(
         &mut self,
         max: usize,
         mut each: impl FnMut(Completion<L>),
@@ -240,14 +237,12 @@ impl<L: Level> CompletionQueue<L> {
     }
 
     /// Like `close`, but the CQ stays usable after a failure.
-    #[doc(hidden)]
-    pub fn try_close(&mut self) -> Result<()> {
+    pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()
     }
 
     /// Clears out what queue pairs that were reset or closed left behind, as the next poll would.
-    #[doc(hidden)]
-    pub fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         let poller = &mut self.poller;
         with_ring!(AnyCompletionRing, &mut self.ring, ring => poller.settle(ring));
     }

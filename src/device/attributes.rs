@@ -166,8 +166,7 @@ impl DeviceAttributes {
     }
 
     /// The kernel's whole answer.
-    #[doc(hidden)]
-    pub fn raw(&self) -> &ExQueryDeviceResp {
+    pub(crate) fn raw(&self) -> &ExQueryDeviceResp {
         &self.0
     }
 }

@@ -39,7 +39,7 @@ struct Shared {
 }
 
 impl Context {
-    pub(super) fn open(device: &Device, single_threaded: bool) -> Result<Self> {
+    pub(crate) fn open(device: &Device, single_threaded: bool) -> Result<Self> {
         let request = OpenRequest {
             driver: device.provider_driver()?,
             abi_version: device.abi_version(),
@@ -97,15 +97,13 @@ impl Context {
     }
 
     /// The open character device. An emulated device has none.
-    #[doc(hidden)]
-    pub fn command_fd(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn command_fd(&self) -> Option<BorrowedFd<'_>> {
         self.0.channel.fd()
     }
 
     /// The descriptor of asynchronous events, which blocks unless [`events`](Self::events) has
     /// been called.
-    #[doc(hidden)]
-    pub fn event_fd(&self) -> BorrowedFd<'_> {
+    pub(crate) fn event_fd(&self) -> BorrowedFd<'_> {
         self.0.events.as_fd()
     }
 }

@@ -61,7 +61,7 @@ enum Source {
 }
 
 impl Device {
-    pub(super) fn of_kernel(device: KernelDevice) -> Self {
+    pub(crate) fn of_kernel(device: KernelDevice) -> Self {
         Self(Arc::new(Description {
             name: device.name.clone(),
             guid: Guid(device.node_guid),
@@ -195,44 +195,34 @@ impl Device {
 }
 
 /// What the C interface and the command line need besides.
-#[doc(hidden)]
 impl Device {
-    /// Opens the device without locks on the registers that its queue pairs share.
-    ///
-    /// # Safety
-    /// No two threads ever post to the context's queues at once.
-    #[allow(unsafe_code)]
-    pub unsafe fn open_single_threaded(&self) -> Result<Context> {
-        Context::open(self, true)
-    }
-
     /// Where sysfs is.
-    pub fn sysfs_root() -> PathBuf {
+    pub(crate) fn sysfs_root() -> PathBuf {
         sysfs::root()
     }
 
     /// Its directory in `class/infiniband`.
-    pub fn sysfs_directory(&self) -> Option<&Path> {
+    pub(crate) fn sysfs_directory(&self) -> Option<&Path> {
         Some(&self.kernel()?.directory)
     }
 
     /// Its character device, such as `/dev/infiniband/uverbs0`.
-    pub fn node(&self) -> Option<PathBuf> {
+    pub(crate) fn node(&self) -> Option<PathBuf> {
         Some(self.kernel()?.node())
     }
 
     /// The kernel's index, if netlink found it.
-    pub fn index(&self) -> Option<u32> {
+    pub(crate) fn index(&self) -> Option<u32> {
         self.kernel()?.index
     }
 
     /// The name of its board, if the driver tells.
-    pub fn board_id(&self) -> Option<String> {
+    pub(crate) fn board_id(&self) -> Option<String> {
         sysfs::text(self.sysfs_directory()?, "board_id")
     }
 
     /// Its firmware's version, as its driver spells it.
-    pub fn firmware_version(&self) -> Option<String> {
+    pub(crate) fn firmware_version(&self) -> Option<String> {
         match &self.0.source {
             Source::Kernel(device) => {
                 sysfs::text(&device.directory, "fw_ver").filter(|text| !text.is_empty())

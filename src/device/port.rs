@@ -49,14 +49,12 @@ impl Mtu {
     }
 
     /// The MTU that the kernel and the wire mean by `code`.
-    #[doc(hidden)]
-    pub fn from_code(code: u8) -> Option<Self> {
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
         Self::from_bytes(abi::Mtu::from_raw(code)?.bytes())
     }
 
     /// The inverse of [`from_code`](Self::from_code).
-    #[doc(hidden)]
-    pub fn code(self) -> u8 {
+    pub(crate) fn code(self) -> u8 {
         abi::Mtu::Mtu256.raw() + (self.bytes() / Self::Bytes256.bytes()).ilog2() as u8
     }
 }
@@ -196,14 +194,12 @@ impl PortAttributes {
     }
 
     /// The kernel's whole answer.
-    #[doc(hidden)]
-    pub fn raw(&self) -> &QueryPortRespEx {
+    pub(crate) fn raw(&self) -> &QueryPortRespEx {
         &self.raw
     }
 
     /// Why the port carries no traffic, and what to check.
-    #[doc(hidden)]
-    pub fn trouble(&self) -> Option<String> {
+    pub(crate) fn trouble(&self) -> Option<String> {
         let cure = match (self.state(), self.link_layer()) {
             (PortState::Active, _) => return None,
             (PortState::Down, LinkLayer::Ethernet) => {

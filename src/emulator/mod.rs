@@ -112,8 +112,7 @@ impl Emulator {
     }
 
     /// A device with settings that the builder doesn't offer.
-    #[doc(hidden)]
-    pub fn from_config(config: Config) -> Result<Self> {
+    pub(crate) fn from_config(config: Config) -> Result<Self> {
         uverbs_emulator::Device::new(config)
             .map(Self)
             .map_err(|error| {
@@ -127,8 +126,7 @@ impl Emulator {
     }
 
     /// All of the device's controls.
-    #[doc(hidden)]
-    pub fn raw(&self) -> &uverbs_emulator::Device {
+    pub(crate) fn raw(&self) -> &uverbs_emulator::Device {
         &self.0
     }
 }

@@ -4,9 +4,9 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Mutex;
 
 use super::Builder;
-use crate::lock::lock;
-use crate::memory::PerProcess;
+use crate::sys::PerProcess;
 use crate::sys::env;
+use crate::sys::lock;
 use crate::{Device, Error, Result};
 
 const VARIABLE: &str = "UVERBS_EMULATE";

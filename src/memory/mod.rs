@@ -27,51 +27,28 @@
 //! # Ok::<(), uverbs::Error>(())
 //! ```
 
-mod access;
-mod advise;
-mod allocation;
 mod bounds;
 mod buffer;
-mod bytes;
 mod cache;
-mod chunks;
-mod claims;
-mod device_memory;
-mod epoch;
-mod fork;
-#[doc(hidden)]
-pub mod internals;
-mod keyring;
+pub(crate) mod fork;
 pub mod kind;
-mod madvise;
-mod mapping;
-pub(crate) mod memlock;
-mod mr;
-mod pool;
-mod range_map;
-mod region;
-mod register;
-mod register_raw;
-mod remote;
-mod slice;
-mod volatile;
-mod window;
+mod registration;
 
-pub use access::{Access, LKey, RKey};
-pub use advise::{Advice, AdviseFlags};
+pub use buffer::bytes::{Buf, BufMut};
+pub use buffer::pool::Pool;
+pub use buffer::region::Region;
+pub use buffer::volatile::VolatileBuf;
 pub use buffer::{Buffer, DeviceBuf, WritableBuffer};
-pub use bytes::{Buf, BufMut};
 pub use cache::{CacheStats, Invalidation, Lease, MrCache, MrCacheBuilder};
-pub use device_memory::DeviceMemory;
 pub use fork::{ForkMode, ForkStatus, fork_init, fork_status, set_fork_mode};
-pub use mr::Mr;
-pub use pool::Pool;
-pub use region::Region;
-pub use remote::RemoteBuf;
-pub use volatile::VolatileBuf;
-pub use window::{MemoryWindow, WindowType};
+pub use registration::access::{Access, LKey, RKey};
+pub use registration::advise::{Advice, AdviseFlags};
+pub use registration::device_memory::DeviceMemory;
+pub use registration::mr::Mr;
+pub use registration::remote::RemoteBuf;
+pub use registration::window::{MemoryWindow, WindowType};
 
-pub(crate) use buffer::SliceWrapper;
-pub(crate) use epoch::{Epoch, PerProcess};
-pub(crate) use mapping::Mapping;
-pub(crate) use slice::{Slice, SliceKind};
+pub(crate) use buffer::held::Held;
+pub(crate) use buffer::slice::{Slice, SliceKind};
+pub(crate) use buffer::{SliceWrapper, list};
+pub(crate) use registration::sge::{self, segments};

@@ -2,66 +2,13 @@
 
 use std::fmt;
 
-use uverbs_providers::{Arrival, ArrivalFlags, Op};
+use uverbs_providers::{Arrival, ArrivalFlags};
 
 use super::Status;
-use crate::level::Held;
+use crate::memory::Held;
 use crate::memory::{Buffer, RKey};
-use crate::slots::{RecvSlot, SendSlot};
+use crate::slots::{Operation, RecvSlot, SendSlot};
 use crate::{Buffers, Error, ErrorKind, Level, Raw, Result, Safe};
-
-/// What a completed request was. The discriminants are those of C's `ibv_wc_opcode`.
-#[doc(alias = "ibv_wc_opcode")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-#[repr(u8)]
-pub enum Operation {
-    /// A send of any kind.
-    Send = 0,
-    /// An RDMA write, with or without immediate data.
-    Write = 1,
-    /// An RDMA read.
-    Read = 2,
-    /// An atomic compare-and-swap.
-    CompareSwap = 3,
-    /// An atomic fetch-and-add.
-    FetchAdd = 4,
-    /// The binding of a memory window.
-    Bind = 5,
-    /// The revoking of a local key.
-    Invalidate = 6,
-    /// A flush of the peer's memory.
-    Flush = 8,
-    /// An atomic write.
-    AtomicWrite = 9,
-    /// A receive.
-    Recv = 128,
-    /// A receive that the peer's write with immediate data used up. Its buffers come back empty.
-    RecvWrite = 129,
-}
-
-impl Operation {
-    #[inline(always)]
-    pub(crate) fn of(op: &Op) -> Self {
-        match op {
-            Op::Send | Op::SendWithImmediate(_) | Op::SendWithInvalidate(_) => Self::Send,
-            Op::Write(_) | Op::WriteWithImmediate(..) => Self::Write,
-            Op::Read(_) => Self::Read,
-            Op::CompareSwap { .. } => Self::CompareSwap,
-            Op::FetchAdd { .. } => Self::FetchAdd,
-            Op::Bind(_) => Self::Bind,
-            Op::LocalInvalidate(_) => Self::Invalidate,
-            Op::Flush { .. } => Self::Flush,
-            Op::AtomicWrite(..) => Self::AtomicWrite,
-        }
-    }
-
-    /// Whether the request was on a receive queue.
-    #[inline]
-    pub fn is_recv(self) -> bool {
-        matches!(self, Self::Recv | Self::RecvWrite)
-    }
-}
 
 /// The end of one request. At the safe level it brings the request's buffers back.
 ///
@@ -212,9 +159,8 @@ impl<L: Level> Completion<L> {
     }
 
     /// All that the CQE says of a received message. A send has the flag for immediate data only.
-    #[doc(hidden)]
     #[inline]
-    pub fn arrival(&self) -> &Arrival {
+    pub(crate) fn arrival(&self) -> &Arrival {
         &self.arrival
     }
 }

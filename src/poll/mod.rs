@@ -8,7 +8,7 @@ mod resolve;
 mod routes;
 mod status;
 
-pub use completion::{Completion, Operation};
+pub use completion::Completion;
 pub(crate) use mailbox::{Ending, Mailbox};
 pub(crate) use plain::Glance;
 pub(crate) use poller::Poller;

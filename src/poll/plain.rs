@@ -6,7 +6,7 @@ use uverbs_providers::{CompletionRing, Entry, unlikely};
 use super::routes::Routes;
 use super::{Completion, Mailbox, Route, Status};
 use crate::Level;
-use crate::level::Held;
+use crate::memory::Held;
 use crate::slots::SendSlot;
 
 /// What a look at the ring came to.

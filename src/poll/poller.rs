@@ -12,7 +12,7 @@ use super::resolve::{Older, resolve};
 use super::routes::Routes;
 use super::{Completion, Ending, Mailbox, Route, Status};
 use crate::Level;
-use crate::level::Held;
+use crate::memory::Held;
 use crate::slots::Consumer;
 
 /// All of a CQ's polling state but the ring, so that the code can be generic over that.

@@ -9,7 +9,7 @@ use uverbs_providers::{AnyView, CompletionRing, Entry};
 use super::routes::{Rest, Routes};
 use super::{Completion, Route, Status};
 use crate::Level;
-use crate::level::Held;
+use crate::memory::Held;
 use crate::slots::{Claim, Consumer, Release, SendSlot};
 
 /// A CQE that has told all that it had to tell.

@@ -21,7 +21,7 @@ impl<P> PostError<P> {
 
     /// The error of a queue whose `slots` have no vacancy.
     #[inline(always)]
-    pub(super) fn no_vacancy<E>(slots: &Producer<E>, payload: P) -> Self {
+    pub(crate) fn no_vacancy<E>(slots: &Producer<E>, payload: P) -> Self {
         let depth = slots.depth();
         match slots.is_open() {
             true => Self::new(PostErrorKind::Full { depth }, payload),

@@ -1,13 +1,11 @@
 //! What a request can carry, and how each kind turns into the segments of a WQE.
 
-use std::slice;
-
 use uverbs_providers::{Data, Segment, Segments, unlikely};
 
-use super::{Buffers, PostErrorKind};
-use crate::memory::{Buffer, LKey, Slice, WritableBuffer};
+use super::PostErrorKind;
+use crate::memory::{Buffer, Slice, WritableBuffer, segments};
 use crate::slots::CacheLine;
-use crate::{Level, Raw, Safe};
+use crate::{Buffers, Level, Raw, Safe, Sge};
 
 /// The longest message that the protocol allows.
 const MAX_MESSAGE: u64 = 1 << 31;
@@ -41,50 +39,7 @@ pub trait Payload<L: Level>: sealed::Payload<L> {
 /// ```
 pub trait Target<L: Level>: Payload<L> {}
 
-/// A scatter/gather entry: registered memory by address, length and key.
-#[doc(alias = "ibv_sge")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Sge(Segment);
-
-impl Sge {
-    /// `len` bytes at `addr`, which is an address under the registration with `lkey`.
-    #[inline]
-    pub const fn new(addr: u64, len: u32, lkey: LKey) -> Self {
-        Self(Segment {
-            address: addr,
-            len,
-            lkey: lkey.get(),
-        })
-    }
-
-    /// The address of the first byte.
-    #[inline]
-    pub const fn addr(&self) -> u64 {
-        self.0.address
-    }
-
-    /// The length in bytes.
-    #[inline]
-    pub const fn len(&self) -> u32 {
-        self.0.len
-    }
-
-    /// Whether the length is zero.
-    #[inline]
-    pub const fn is_empty(&self) -> bool {
-        self.0.len == 0
-    }
-
-    /// The registration's local key.
-    #[inline]
-    pub const fn lkey(&self) -> LKey {
-        LKey::new(self.0.lkey)
-    }
-}
-
 /// Inline data in pieces, by address and length. The keys are ignored.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct InlineSges<'a>(pub &'a [Sge]);
 
@@ -210,13 +165,6 @@ pub(super) fn fits(len: u64, limit: u64) -> Result<(), PostErrorKind> {
         return Err(PostErrorKind::TooLong { len, limit });
     }
     Ok(())
-}
-
-#[inline(always)]
-#[allow(unsafe_code)]
-fn segments(entries: &[Sge]) -> &[Segment] {
-    // SAFETY: `Sge` is a transparent wrapper of `Segment`.
-    unsafe { slice::from_raw_parts(entries.as_ptr().cast(), entries.len()) }
 }
 
 /// Implements [`Payload`] from the bodies of its two functions.

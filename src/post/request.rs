@@ -35,21 +35,21 @@ use crate::{AddressHandle, Connected, Level, Rc, Target, Ud};
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is posted"]
 pub struct Request<'a, T, P> {
-    pub(super) header: Header<'a>,
-    pub(super) payload: P,
+    pub(crate) header: Header<'a>,
+    pub(crate) payload: P,
     transport: PhantomData<T>,
 }
 
 /// A request without its payload.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Header<'a> {
-    pub(super) cookie: u64,
-    pub(super) op: Op,
-    pub(super) flags: SendFlags,
+pub(crate) struct Header<'a> {
+    pub(crate) cookie: u64,
+    pub(crate) op: Op,
+    pub(crate) flags: SendFlags,
     /// The length of the peer's buffer, for operations that have one.
-    pub(super) remote_len: u64,
+    pub(crate) remote_len: u64,
     /// A datagram's address, QP number and Q_Key.
-    pub(super) to: Option<(&'a AddressHandle, u32, u32)>,
+    pub(crate) to: Option<(&'a AddressHandle, u32, u32)>,
 }
 
 /// What a [flush](Request::flush) makes sure of.
@@ -64,7 +64,7 @@ pub enum FlushScope {
 
 impl<'a, T, P> Request<'a, T, P> {
     #[inline(always)]
-    pub(super) fn from_parts(header: Header<'a>, payload: P) -> Self {
+    pub(crate) fn from_parts(header: Header<'a>, payload: P) -> Self {
         Self {
             header,
             payload,
@@ -279,9 +279,8 @@ impl<'a, P> Request<'a, Ud, P> {
 
 impl<'a, P> Request<'a, Untyped, P> {
     /// Any request. `to` is a datagram's address, QP number and Q_Key.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn untyped(
+    pub(crate) fn untyped(
         op: Op,
         flags: SendFlags,
         payload: P,

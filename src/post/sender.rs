@@ -13,7 +13,7 @@ use super::writer::{Lent, Writer};
 use super::{
     Bounce, Extent, Gather, Payload, PostError, Request, SendLimits, declined, is_ordinary,
 };
-use crate::level::Held;
+use crate::memory::Held;
 use crate::slots::{Label, Producer, SendSlot};
 use crate::{Level, Transport};
 
@@ -21,8 +21,8 @@ use crate::{Level, Transport};
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct Sender<L: Level> {
-    pub(super) writer: Writer,
-    pub(super) slots: Producer<SendSlot<L::Held>>,
+    pub(crate) writer: Writer,
+    pub(crate) slots: Producer<SendSlot<L::Held>>,
     /// The granted operations that may go the quick way now, with a segment.
     quick_ops: Ops,
     signaling: Signaling,
@@ -69,7 +69,7 @@ impl<L: Level> Sender<L> {
     /// # Safety
     /// As for `stage`.
     #[inline(always)]
-    pub(super) unsafe fn try_quickly<
+    pub(crate) unsafe fn try_quickly<
         A: Provider,
         const ALONE: bool,
         T: Transport,
@@ -140,7 +140,7 @@ impl<L: Level> Sender<L> {
     /// # Safety
     /// At the raw level, the memory that the request names is valid until it has completed.
     #[inline(always)]
-    pub(super) unsafe fn stage<T: Transport, P: Payload<L>>(
+    pub(crate) unsafe fn stage<T: Transport, P: Payload<L>>(
         &mut self,
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P>> {
@@ -167,7 +167,7 @@ impl<L: Level> Sender<L> {
 
     /// Hands the staged requests to the poller, and then to the adapter.
     #[inline(always)]
-    pub(super) fn ring(&mut self) -> uverbs_providers::Result<()> {
+    pub(crate) fn ring(&mut self) -> uverbs_providers::Result<()> {
         let next = self.slots.next();
         match self.slots.publish() {
             0 => Ok(()),
@@ -176,7 +176,7 @@ impl<L: Level> Sender<L> {
         }
     }
 
-    pub(super) fn unstage(&mut self) {
+    pub(crate) fn unstage(&mut self) {
         self.writer.ring.unstage();
         self.slots.unstage();
         self.review_quick_ops();
@@ -184,7 +184,7 @@ impl<L: Level> Sender<L> {
 
     /// # Safety
     /// The queue pair is in the reset state.
-    pub(super) unsafe fn reset(&mut self, slots: Producer<SendSlot<L::Held>>) {
+    pub(crate) unsafe fn reset(&mut self, slots: Producer<SendSlot<L::Held>>) {
         // SAFETY: the caller's promise.
         unsafe { self.writer.ring.reset() };
         self.slots = slots;

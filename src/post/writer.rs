@@ -25,11 +25,11 @@ pub(crate) struct SendLimits {
 
 #[derive(Debug)]
 #[repr(C)]
-pub(super) struct Writer {
-    pub(super) ring: AnySendRing,
-    pub(super) limits: SendLimits,
-    pub(super) gather: Gather,
-    pub(super) lent: Lent,
+pub(crate) struct Writer {
+    pub(crate) ring: AnySendRing,
+    pub(crate) limits: SendLimits,
+    pub(crate) gather: Gather,
+    pub(crate) lent: Lent,
 }
 
 impl Writer {
@@ -39,7 +39,7 @@ impl Writer {
     /// That is the queue's next request, and it has room. The payload's memory is valid until the
     /// request has completed.
     #[inline(always)]
-    pub(super) unsafe fn write<L: Level, T: Transport, P: Payload<L>>(
+    pub(crate) unsafe fn write<L: Level, T: Transport, P: Payload<L>>(
         &mut self,
         number: u32,
         header: &Header<'_>,
@@ -77,17 +77,17 @@ impl Writer {
 
 /// What the adapter reads on behalf of requests, besides their own buffers.
 #[derive(Debug, Default)]
-pub(super) struct Lent {
-    pub(super) bounce: Option<Bounce>,
+pub(crate) struct Lent {
+    pub(crate) bounce: Option<Bounce>,
     /// The address that each slot used last. Replaced only when it differs, so that sending to
     /// the same peers again touches no reference count.
-    pub(super) addresses: Box<[Option<AddressHandle>]>,
+    pub(crate) addresses: Box<[Option<AddressHandle>]>,
 }
 
 impl Lent {
     /// Where request `number` goes, if it is a datagram. A typed queue keeps the address.
     #[inline(always)]
-    pub(super) fn destination<'r, T: Transport>(
+    pub(crate) fn destination<'r, T: Transport>(
         &mut self,
         header: &Header<'r>,
         number: u32,

@@ -133,8 +133,7 @@ impl QpChanges {
     }
 
     /// Any changes. The handle is ignored.
-    #[doc(hidden)]
-    pub fn from_raw(raw: ModifyQp) -> Self {
+    pub(crate) fn from_raw(raw: ModifyQp) -> Self {
         Self(raw)
     }
 
@@ -214,8 +213,7 @@ impl QpAttributes {
     }
 
     /// The kernel's whole answer.
-    #[doc(hidden)]
-    pub fn raw(&self) -> &QueryQpResp {
+    pub(crate) fn raw(&self) -> &QueryQpResp {
         &self.0
     }
 }

@@ -164,8 +164,7 @@ impl<L: Level> QpBuilder<L> {
 
 impl QpBuilder<Raw> {
     /// Makes a queue pair in the reset state, with all that the adapter grants.
-    #[doc(hidden)]
-    pub fn build_untyped(
+    pub(crate) fn build_untyped(
         mut self,
         service: Service,
         signal_all: bool,

@@ -109,30 +109,29 @@ impl<L: Level> QpControl<Ud, L> {
     }
 }
 
-#[doc(hidden)]
 impl<L: Level> QpControl<Untyped, L> {
-    pub fn attach_multicast(&self, gid: Gid, lid: u16) -> Result<()> {
+    pub(crate) fn attach_multicast(&self, gid: Gid, lid: u16) -> Result<()> {
         self.join_group(gid, lid)
     }
 
-    pub fn detach_multicast(&self, gid: Gid, lid: u16) -> Result<()> {
+    pub(crate) fn detach_multicast(&self, gid: Gid, lid: u16) -> Result<()> {
         self.0.lock()?.leave_group(&self.0.identity, gid, lid)
     }
 
     /// Destroys the queue pair unless it is in a multicast group. After a failure it still works.
-    pub fn try_close(&self) -> Result<()> {
+    pub(crate) fn try_close(&self) -> Result<()> {
         match self.0.lock() {
             Ok(mut state) => state.destroy(&self.0.identity),
             Err(_) => Ok(()),
         }
     }
 
-    pub fn kernel_handle(&self) -> Result<u32> {
+    pub(crate) fn kernel_handle(&self) -> Result<u32> {
         self.0.lock()?.kernel_handle()
     }
 
     /// The operations that it can post.
-    pub fn ops(&self) -> Ops {
+    pub(crate) fn ops(&self) -> Ops {
         self.0.identity.ops
     }
 }

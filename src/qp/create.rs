@@ -7,8 +7,8 @@ use uverbs_providers::{INLINE_DATA, Service};
 use super::lifecycle::{Identity, Shared};
 use super::{QpBuilder, QpControl, QpLimits, QueuePair};
 use crate::command::{self, Handle};
-use crate::memory::memlock::pinning_rings;
 use crate::post::{Bounce, Gather, SendLimits, Sender};
+use crate::sys::memlock::pinning_rings;
 use crate::{Capabilities, Error, ErrorKind, Level, ObjectId};
 use crate::{RecvQueue, Result, SendQueue, SrqHandle, Transport};
 

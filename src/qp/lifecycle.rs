@@ -16,10 +16,10 @@ use super::multicast::Groups;
 use super::registry::{self, Abort};
 use super::{QpAttributes, QpChanges, QpLimits, QpState, explain};
 use crate::command::{self, Handle};
-use crate::lock::lock;
-use crate::memory::Epoch;
 use crate::poll::{Ending, Receives, Route};
 use crate::slots::{Producer, RecvSlot, SendSlot, Table};
+use crate::sys::Epoch;
+use crate::sys::lock;
 use crate::{Context, CqHandle, Error, ErrorKind, Gid, Level, ObjectId, ProtectionDomain};
 use crate::{Result, SrqHandle};
 

@@ -16,7 +16,11 @@ mod explain;
 mod lifecycle;
 mod multicast;
 mod options;
+mod recv;
 pub(crate) mod registry;
+mod reply;
+mod send;
+mod window;
 
 use std::ops::Deref;
 
@@ -28,9 +32,12 @@ pub use control::QpControl;
 pub use endpoint::Endpoint;
 pub use multicast::MULTICAST_QP_NUMBER;
 pub use options::ConnectOptions;
+pub use recv::{RecvBatch, RecvQueue};
+pub use reply::GRH_LEN;
+pub use send::{SendBatch, SendQueue};
 
-use crate::{Error, ErrorKind, Level, Payload, PostError, Raw, Rc, RecvQueue, Request, Result};
-use crate::{Refused, Safe, SendQueue, Target, Transport};
+use crate::{Error, ErrorKind, Level, Payload, PostError, Raw, Rc, Request, Result};
+use crate::{Refused, Safe, Target, Transport};
 
 type Halves<T, L> = (SendQueue<T, L>, RecvQueue<T, L>);
 
@@ -102,8 +109,10 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
     }
 
     /// Nothing can be posted meanwhile, since both halves are borrowed.
-    #[doc(hidden)]
-    pub fn reset_halves(send: &mut SendQueue<T, L>, recv: &mut RecvQueue<T, L>) -> Result<()> {
+    pub(crate) fn reset_halves(
+        send: &mut SendQueue<T, L>,
+        recv: &mut RecvQueue<T, L>,
+    ) -> Result<()> {
         check_pair(send, recv)?;
         let control = send.control().clone();
         control.shared().reset(|sends, receives| {

@@ -41,7 +41,7 @@ impl Groups {
             })?,
             None => None,
         };
-        command::attach_mcast(context.channel(), qp_handle, gid, lid)?;
+        command::attach_mcast(context.channel(), qp_handle, gid.octets(), lid)?;
         self.forget(gid, lid);
         self.0.push(Group {
             gid,
@@ -57,7 +57,7 @@ impl Groups {
         qp_handle: u32,
         (gid, lid): (Gid, u16),
     ) -> Result<()> {
-        command::detach_mcast(context.channel(), qp_handle, gid, lid)?;
+        command::detach_mcast(context.channel(), qp_handle, gid.octets(), lid)?;
         self.forget(gid, lid);
         Ok(())
     }
@@ -65,7 +65,8 @@ impl Groups {
     /// The kernel refuses to destroy a queue pair that is attached, which reports any failure here.
     pub(super) fn detach_all(&mut self, context: &Context, qp_handle: u32) {
         self.0.retain(|group| {
-            command::detach_mcast(context.channel(), qp_handle, group.gid, group.lid).is_err()
+            command::detach_mcast(context.channel(), qp_handle, group.gid.octets(), group.lid)
+                .is_err()
         });
     }
 

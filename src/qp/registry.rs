@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Mutex, Weak};
 
-use crate::lock::lock;
-use crate::memory::PerProcess;
-use crate::{AsyncEvent, Context, ObjectId, Result};
+use crate::sys::PerProcess;
+use crate::sys::lock;
+use crate::{Context, ObjectId, Result};
 
 /// A queue pair of any level.
 pub(super) trait Abort: Send + Sync {
@@ -28,12 +28,12 @@ pub(super) fn remove(id: ObjectId) {
     lock(QUEUE_PAIRS.get()).remove(&id);
 }
 
-pub(crate) fn on_event(context: &Context, event: AsyncEvent) {
-    match event {
-        AsyncEvent::CqError(cq) => abort_all(|qp| qp.reports_to(cq), "its CQ overran"),
-        AsyncEvent::DeviceFatal => abort_all(|qp| qp.context() == context, "its device failed"),
-        _ => {}
-    }
+pub(crate) fn on_cq_overrun(cq: ObjectId) {
+    abort_all(|qp| qp.reports_to(cq), "its CQ overran");
+}
+
+pub(crate) fn on_device_failure(context: &Context) {
+    abort_all(|qp| qp.context() == context, "its device failed");
 }
 
 fn abort_all(doomed: impl Fn(&dyn Abort) -> bool, why: &str) {

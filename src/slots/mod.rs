@@ -2,10 +2,12 @@
 //!
 //! Posters and pollers may be different threads, and share nothing else on the data path.
 
+mod operation;
 mod ordered;
 mod send;
 mod unordered;
 
+pub use operation::Operation;
 pub(crate) use ordered::{Consumer, Producer, Release, Table};
 pub(crate) use send::{Label, SendSlot};
 pub(crate) use unordered::{Claim, SharedProducer, SharedTable};

@@ -2,7 +2,7 @@
 
 use uverbs_providers::Op;
 
-use crate::Operation;
+use super::Operation;
 
 /// It takes the place of a tag's top bit, which outstanding requests can spare.
 const UNSIGNALED: u32 = 1 << 31;

@@ -7,8 +7,8 @@ use uverbs_abi::verbs::{ModifySrq, SrqAttrMask};
 use uverbs_providers::{AnyView, Backing, DriverData};
 
 use crate::command::{self, Handle};
-use crate::memory::Epoch;
 use crate::slots::{RecvSlot, SharedTable};
+use crate::sys::Epoch;
 use crate::{Error, ErrorKind, Level, ObjectId, ProtectionDomain, Result, Safe};
 
 /// Names a [`SharedReceiveQueue`](crate::SharedReceiveQueue) when making queue pairs, on any thread.
@@ -76,8 +76,7 @@ impl<L: Level> SrqHandle<L> {
     }
 
     /// The kernel's handle.
-    #[doc(hidden)]
-    pub fn kernel_handle(&self) -> Result<u32> {
+    pub(crate) fn kernel_handle(&self) -> Result<u32> {
         let closed = || {
             Error::new(
                 ErrorKind::InvalidState,

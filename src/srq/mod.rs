@@ -12,10 +12,10 @@ use uverbs_providers::{AnySharedRing, DriverData, SharedRing, SrqSize};
 pub use handle::SrqHandle;
 
 use crate::command;
-use crate::level::Held;
-use crate::memory::memlock::pinning_rings;
+use crate::memory::Held;
 use crate::post::Gather;
 use crate::slots::{RecvSlot, SharedProducer, SharedTable};
+use crate::sys::memlock::pinning_rings;
 use crate::{
     Buffers, Error, ErrorKind, Level, ObjectId, PostError, PostErrorKind, ProtectionDomain, Raw,
     Result, Safe, Target,
@@ -167,8 +167,7 @@ impl<L: Level> SharedReceiveQueue<L> {
     }
 
     /// Like `close`, but the queue stays usable after a failure.
-    #[doc(hidden)]
-    pub fn try_close(&mut self) -> Result<()> {
+    pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()?;
         self.size.max_wr = 0;
         Ok(())

@@ -15,7 +15,7 @@ use uverbs_abi::{DriverId, Errno};
 use uverbs_providers::{DoorbellTap, Pages, Protection};
 
 use super::{KernelDevice, log};
-use crate::memory::Mapping;
+use crate::sys::pages::Mapping;
 use crate::{Error, Result};
 
 /// An open device.

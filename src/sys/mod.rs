@@ -1,16 +1,24 @@
-//! Where the library meets the operating system: device files, netlink, sysfs and the environment.
+//! Where the library meets the operating system: device files, netlink, sysfs, pages and forks.
 
 mod channel;
 mod chardev;
 pub(crate) mod env;
+mod epoch;
+mod lock;
 mod log;
+pub(crate) mod memlock;
 pub(crate) mod netlink;
+pub(crate) mod pages;
+#[cfg(feature = "tokio")]
+pub(crate) mod reactor;
 pub(crate) mod sysfs;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub(crate) use channel::Channel;
 pub(crate) use chardev::KernelDevice;
+pub(crate) use epoch::{Epoch, PerProcess};
+pub(crate) use lock::lock;
 
 /// Text from outside, with its control characters escaped so that it is safe to print.
 pub(crate) fn printable(bytes: &[u8]) -> String {

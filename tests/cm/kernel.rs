@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use uverbs::cm::{self, Peer};
+use uverbs::internal::prelude::*;
 use uverbs::{Device, ErrorKind, Request};
 
 use crate::{PATIENCE, Site, post_recv, receive};

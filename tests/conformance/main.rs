@@ -4,6 +4,8 @@
 
 #![allow(unsafe_code, reason = "the raw level is under test")]
 
+#[path = "../support/madvise.rs"]
+mod madvise;
 #[path = "../support/mod.rs"]
 mod support;
 

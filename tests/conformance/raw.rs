@@ -3,8 +3,9 @@
 use std::cell::UnsafeCell;
 use std::ops::Range;
 
+use uverbs::internal::prelude::*;
+use uverbs::internal::{InlineSges, Op, SendFlags, Service};
 use uverbs::memory::{Access, LKey, Mr, WindowType};
-use uverbs::untyped::{InlineSges, Op, SendFlags, Service};
 use uverbs::{Connected, DEFAULT_QKEY, FlushScope, GRH_LEN, Operation, PostErrorKind, QpBuilder};
 use uverbs::{Raw, Rc, Request, Sge, Status, Transport, Uc, Ud};
 

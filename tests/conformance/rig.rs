@@ -1,6 +1,7 @@
 //! The devices that the suite runs on, and what each of them has.
 
 use uverbs::emulator::Emulator;
+use uverbs::internal::prelude::*;
 use uverbs::{AsyncEvent, Capabilities, CompletionQueue, Connected, Context, Device, Level};
 use uverbs::{ProtectionDomain, QpBuilder, QueuePair, Rc, Safe, Status, Transport};
 use uverbs_emulator::{Attachment, Config};

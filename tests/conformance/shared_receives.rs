@@ -100,7 +100,7 @@ fn a_resize_keeps_the_posted_receives(rig: &Rig) {
     }
     resized.unwrap();
     // Mapping the next ring fails, after the kernel has moved to it.
-    uverbs::memory::internals::fail_madvise(1, libc::ENOMEM);
+    crate::madvise::fail_madvise(1, libc::ENOMEM);
     srq.resize(40).unwrap_err();
     assert!(srq.post(0, ()).unwrap_err().is_full());
     srq.resize(20).unwrap();

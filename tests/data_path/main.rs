@@ -12,6 +12,7 @@ mod support;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use uverbs::emulator::{Emulator, Model};
+use uverbs::internal::prelude::*;
 use uverbs::memory::{Access, BufMut};
 use uverbs::{Buffers, PostErrorKind, Rc, Request, Status};
 

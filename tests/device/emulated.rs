@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use uverbs::emulator::{Emulator, Faults, Model};
+use uverbs::internal::prelude::*;
 use uverbs::{
     AsyncEvent, Capabilities, ErrorKind, Gid, GidType, LinkLayer, Mtu, OdpOperations, PortState,
 };

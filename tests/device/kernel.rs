@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 
+use uverbs::internal::prelude::*;
 use uverbs::{AsyncEvent, AsyncEvents, Device, ErrorKind, GidType, LinkLayer, devices};
 
 use crate::child::{is_child, rerun_from};

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
+use uverbs::internal::prelude::*;
 use uverbs::{Device, ErrorKind};
 
 use crate::assert_refused;

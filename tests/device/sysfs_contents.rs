@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use uverbs::Device;
+use uverbs::internal::prelude::*;
 
 /// Parts the contents of one file from the next in an input.
 const SEPARATOR: u8 = b'|';

@@ -6,9 +6,10 @@ use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use rustix::mm::MapFlags;
 use rustix::param::page_size;
 use uverbs::ErrorKind;
-use uverbs::memory::internals::{ForkTree, fail_madvise, fork_tree_nodes, madvise_calls};
+use uverbs::internal::{ForkTree, fork_tree_nodes};
 use uverbs::memory::{Access, ForkMode, set_fork_mode};
 
+use crate::madvise::{fail_madvise, madvise_calls};
 use crate::pages::Pages;
 use crate::process::{forked, isolated};
 use crate::rig::{Rig, assert_says};

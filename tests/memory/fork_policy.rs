@@ -1,8 +1,9 @@
 //! When regions are marked: the kernel's say, the program's and the environment's.
 
-use uverbs::memory::internals::{madvise_calls, make_fork_protection_opt_in};
+use uverbs::internal::make_fork_protection_opt_in;
 use uverbs::memory::{Access, ForkMode, ForkStatus, Region, fork_init, fork_status, set_fork_mode};
 
+use crate::madvise::madvise_calls;
 use crate::pages::Pages;
 use crate::process::{forked_while, isolated};
 use crate::rig::{Link, Rig, assert_says};

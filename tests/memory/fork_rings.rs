@@ -1,8 +1,9 @@
 //! The providers' own memory is hidden from children in every mode, and children leave it alone.
 
 use uverbs::emulator::Model;
-use uverbs::memory::internals::{fail_madvise, fork_tree_nodes, madvise_calls};
+use uverbs::internal::fork_tree_nodes;
 
+use crate::madvise::{fail_madvise, madvise_calls};
 use crate::pages::{Pages, areas_with, marked_bytes};
 use crate::process::{forked, isolated};
 use crate::rig::{Link, Rig};

@@ -32,6 +32,8 @@ mod fork_marks;
 mod fork_policy;
 mod fork_rings;
 mod inline;
+#[path = "../support/madvise.rs"]
+mod madvise;
 mod model;
 mod odp;
 mod pages;

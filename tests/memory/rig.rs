@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use uverbs::emulator::{Emulator, Model};
+use uverbs::internal::prelude::*;
 use uverbs::memory::{BufMut, RemoteBuf};
 use uverbs::{
     Completion, CompletionQueue, ConnectOptions, Device, Error, Level, Payload, ProtectionDomain,

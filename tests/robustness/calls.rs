@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use uverbs::emulator::Emulator;
+use uverbs::internal::prelude::*;
 use uverbs::memory::{Access, Pool, RKey, RemoteBuf, VolatileBuf};
 use uverbs::{
     CompletionQueue, Context, ProtectionDomain, QueuePair, Request, Result, SharedReceiveQueue,

@@ -1,12 +1,14 @@
 //! Fails each command, `mmap` and `madvise` of a program that uses every kind of object, in turn.
 
 use uverbs::emulator::{Emulator, Model};
-use uverbs::memory::internals::{fail_madvise, fork_tree_nodes, madvise_calls};
+use uverbs::internal::fork_tree_nodes;
+use uverbs::internal::prelude::*;
 use uverbs::memory::{Access, Region, WindowType};
 use uverbs::{Capabilities, DEFAULT_QKEY, Device, ErrorKind, Gid, Request, Result, Uc, Ud};
 use uverbs_emulator::{Call, Errno};
 
 use crate::interpose::{IOCTL, MAPPINGS, MMAP};
+use crate::madvise::{fail_madvise, madvise_calls};
 use crate::process::{alone, descriptors, unforked_mappings};
 use crate::{PATIENCE, connect};
 

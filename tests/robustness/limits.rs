@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use uverbs::emulator::Emulator;
+use uverbs::internal::prelude::*;
 use uverbs::memory::Region;
 use uverbs::{Context, Device, ErrorKind, Rc, Result};
 

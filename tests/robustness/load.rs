@@ -7,7 +7,8 @@ use std::thread;
 use std::time::Instant;
 
 use uverbs::emulator::{Emulator, Model};
-use uverbs::memory::internals::fork_tree_nodes;
+use uverbs::internal::fork_tree_nodes;
+use uverbs::internal::prelude::*;
 use uverbs::memory::{Access, BufMut, Pool, Region};
 use uverbs::{
     CompletionQueue, Context, ProtectionDomain, QpBuilder, QueuePair, Request, Result,

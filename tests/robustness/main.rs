@@ -9,6 +9,8 @@ mod interpose;
 mod isolation;
 mod limits;
 mod load;
+#[path = "../support/madvise.rs"]
+mod madvise;
 mod process;
 mod removal;
 

@@ -6,6 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use uverbs::emulator::{Emulator, Model};
+use uverbs::internal::prelude::*;
 use uverbs::memory::Pool;
 use uverbs::{
     AsyncEvent, AsyncEvents, CompletionQueue, ConnectOptions, Context, Device, ErrorKind,

@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use uverbs::internal::prelude::*;
 use uverbs::{CompletionQueue, CqHandle, Raw};
 
 use self::poll::{Polling, this_thread};

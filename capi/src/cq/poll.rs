@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
-use uverbs::untyped::Provider;
+use uverbs::internal::Provider;
+use uverbs::internal::prelude::*;
 use uverbs::{Completion, CompletionQueue, Raw};
 
 use super::Cq;

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::slice;
 
+use uverbs::internal::prelude::*;
 use uverbs::memory::DeviceMemory;
 
 use crate::boundary::{Failure, Result, array, or_errno, or_null, required};

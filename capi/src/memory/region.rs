@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use uverbs::internal::prelude::*;
 use uverbs::memory::{Access, Advice, AdviseFlags};
 use uverbs_abi::verbs as kernel;
 

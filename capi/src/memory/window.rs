@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 
+use uverbs::internal::prelude::*;
 use uverbs::memory::{MemoryWindow, WindowType};
 
 use crate::boundary::{Failure, Result, or_null};

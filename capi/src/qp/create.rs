@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use uverbs::untyped::Service;
+use uverbs::internal::Service;
+use uverbs::internal::prelude::*;
 use uverbs_abi::verbs::QpType;
 
 use super::builder::{self, Sends};

@@ -9,7 +9,8 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use uverbs::untyped::Untyped;
+use uverbs::internal::Untyped;
+use uverbs::internal::prelude::*;
 use uverbs::{CompletionQueue, QpChanges, QpControl, QueuePair, Raw};
 use uverbs_abi::verbs::{QpAttrMask, QpState, QpType};
 

@@ -4,8 +4,9 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::Request;
+use uverbs::internal::prelude::*;
+use uverbs::internal::{Bind, InlineSges, Op, Remote, SendFlags, Untyped};
 use uverbs::memory::RKey;
-use uverbs::untyped::{Bind, InlineSges, Op, Remote, SendFlags, Untyped};
 
 use super::{Qp, RESET, SendQueue};
 use crate::ah::Ah;

@@ -7,7 +7,8 @@
 use std::ffi::c_int;
 use std::slice;
 
-use uverbs::untyped::{InlineSges, Provider, outlined, unlikely};
+use uverbs::internal::prelude::*;
+use uverbs::internal::{InlineSges, Provider, outlined, unlikely};
 use uverbs::{Payload, Raw};
 
 use super::post::{self, Destination, Header, datagram, operation};

@@ -1,5 +1,6 @@
 //! The checks of one device: its node, and each port's state, GIDs and MTU.
 
+use uverbs::internal::prelude::*;
 use uverbs::{Context, Device, GidEntry, GidType, LinkLayer, PortAttributes};
 
 use super::Finding;

@@ -7,6 +7,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 use uverbs::Device;
 use uverbs::emulator::{Emulator, Model};
+use uverbs::internal::prelude::*;
 use uverbs::memory::{self, ForkMode, ForkStatus, MrCache};
 
 use super::Finding;

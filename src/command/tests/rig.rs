@@ -7,8 +7,8 @@ use uverbs_providers::{DriverData, Error};
 use super::call::Call;
 use crate::command::Handle;
 use crate::command::handle::Kind;
-use crate::memory::Mapping;
-use crate::untyped::{Service, Untyped};
+use crate::internal::{Service, Untyped};
+use crate::sys::pages::Mapping;
 use crate::{Address, CompletionChannel, CompletionQueue, Context, Device, ProtectionDomain};
 use crate::{QueuePair, Raw, SharedReceiveQueue};
 

@@ -5,7 +5,7 @@ use std::env;
 use super::MrCache;
 use super::monitor::Monitor;
 use super::state::State;
-use crate::memory::memlock;
+use crate::sys::memlock;
 use crate::{Error, ErrorKind, ProtectionDomain, Result};
 
 const DEFAULT_MAX_BYTES: usize = 1 << 30;

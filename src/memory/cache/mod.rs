@@ -22,9 +22,10 @@ pub use lease::Lease;
 
 use self::entry::Entry;
 use self::state::{Extent, State};
-use super::allocation::Holder;
-use super::keyring::Keys;
-use super::{Access, Buf, Epoch, Mr, Region, Slice, SliceKind};
+use super::buffer::allocation::Holder;
+use super::registration::keyring::Keys;
+use super::{Access, Buf, Mr, Region, Slice, SliceKind};
+use crate::sys::Epoch;
 use crate::{Error, ErrorKind, ProtectionDomain, Result};
 
 /// Keeps registrations on one protection domain for reuse, and drops those whose memory is gone.

@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use super::anonymous::is_private_anonymous;
 use super::journal::Journal;
 use super::userfaultfd::Userfaultfd;
-use crate::memory::claims::Claims;
-use crate::memory::{Epoch, PerProcess};
+use crate::sys::pages::Claims;
+use crate::sys::{Epoch, PerProcess};
 use crate::{Error, ErrorKind, Result};
 
 /// How often a lookup waits for events, which may be about other memory, before it gives up.

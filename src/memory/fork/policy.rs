@@ -3,7 +3,7 @@
 use std::env;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
-use crate::memory::PerProcess;
+use crate::sys::PerProcess;
 use crate::{Error, ErrorKind, Result};
 
 /// When registered memory is hidden from forked children.

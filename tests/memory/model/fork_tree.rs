@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use uverbs::memory::internals::{ForkTree, Inherit};
+use uverbs::internal::{ForkTree, Inherit};
 
 const PAGE: usize = 4096;
 const PAGES: usize = 64;

@@ -12,7 +12,8 @@ mod quick;
 
 use std::ffi::c_int;
 
-use uverbs::untyped::{Mlx5, Mthca, Provider};
+use uverbs::internal::prelude::*;
+use uverbs::internal::{Mlx5, Mthca, Provider};
 
 use super::post::Header;
 use super::{Qp, SendQueue};

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use uverbs::untyped::{Op, Remote};
+use uverbs::internal::{Op, Remote};
 
 use super::{Sends, step};
 use crate::boundary::{Failure, Result};

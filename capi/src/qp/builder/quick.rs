@@ -2,8 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use uverbs::internal::prelude::*;
+use uverbs::internal::{Op, Provider, unlikely};
 use uverbs::memory::LKey;
-use uverbs::untyped::{Op, Provider, unlikely};
 use uverbs::{Payload, Raw};
 
 use super::{Sends, data};

@@ -1,0 +1,46 @@
+//! What the C library, the command and the tests need beyond the public API.
+//!
+//! Nothing here is promised to stay. `use uverbs::internal::prelude::*` adds the methods.
+
+/// Makes crate-private methods callable from outside, through a trait of the same signatures.
+macro_rules! expose {
+    ($(
+        impl[$($generics:tt)*] $trait:ident $(<$($parameter:ident: $bound:path),+>)? for $type:ty {$(
+            $(#[$attribute:meta])*
+            fn $name:ident($($argument:ident: $of:ty),*) $(-> $result:ty)?;
+        )+}
+    )+) => {$(
+        #[allow(missing_docs, reason = "the methods that it forwards to have them")]
+        pub trait $trait $(<$($parameter: $bound),+>)?: Sized {$(
+            $(#[$attribute])*
+            fn $name($($argument: $of),*) $(-> $result)?;
+        )+}
+
+        impl<$($generics)*> $trait $(<$($parameter),+>)? for $type {$(
+            $(#[$attribute])*
+            #[inline(always)]
+            fn $name($($argument: $of),*) $(-> $result)? {
+                <$type>::$name($($argument),*)
+            }
+        )+}
+    )+};
+}
+
+mod data_path;
+mod objects;
+
+pub use uverbs_providers::{
+    Arrival, ArrivalFlags, Bind, Mlx5, Mthca, Op, Ops, Provider, Remote, SendFlags, Service,
+    outlined, unlikely,
+};
+
+pub use crate::memory::fork::{dofork_range, dontfork_range, make_fork_protection_opt_in};
+pub use crate::post::InlineSges;
+pub use crate::sys::pages::{ForkTree, Inherit, fork_tree_nodes};
+pub use crate::transport::Untyped;
+
+/// The extension traits.
+pub mod prelude {
+    pub use super::data_path::*;
+    pub use super::objects::*;
+}

@@ -1,0 +1,131 @@
+//! Kernel handles, raw attributes, and destroying an object that stays usable if that fails.
+
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+
+use uverbs_abi::verbs::{
+    AhAttr, ExQueryDeviceResp, ModifyQp, QpDest, QueryPortRespEx, QueryQpResp,
+};
+
+use super::{Arrival, Ops, Service, Untyped};
+use crate::memory::{DeviceMemory, MemoryWindow, Mr};
+use crate::{Address, AddressHandle, CompletionChannel, CompletionQueue, Context, CqHandle};
+use crate::{
+    Device, DeviceAttributes, Gid, Level, Mtu, ObjectId, PortAttributes, ProtectionDomain,
+};
+use crate::{QpAttributes, QpBuilder, QpChanges, QpControl, QueuePair, Raw, RecvQueue, Result};
+use crate::{SendQueue, SharedReceiveQueue, SrqHandle};
+
+expose! {
+    impl[] DeviceExt for Device {
+        fn list_in_sysfs(root: &Path) -> Result<Vec<Self>>;
+        fn sysfs_root() -> PathBuf;
+        fn sysfs_directory(self: &Self) -> Option<&Path>;
+        fn node(self: &Self) -> Option<PathBuf>;
+        fn index(self: &Self) -> Option<u32>;
+        fn board_id(self: &Self) -> Option<String>;
+        fn firmware_version(self: &Self) -> Option<String>;
+    }
+    impl[] ContextExt for Context {
+        fn command_fd(self: &Self) -> Option<BorrowedFd<'_>>;
+        fn event_fd(self: &Self) -> BorrowedFd<'_>;
+        fn create_kernel_channel(self: &Self) -> Result<CompletionChannel>;
+        fn reply_address_of(self: &Self, port: u8, arrival: &Arrival, received: &[u8]) -> Result<Address>;
+    }
+    impl[] DeviceAttributesExt for DeviceAttributes {
+        fn raw(self: &Self) -> &ExQueryDeviceResp;
+    }
+    impl[] PortAttributesExt for PortAttributes {
+        fn raw(self: &Self) -> &QueryPortRespEx;
+        fn trouble(self: &Self) -> Option<String>;
+    }
+    impl[] MtuExt for Mtu {
+        fn from_code(code: u8) -> Option<Self>;
+        fn code(self: Self) -> u8;
+    }
+    impl[] ObjectIdExt for ObjectId {
+        fn user_handle(self: Self) -> u64;
+    }
+    impl[] ProtectionDomainExt for ProtectionDomain {
+        fn handle(self: &Self) -> u32;
+        fn try_close(self: &mut Self) -> Result<()>;
+    }
+    impl[] AddressExt for Address {
+        fn from_raw(raw: AhAttr) -> Self;
+        fn raw(self: &Self) -> AhAttr;
+        fn qp_dest(self: &Self) -> QpDest;
+    }
+    impl[] AddressHandleExt for AddressHandle {
+        fn kernel_handle(self: &Self) -> Option<u32>;
+    }
+    impl[] MrExt for Mr {
+        fn handle(self: &Self) -> u32;
+        fn dereg_in_place(self: &mut Self) -> Result<()>;
+    }
+    impl[] MemoryWindowExt for MemoryWindow {
+        fn handle(self: &Self) -> u32;
+        fn close_in_place(self: &mut Self) -> Result<()>;
+    }
+    impl[] DeviceMemoryExt for DeviceMemory {
+        fn handle(self: &Self) -> u32;
+        fn is_shared(self: &Self) -> bool;
+    }
+    impl[] CompletionChannelExt for CompletionChannel {
+        fn note_event(self: &Self, cq_handle: u64) -> ObjectId;
+    }
+    impl[L: Level] CompletionQueueExt for CompletionQueue<L> {
+        fn try_close(self: &mut Self) -> Result<()>;
+        fn settle(self: &mut Self);
+    }
+    impl[L: Level] CqHandleExt for CqHandle<L> {
+        fn kernel_handle(self: &Self) -> Result<u32>;
+    }
+    impl[L: Level] SharedReceiveQueueExt for SharedReceiveQueue<L> {
+        fn try_close(self: &mut Self) -> Result<()>;
+    }
+    impl[L: Level] SrqHandleExt for SrqHandle<L> {
+        fn kernel_handle(self: &Self) -> Result<u32>;
+    }
+    impl[] QpBuilderExt for QpBuilder<Raw> {
+        fn build_untyped(self: Self, service: Service, signal_all: bool) -> Result<QueuePair<Untyped, Raw>>;
+    }
+    impl[] QueuePairExt for QueuePair<Untyped, Raw> {
+        fn reset_halves(send: &mut SendQueue<Untyped, Raw>, recv: &mut RecvQueue<Untyped, Raw>) -> Result<()>;
+    }
+    impl[] QpControlExt for QpControl<Untyped, Raw> {
+        fn attach_multicast(self: &Self, gid: Gid, lid: u16) -> Result<()>;
+        fn detach_multicast(self: &Self, gid: Gid, lid: u16) -> Result<()>;
+        fn try_close(self: &Self) -> Result<()>;
+        fn kernel_handle(self: &Self) -> Result<u32>;
+        fn ops(self: &Self) -> Ops;
+    }
+    impl[] QpChangesExt for QpChanges {
+        fn from_raw(raw: ModifyQp) -> Self;
+    }
+    impl[] QpAttributesExt for QpAttributes {
+        fn raw(self: &Self) -> &QueryQpResp;
+    }
+}
+
+#[cfg(feature = "emulator")]
+expose! {
+    impl[] EmulatorExt for crate::emulator::Emulator {
+        fn from_config(config: uverbs_emulator::Config) -> Result<Self>;
+        fn raw(self: &Self) -> &uverbs_emulator::Device;
+    }
+}
+
+/// Opens a device without locks on the registers that its queue pairs share.
+#[allow(unsafe_code)]
+pub trait OpenSingleThreaded {
+    /// # Safety
+    /// No two threads ever post to the context's queues at once.
+    unsafe fn open_single_threaded(&self) -> Result<Context>;
+}
+
+#[allow(unsafe_code)]
+impl OpenSingleThreaded for Device {
+    unsafe fn open_single_threaded(&self) -> Result<Context> {
+        Context::open(self, true)
+    }
+}

@@ -1,0 +1,15 @@
+//! The process's pages: mapping them, and hiding them from forked children.
+
+mod claims;
+mod dontfork;
+mod fork_tree;
+mod madvise;
+mod mapping;
+mod range_map;
+
+pub(crate) use claims::Claims;
+pub(crate) use dontfork::DontFork;
+pub use dontfork::fork_tree_nodes;
+pub use fork_tree::ForkTree;
+pub use madvise::Inherit;
+pub(crate) use mapping::Mapping;
