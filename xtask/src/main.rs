@@ -30,7 +30,7 @@ enum Task {
     Dist(dist::Args),
     /// Fetch the newer programs that the tests run, and link them in target/peers
     Peers(peers::Args),
-    /// Run a command as root on a real kernel with two soft-RoCE devices
+    /// Run a command as root on a real kernel with an RDMA device
     Lab(lab::Args),
 }
 

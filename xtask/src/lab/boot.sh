@@ -1,4 +1,4 @@
-# The guest's life on the host's files: it sets up two rxe devices, runs the job and powers off.
+# The guest's life on the host's files: it sets up its RDMA device, runs the job and powers off.
 # A failure ends the first process, and so the guest, with the reason on its console.
 set -e
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/run/tmp TMPDIR=/run/tmp
@@ -12,16 +12,18 @@ echo localhost >/proc/sys/kernel/hostname
 
 echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
 echo 1 >/proc/sys/net/ipv4/conf/default/accept_local
-ip -batch - <<'LINKS'
-link set lo up
+ip link set lo up
+
+add_veth_pair() {
+  ip -batch - <<'LINKS'
 link add veth0 type veth peer name veth1
 address add 192.0.2.1/24 dev veth0
 address add 192.0.2.2/24 dev veth1
 link set veth0 up
 link set veth1 up
 LINKS
-rdma link add rxe0 type rxe netdev veth0
-rdma link add rxe1 type rxe netdev veth1
+}
+. /run/job/device.sh
 
 # The serial port can be opened only once, and programs may reopen their output: hence the pipe.
 set +e

@@ -10,7 +10,7 @@ use std::{env, fs, io, thread};
 use anyhow::{Context, Result, ensure};
 
 use super::image::Image;
-use super::{Kernel, PACKAGES, initramfs};
+use super::{Device, Kernel, PACKAGES, initramfs};
 use crate::apt;
 use crate::process::Bounded;
 
@@ -35,37 +35,36 @@ impl Script {
         self.0.extend(b") || status=$?\n");
     }
 
-    /// Boots `kernel`, with the folder `writable` shared, and returns the commands' status.
-    pub(crate) fn run(&self, kernel: &Kernel, writable: &Path, limit: Duration) -> Result<u8> {
+    /// Boots `kernel` with `device` and the folder `writable` shared, and returns the commands' status.
+    pub(crate) fn run(&self, kernel: &Kernel, device: Device, writable: &Path, limit: Duration) -> Result<u8> {
         apt::install(PACKAGES)?;
         // Under software emulation a kernel now and then crashes on its own, even while booting.
         for _ in 1..BOOTS {
-            match self.boot(kernel, writable, limit)? {
+            match self.boot(kernel, device, writable, limit)? {
                 Some(status) => return Ok(status),
                 None => eprintln!("Kernel {kernel} crashed; booting it again"),
             }
         }
-        self.boot(kernel, writable, limit)?
+        self.boot(kernel, device, writable, limit)?
             .with_context(|| format!("the kernel crashed {BOOTS} times"))
     }
 
     /// The commands' status, or `None` if the guest went down without one.
-    fn boot(&self, kernel: &Kernel, writable: &Path, limit: Duration) -> Result<Option<u8>> {
+    fn boot(&self, kernel: &Kernel, device: Device, writable: &Path, limit: Duration) -> Result<Option<u8>> {
         let scratch = tempfile::tempdir()?;
         let job = scratch.path();
-        let image = kernel.prepare(job)?;
+        let image = kernel.prepare(device, job)?;
         fs::write(job.join("writable"), writable.as_os_str().as_bytes())?;
         fs::write(job.join("boot.sh"), include_str!("boot.sh"))?;
+        fs::write(job.join("device.sh"), device.setup())?;
         fs::write(job.join("job.sh"), self.text())?;
 
-        let mut qemu = qemu(
-            &image,
-            if kvm_works(&image) {
-                "kvm"
-            } else {
-                "tcg,thread=multi"
-            },
-        );
+        let accelerator = if kvm_works(&image) {
+            "kvm"
+        } else {
+            "tcg,thread=multi"
+        };
+        let mut qemu = booting(device.qemu()?, &image, accelerator);
         qemu.arg("-initrd").arg(initramfs::pack(&image, job)?);
         qemu.args(["-serial", "chardev:console", "-chardev"]);
         qemu.arg(format!(
@@ -115,8 +114,7 @@ fn quoted(word: &OsStr) -> Vec<u8> {
     [b" '".as_slice(), &pieces.join(br"'\''".as_slice()), b"'"].concat()
 }
 
-fn qemu(image: &Image, accelerator: &str) -> Command {
-    let mut qemu = Command::new("qemu-system-x86_64");
+fn booting(mut qemu: Command, image: &Image, accelerator: &str) -> Command {
     qemu.args([
         "-accel",
         accelerator,
@@ -147,7 +145,7 @@ fn kvm_works(image: &Image) -> bool {
     processor
         .split_whitespace()
         .any(|flag| flag == "vmx" || flag == "svm")
-        && qemu(image, "kvm")
+        && booting(Command::new("qemu-system-x86_64"), image, "kvm")
             .stderr(Stdio::null())
             .status_within(Duration::from_secs(5))
             .is_ok_and(|status| status.success())

@@ -8,20 +8,18 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::unpack;
+use super::{Device, unpack};
 use crate::process::Bounded;
 
-/// A kernel may have any of these built in, or (the checksum) no longer need it.
-const MODULES: [&str; 9] = [
+/// What every guest loads before its device's modules. A kernel may have any of these built in.
+const MODULES: [&str; 7] = [
     "virtio_pci",
     "virtio_console",
     "9pnet_virtio",
     "9p",
     "veth",
-    "crc32_generic",
     "ib_uverbs",
     "rdma_ucm",
-    "rdma_rxe",
 ];
 
 /// A folder that holds `kernel` and `modules/`.
@@ -33,7 +31,7 @@ impl Image {
     }
 
     /// Makes an image in `folder` from a tree laid out like an unpacked kernel package.
-    pub(super) fn from_tree(tree: &Path, folder: &Path) -> Result<Self> {
+    pub(super) fn from_tree(tree: &Path, device: Device, folder: &Path) -> Result<Self> {
         let tree = tree.canonicalize()?;
         let modules = first_entry(
             &[tree.join("lib/modules"), tree.join("usr/lib/modules")],
@@ -41,18 +39,18 @@ impl Image {
         )?;
         let kernel = first_entry(&[tree.join("boot"), modules.clone()], "vmlinuz")?;
         let image = Self::create(&kernel, folder)?;
-        image.add_modules(&modules)?;
+        image.add_modules(&modules, device)?;
         Ok(image)
     }
 
     /// Makes an image in `folder` from a kernel that is installed here, or has its drivers built in.
-    pub(super) fn from_file(kernel: &Path, folder: &Path) -> Result<Self> {
+    pub(super) fn from_file(kernel: &Path, device: Device, folder: &Path) -> Result<Self> {
         let image = Self::create(kernel, folder)?;
         let name = kernel.file_name().unwrap_or_default().to_string_lossy();
         if let Some(release) = name.strip_prefix("vmlinuz-") {
             let modules = Path::new("/lib/modules").join(release);
             if modules.exists() {
-                image.add_modules(&modules)?;
+                image.add_modules(&modules, device)?;
             }
         }
         Ok(image)
@@ -76,7 +74,7 @@ impl Image {
     }
 
     /// Copies our modules and those that they need from `source`, a kernel's folder of modules.
-    fn add_modules(&self, source: &Path) -> Result<()> {
+    fn add_modules(&self, source: &Path, device: Device) -> Result<()> {
         // A package comes with no index of dependencies, and `source` isn't ours to write one in.
         let root = tempfile::tempdir()?;
         let release = source.file_name().context("no kernel release")?;
@@ -103,7 +101,7 @@ impl Image {
             .arg("--set-version")
             .arg(release)
             .arg("--all")
-            .args(MODULES.iter().filter(|name| knows(&view, name)))
+            .args(MODULES.iter().chain(device.modules()).filter(|name| knows(&view, name)))
             .read()?;
         let mut seen = HashSet::new();
         let files = plan.lines().filter_map(|line| line.strip_prefix("insmod "));

@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 
+use super::Device;
 use super::image::Image;
 use crate::{apt, workspace};
 
@@ -39,6 +40,12 @@ impl Series {
             Self::V6_1 => ("bookworm", r"6\.1"),
             Self::Odp => ("trixie-backports", r"[0-9]+\.[0-9]+"),
         }
+    }
+
+    /// Its unpacked packages, in the cache.
+    fn tree(self) -> Result<PathBuf> {
+        let name = format!("linux-{}-packages", self.name());
+        workspace::cached(&name, |tree| self.download(tree))
     }
 
     /// Unpacks the newest kernel of the series into `tree`.
@@ -77,17 +84,17 @@ pub(crate) enum Kernel {
 
 impl Kernel {
     /// Makes the kernel ready to boot: Debian's in the cache, any other in the folder `scratch`.
-    pub(super) fn prepare(&self, scratch: &Path) -> Result<Image> {
+    pub(super) fn prepare(&self, device: Device, scratch: &Path) -> Result<Image> {
         let (tree, image) = (scratch.join("tree"), scratch.join("image"));
         match self {
             Self::Debian(series) => {
                 let fill = |entry: &Path| {
-                    series.download(&tree)?;
-                    Image::from_tree(&tree, entry).map(drop)
+                    Image::from_tree(&series.tree()?, device, entry).map(drop)
                 };
-                workspace::cached(&format!("linux-{}", series.name()), fill).map(Image::at)
+                let name = format!("linux-{}-{}", series.name(), device.driver());
+                workspace::cached(&name, fill).map(Image::at)
             }
-            Self::Own(path) if path.is_dir() => Image::from_tree(path, &image),
+            Self::Own(path) if path.is_dir() => Image::from_tree(path, device, &image),
             Self::Own(path) => {
                 ensure!(
                     path.exists(),
@@ -95,9 +102,9 @@ impl Kernel {
                 );
                 if apt::is_package(path) {
                     apt::unpack(path, &tree)?;
-                    Image::from_tree(&tree, &image)
+                    Image::from_tree(&tree, device, &image)
                 } else {
-                    Image::from_file(path, &image)
+                    Image::from_file(path, device, &image)
                 }
             }
         }

@@ -1,8 +1,9 @@
 //! The kernel lab: a command runs as root on a real kernel under QEMU.
 //!
-//! The guest sees this machine's files read-only, and one folder writable. It has no network card:
-//! rxe0 (192.0.2.1) and rxe1 (192.0.2.2) sit on the two ends of a veth pair inside it.
+//! The guest sees this machine's files read-only, and one folder writable. It has one kind of RDMA
+//! [`Device`], and no network that leads out of it.
 
+mod device;
 mod guest;
 mod image;
 mod initramfs;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+pub(crate) use device::Device;
 pub(crate) use guest::Script;
 pub(crate) use kernel::{Kernel, Series};
 
@@ -34,8 +36,12 @@ pub(crate) const PACKAGES: &[&str] = &[
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// 5.10, 6.1, odp, or the path of a kernel package, an unpacked one, or a kernel image
-    #[arg(short, long, default_value = "6.1")]
-    kernel: Kernel,
+    /// [default: 6.1, if that has the device's driver]
+    #[arg(short, long)]
+    kernel: Option<Kernel>,
+    /// The guest's RDMA device
+    #[arg(short, long, default_value_t)]
+    device: Device,
     /// Stop the guest after this many seconds
     #[arg(short, long, value_name = "SECONDS", default_value_t = 600)]
     timeout: u64,
@@ -49,6 +55,9 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     let folder = env::current_dir()?;
     let mut script = Script::default();
     script.command(&folder, &args.command);
-    let status = script.run(&args.kernel, &folder, Duration::from_secs(args.timeout))?;
+    let usual = Kernel::Debian(args.device.kernels()[0]);
+    let kernel = args.kernel.as_ref().unwrap_or(&usual);
+    let limit = Duration::from_secs(args.timeout);
+    let status = script.run(kernel, args.device, &folder, limit)?;
     Ok(ExitCode::from(status))
 }

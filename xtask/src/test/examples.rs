@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::binaries::Binary;
 use super::suites::EVERYTHING;
-use crate::lab::{Kernel, Script, Series};
+use crate::lab::{Device, Kernel, Script, Series};
 use crate::process::Bounded;
 use crate::workspace;
 
@@ -27,7 +27,7 @@ pub(super) fn run() -> Result<()> {
         );
         script.command(&example.folder, &[&example.path]);
     }
-    let status = script.run(&KERNEL, workspace::root(), Duration::from_secs(600))?;
+    let status = script.run(&KERNEL, Device::Rxe, workspace::root(), Duration::from_secs(600))?;
     ensure!(status == 0, "an example failed on kernel {KERNEL}");
     Ok(())
 }

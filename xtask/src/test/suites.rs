@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::binaries::{Binary, Place};
-use crate::lab::{Kernel, Script, Series};
+use crate::lab::{Device, Kernel, Script};
 use crate::process::Bounded;
 use crate::workspace;
 
@@ -19,9 +19,12 @@ const VALGRIND_CORE: [&str; 4] = ["mlx5::", "--skip=load", "--skip=stress", "--s
 
 #[derive(clap::Args)]
 pub(crate) struct KernelArgs {
-    /// 5.10, 6.1, odp or a path, as for `lab`; may be repeated [default: all three]
+    /// 5.10, 6.1, odp or a path, as for `lab`; may be repeated [default: all that suit the device]
     #[arg(short, long)]
     kernel: Vec<Kernel>,
+    /// The guest's RDMA device; may be repeated
+    #[arg(short, long, default_values_t = [Device::default()])]
+    device: Vec<Device>,
     /// Stop a guest after this many seconds
     #[arg(short, long, value_name = "SECONDS", default_value_t = GUEST_SECONDS)]
     timeout: u64,
@@ -38,10 +41,11 @@ pub(crate) struct KernelArgs {
 const GUEST_SECONDS: u64 = 1200;
 
 impl KernelArgs {
-    /// Every kernel test, on `kernels` or else on all of Debian's.
-    pub(super) fn everything_on(kernels: &[Kernel]) -> Self {
+    /// Every kernel test of `devices`, on `kernels` or else on all that suit each.
+    pub(super) fn everything_on(devices: &[Device], kernels: &[Kernel]) -> Self {
         Self {
             kernel: kernels.to_vec(),
+            device: devices.to_vec(),
             timeout: GUEST_SECONDS,
             nocapture: false,
             filters: Vec::new(),
@@ -49,20 +53,33 @@ impl KernelArgs {
         }
     }
 
-    fn selects(&self, path: &str, kernel: &Kernel) -> bool {
+    /// The boots to make.
+    fn guests(&self) -> Vec<(Kernel, Device)> {
+        let mut guests = Vec::new();
+        for &device in &self.device {
+            let mut kernels = self.kernel.clone();
+            if kernels.is_empty() {
+                kernels.extend(device.kernels().iter().copied().map(Kernel::Debian));
+            }
+            guests.extend(kernels.into_iter().map(|kernel| (kernel, device)));
+        }
+        guests
+    }
+
+    fn selects(&self, path: &str, kernel: &Kernel, device: Device) -> bool {
         let belongs = match Place::of(path) {
             Place::Host | Place::Valgrind => false,
             Place::EveryKernel => true,
             Place::Only(only) => matches!(kernel, Kernel::Debian(series) if *series == only),
         };
-        belongs && (self.filters.is_empty() || self.filters.iter().any(|part| path.contains(part)))
+        belongs && device.runs(path) && (self.filters.is_empty() || self.filters.iter().any(|part| path.contains(part)))
     }
 
     /// The commands that run the selected tests on `kernel`, if there are any.
-    fn script(&self, binaries: &[Binary], kernel: &Kernel) -> Result<Option<Script>> {
+    fn script(&self, binaries: &[Binary], kernel: &Kernel, device: Device) -> Result<Option<Script>> {
         let mut script = None::<Script>;
         for binary in binaries {
-            let Some(selection) = binary.select_ignored(|path| self.selects(path, kernel))? else {
+            let Some(selection) = binary.select_ignored(|path| self.selects(path, kernel, device))? else {
                 continue;
             };
             // One at a time: tests take links down, and count the kernel's objects.
@@ -80,28 +97,23 @@ impl KernelArgs {
     }
 }
 
-/// Runs the selected kernel tests, in one boot per kernel.
+/// Runs the selected kernel tests, in one boot per kernel and device.
 pub(crate) fn run_kernel(args: &KernelArgs) -> Result<()> {
     let binaries = build(&args.cargo)?;
-    let all = Series::ALL.map(Kernel::Debian);
-    let kernels = if args.kernel.is_empty() {
-        &all[..]
-    } else {
-        &args.kernel
-    };
-
+    let limit = Duration::from_secs(args.timeout);
     let (mut booted, mut failed) = (false, Vec::new());
-    for kernel in kernels {
-        let Some(script) = args.script(&binaries, kernel)? else {
-            eprintln!("No selected test is for kernel {kernel}");
+    for (kernel, device) in args.guests() {
+        let guest = format!("kernel {kernel} with {device}");
+        let Some(script) = args.script(&binaries, &kernel, device)? else {
+            eprintln!("No selected test is for {guest}");
             continue;
         };
-        eprintln!("Booting kernel {kernel}");
+        eprintln!("Booting {guest}");
         booted = true;
-        match script.run(kernel, workspace::root(), Duration::from_secs(args.timeout)) {
+        match script.run(&kernel, device, workspace::root(), limit) {
             Ok(0) => {}
-            Ok(_) => failed.push(format!("tests failed on kernel {kernel}")),
-            Err(error) => failed.push(format!("kernel {kernel}: {error:#}")),
+            Ok(_) => failed.push(format!("tests failed on {guest}")),
+            Err(error) => failed.push(format!("{guest}: {error:#}")),
         }
     }
     ensure!(booted, "no kernel test was selected");
