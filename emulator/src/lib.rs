@@ -1,34 +1,32 @@
-//! Emulated RDMA adapters and their kernel driver.
-//!
-//! A [`File`] takes the bytes that a program would hand to `/dev/infiniband/uverbsN`, and the
-//! doorbells that it would store to the adapter. From there:
+//! Emulated RDMA adapters: one core, and the front that plays their kernel driver.
 //!
 //! ```text
-//! frontend     the uverbs core: attributes, handles, use counts, QP transitions
-//! mlx5, mthca  the driver's checks and the adapter's rings, behind the traits of `model`
-//! hca          the device's objects, which join the rings to `memory` and the transport
+//! kernel       the in-process front: a `File` takes the bytes that a program would hand to
+//!              /dev/infiniband/uverbsN, and the doorbells that it would store to the adapter
+//! hca          the core's queues, which join the rings to `memory` and the transport
+//! mlx5, mthca  each adapter's ring formats
+//! memory       keys, regions and rings, behind a DMA trait
 //! transport    RC, UC and UD, packet by packet
 //! link         in memory, or RoCEv2 over UDP
 //! ```
 //!
+//! The core knows no command and no descriptor, so that another [front](hca::Front) can play the
+//! firmware under a real kernel driver.
+//!
 //! This crate is an internal part of `uverbs`, and outside its compatibility promise.
 
-mod config;
-mod device;
-mod events;
-mod file;
-mod frontend;
-mod hca;
+#[allow(missing_debug_implementations, reason = "queues hold trait objects")]
+pub mod hca;
+mod kernel;
 pub mod link;
-mod memory;
-mod mlx5;
-mod model;
+pub mod memory;
+pub mod mlx5;
 mod mthca;
 pub mod transport;
 
-pub use config::{Config, Limits, Model};
-pub use device::{AnswerFilter, Call, Counters, Device, Identity};
-pub use file::File;
+pub use kernel::config::{Config, Limits, Model};
+pub use kernel::device::{AnswerFilter, Call, Counters, Device, Identity};
+pub use kernel::file::File;
 pub use link::{Attachment, Faults};
 pub use memory::Mapping;
 pub use rustix::io::Errno;

@@ -14,8 +14,9 @@ pub(crate) fn table_size(limit: u32) -> u32 {
     limit.saturating_add(FIRST).min(END).next_power_of_two()
 }
 
+/// The numbers of one kind of object.
 #[derive(Debug)]
-pub(crate) struct Numbers {
+pub struct Numbers {
     taken: HashSet<u32>,
     limit: usize,
     end: u32,
@@ -26,7 +27,7 @@ pub(crate) struct Numbers {
 impl Numbers {
     /// Goes round from a random start, so that a stray packet is unlikely to fit; or with
     /// `reuse`, always gives the lowest free number.
-    pub(super) fn new(limit: u32, reuse: bool, seed: Option<u64>) -> Self {
+    pub fn new(limit: u32, reuse: bool, seed: Option<u64>) -> Self {
         let end = table_size(limit);
         let mut random = seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
         Self {
@@ -43,19 +44,21 @@ impl Numbers {
     }
 
     /// The number that [`take`](Self::take) should get next. It is free until then.
-    pub(crate) fn peek(&self) -> Result<u32> {
+    pub fn peek(&self) -> Result<u32> {
         let mut round = (self.next..self.end).chain(FIRST..self.next);
         let free = round.find(|number| !self.taken.contains(number));
         free.filter(|_| self.taken.len() < self.limit)
             .ok_or(Errno::NOMEM)
     }
 
-    pub(crate) fn take(&mut self, number: u32) {
+    /// Marks `number` as in use.
+    pub fn take(&mut self, number: u32) {
         self.taken.insert(number);
         self.next = number + 1;
     }
 
-    pub(crate) fn release(&mut self, number: u32) {
+    /// Frees `number`.
+    pub fn release(&mut self, number: u32) {
         self.taken.remove(&number);
         if self.reuse {
             self.next = self.next.min(number);

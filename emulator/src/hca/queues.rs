@@ -1,23 +1,18 @@
 //! The queues of a device: a model's rings, and what all models keep beside them.
 
-use std::net::Ipv6Addr;
+use uverbs_abi::verbs::EventType;
 
-use uverbs_abi::verbs::{EventType, ModifyQp, QpType};
-
-use crate::events::Subscriber;
+use super::{Arm, CompletionRing, Entry, Front, SharedRing, WorkRings};
 use crate::memory::Memory;
-use crate::model::{Arm, Capacity, CompletionRing, Entry, SharedRing, WorkRings};
-use crate::transport::{Overrun, RecvWork};
+use crate::transport::{Overrun, RecvWork, State};
 
-/// Tells the open files of a device apart. A doorbell reaches only the queues of its own file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct FileId(pub u64);
-
-pub(crate) struct Cq {
-    pub file: FileId,
+/// A completion queue.
+pub struct Cq<F: Front> {
+    /// Its ring.
     pub ring: Box<dyn CompletionRing>,
-    pub channel: Subscriber,
-    pub events: Subscriber,
+    /// The front's part.
+    pub front: F::Cq,
+    number: u32,
     armed: Option<Arm>,
     /// The sequence number of the last request that got its event.
     answered: Option<u8>,
@@ -26,18 +21,13 @@ pub(crate) struct Cq {
     overrun: bool,
 }
 
-impl Cq {
-    pub(crate) fn new(
-        file: FileId,
-        ring: Box<dyn CompletionRing>,
-        channel: Subscriber,
-        events: Subscriber,
-    ) -> Self {
+impl<F: Front> Cq<F> {
+    /// A queue that is not armed.
+    pub fn new(number: u32, ring: Box<dyn CompletionRing>, front: F::Cq) -> Self {
         Self {
-            file,
             ring,
-            channel,
-            events,
+            front,
+            number,
             armed: None,
             answered: None,
             since_solicited: u32::MAX,
@@ -46,8 +36,9 @@ impl Cq {
     }
 
     /// Writes a completion. A queue that has once overrun takes no more.
-    pub(super) fn push(
+    pub fn push(
         &mut self,
+        front: &mut F,
         memory: &mut Memory,
         entry: &Entry,
         solicited: bool,
@@ -57,7 +48,7 @@ impl Cq {
         }
         self.ring.push(memory, entry).inspect_err(|Overrun| {
             self.overrun = true;
-            self.events.raise(EventType::CqErr);
+            front.raise_on_cq(self.number, &mut self.front, EventType::CqErr);
         })?;
         self.since_solicited = match solicited {
             true => 0,
@@ -67,12 +58,12 @@ impl Cq {
             .armed
             .is_some_and(|arm| solicited || !arm.solicited_only)
         {
-            self.notify();
+            self.notify(front);
         }
         Ok(())
     }
 
-    pub(super) fn arm(&mut self, mut arm: Arm) {
+    pub(super) fn arm(&mut self, front: &mut F, mut arm: Arm) {
         if arm.sequence.is_some() && arm.sequence == self.answered {
             return;
         }
@@ -85,55 +76,95 @@ impl Cq {
             0
         };
         if arm.unseen > passed_over {
-            self.notify();
+            self.notify(front);
         }
     }
 
-    fn notify(&mut self) {
+    fn notify(&mut self, front: &mut F) {
         self.answered = self.armed.take().and_then(|arm| arm.sequence);
-        self.channel.notify();
+        front.notify(self.number, &mut self.front);
     }
 }
 
-pub(crate) struct Srq {
-    pub file: FileId,
-    pub pd: u32,
+/// A shared receive queue.
+pub struct Srq<F: Front> {
+    /// Its ring.
     pub ring: Box<dyn SharedRing>,
-    pub events: Subscriber,
-    pub max_wr: u32,
-    pub max_sge: u32,
+    /// The front's part.
+    pub front: F::Srq,
     /// An event comes, once, when fewer requests than this are left.
     pub limit: u32,
+    number: u32,
+    pub(super) pd: u32,
 }
 
-impl Srq {
-    pub(super) fn fetch(&mut self, memory: &mut Memory) -> Option<RecvWork> {
+impl<F: Front> Srq<F> {
+    /// A queue without a limit, whose buffers belong to the domain `pd`.
+    pub fn new(number: u32, pd: u32, ring: Box<dyn SharedRing>, front: F::Srq) -> Self {
+        Self {
+            ring,
+            front,
+            limit: 0,
+            number,
+            pd,
+        }
+    }
+
+    pub(super) fn fetch(&mut self, front: &mut F, memory: &mut Memory) -> Option<RecvWork> {
         let work = self.ring.fetch(memory)?;
         if self.limit != 0 && self.ring.posted(memory) < self.limit {
             self.limit = 0;
-            self.events.raise(EventType::SrqLimitReached);
+            front.raise_on_srq(self.number, &mut self.front, EventType::SrqLimitReached);
         }
         Some(work)
     }
 }
 
-pub(crate) struct Qp {
-    pub file: FileId,
+/// The objects that a queue pair uses, by number.
+#[derive(Clone, Copy, Debug)]
+pub struct QpLinks {
+    /// Its protection domain.
     pub pd: u32,
-    pub kind: QpType,
-    pub rings: Box<dyn WorkRings>,
-    pub events: Subscriber,
+    /// The completion queue of its sends.
     pub send_cq: u32,
+    /// The completion queue of its receives.
     pub recv_cq: u32,
+    /// Its shared receive queue.
     pub srq: Option<u32>,
-    pub capacity: Capacity,
-    pub signal_all: bool,
-    /// Every attribute as it was last set, for queries.
-    pub settings: ModifyQp,
-    /// The multicast groups joined, each by GID and LID.
-    pub groups: Vec<(Ipv6Addr, u16)>,
+}
+
+/// A queue pair. Its state and attributes are the transport's.
+pub struct Qp<F: Front> {
+    /// Its rings.
+    pub rings: Box<dyn WorkRings>,
+    /// The objects that it uses.
+    pub links: QpLinks,
+    /// The front's part.
+    pub front: F::Qp,
     /// Whether work has failed or been aborted, so that a pause doesn't hold back the flush.
-    pub flushing: bool,
+    pub(super) flushing: bool,
     /// Whether a completion has been lost to an overrun.
-    pub fatal: bool,
+    pub(super) fatal: bool,
+}
+
+impl<F: Front> Qp<F> {
+    /// A queue pair in the reset state.
+    pub fn new(links: QpLinks, rings: Box<dyn WorkRings>, front: F::Qp) -> Self {
+        Self {
+            rings,
+            links,
+            front,
+            flushing: false,
+            fatal: false,
+        }
+    }
+
+    /// Follows a command that takes the queue pair to `state`. The caller tells the transport.
+    pub fn enter(&mut self, memory: &mut Memory, state: State) {
+        if state == State::Reset {
+            self.fatal = false;
+            self.rings.reset(memory);
+        }
+        self.flushing = state == State::Error;
+    }
 }

@@ -2,16 +2,14 @@
 
 use uverbs_abi::verbs::{AccessFlags, EventType};
 
-use super::Hca;
-use crate::link::Path;
+use super::{Entry, Front, Hca};
 use crate::memory::Claim;
-use crate::model::Entry;
 use crate::transport::{
-    Access, Adapter, Atomic, Data, Denied, Event, Operation, Overrun, RecvCompletion, RecvWork,
-    SendCompletion, SendWork, Span, Status,
+    Access, Adapter, Atomic, Denied, Event, Overrun, RecvCompletion, RecvWork, SendCompletion,
+    SendWork, Span, Status,
 };
 
-impl Hca {
+impl<F: Front> Hca<F> {
     fn claim(&mut self, number: u32, access: Access, key: u32) -> Result<Claim, Denied> {
         let qp = self.qps.get(&number).ok_or(Denied)?;
         let (responder, right) = match access {
@@ -21,12 +19,15 @@ impl Hca {
             Access::RemoteWrite => (Some(number), AccessFlags::REMOTE_WRITE),
         };
         // The buffers of a shared receive queue belong to its own domain.
-        let shared = qp.srq.and_then(|srq| self.srqs.get(&srq)).map(|srq| srq.pd);
-        let mut holds_key =
-            |&pd: &u32| self.memory.keys.region(key).is_some_and(|mr| mr.pd() == pd);
+        let shared = qp
+            .links
+            .srq
+            .and_then(|srq| self.srqs.get(&srq))
+            .map(|srq| srq.pd);
+        let mut holds_key = |&pd: &u32| self.memory.keys.region(key).is_some_and(|mr| mr.pd == pd);
         let shared = shared.filter(|pd| access == Access::LocalWrite && holds_key(pd));
         Ok(Claim {
-            pd: shared.unwrap_or(qp.pd),
+            pd: shared.unwrap_or(qp.links.pd),
             responder,
             right,
         })
@@ -42,39 +43,36 @@ impl Hca {
         let (Some(entry), Some(cq)) = (entry, self.cqs.get_mut(&cq)) else {
             return Ok(());
         };
-        let pushed = cq.push(&mut self.memory, &entry, solicited);
+        let pushed = cq.push(&mut self.front, &mut self.memory, &entry, solicited);
         if pushed.is_err()
             && let Some(qp) = self.qps.get_mut(&number).filter(|qp| !qp.fatal)
         {
             (qp.fatal, qp.flushing) = (true, true);
-            qp.events.raise(EventType::QpFatal);
+            self.front
+                .raise_on_qp(number, &mut qp.front, EventType::QpFatal);
         }
         pushed
     }
 }
 
-impl Adapter for Hca {
+impl<F: Front> Adapter for Hca<F> {
     fn fetch_send(&mut self, qp: u32) -> Option<SendWork> {
         let qp = self.qps.get_mut(&qp)?;
         if self.paused && !qp.flushing {
             return None;
         }
         let mut work = qp.rings.fetch_send(&mut self.memory)?;
-        if !self.config.inline && matches!(&work.data, Data::Inline(bytes) if !bytes.is_empty()) {
-            work.operation = Operation::Invalid(Status::LocalQpOperation);
-        }
-        if qp.settings.port_num != self.ports.cabled
-            && let Some(datagram) = &mut work.datagram
-        {
-            datagram.path = Path::default();
-        }
+        self.front.screen(&qp.front, &mut work);
         Some(work)
     }
 
     fn fetch_recv(&mut self, qp: u32) -> Option<RecvWork> {
         let qp = self.qps.get_mut(&qp)?;
-        let mut work = match qp.srq {
-            Some(srq) => self.srqs.get_mut(&srq)?.fetch(&mut self.memory),
+        let mut work = match qp.links.srq {
+            Some(srq) => self
+                .srqs
+                .get_mut(&srq)?
+                .fetch(&mut self.front, &mut self.memory),
             None => qp.rings.fetch_recv(&mut self.memory),
         }?;
         work.inline_response = qp.rings.inline_receive();
@@ -118,7 +116,10 @@ impl Adapter for Hca {
             return Ok(());
         };
         qp.flushing |= done.result.is_err();
-        let (cq, entry) = (qp.send_cq, qp.rings.complete_send(&mut self.memory, &done));
+        let (cq, entry) = (
+            qp.links.send_cq,
+            qp.rings.complete_send(&mut self.memory, &done),
+        );
         self.complete(number, cq, entry, done.result.is_err())
     }
 
@@ -127,23 +128,26 @@ impl Adapter for Hca {
             return Ok(());
         };
         qp.flushing |= done.result.is_err();
-        let (cq, entry) = (qp.recv_cq, qp.rings.complete_recv(&mut self.memory, &done));
+        let (cq, entry) = (
+            qp.links.recv_cq,
+            qp.rings.complete_recv(&mut self.memory, &done),
+        );
         let solicited = done.result.map_or(true, |received| received.solicited);
         self.complete(number, cq, entry, solicited)
     }
 
-    fn report(&mut self, qp: u32, event: Event) {
-        let Some(qp) = self.qps.get_mut(&qp) else {
+    fn report(&mut self, number: u32, event: Event) {
+        let Some(qp) = self.qps.get_mut(&number) else {
             return;
         };
         qp.flushing |= !matches!(event, Event::Established | Event::Drained);
-        qp.events.raise(match event {
+        let event = match event {
             Event::Established => EventType::CommEst,
-            Event::Drained if qp.settings.en_sqd_async_notify == 0 => return,
             Event::Drained => EventType::SqDrained,
             Event::InvalidRequest => EventType::QpReqErr,
             Event::AccessViolation => EventType::QpAccessErr,
             Event::LastWqeReached => EventType::QpLastWqeReached,
-        });
+        };
+        self.front.raise_on_qp(number, &mut qp.front, event);
     }
 }

@@ -16,7 +16,7 @@ use super::frame::Frame;
 use super::path::{Attachment, PortAddress};
 use super::udp::{MAX_DATAGRAM, Socket};
 use super::{Agenda, Counters, Inherited, Station, lock};
-use crate::events;
+use crate::kernel::events;
 use crate::transport::{Adapter, Transport};
 
 /// The most datagrams taken from the socket before they are answered.

@@ -1,15 +1,20 @@
 //! Access by key: domain, rights and bounds are checked before each copy.
 
+use std::ops::Range;
+
 use uverbs_abi::verbs::AccessFlags;
 
-use super::keys::Entry;
-use super::region::Backing;
-use super::{Memory, Region, pages_of};
+use super::keys::{Entry, Keys};
+use super::{Backing, Dma, Memory, Region, pages_of};
 use crate::transport::{Atomic, Denied, Span};
+
+/// How many indirect regions may lie between a key and its memory.
+const MAX_INDIRECTION: usize = 4;
 
 /// Who touches memory, and by what right.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Claim {
+pub struct Claim {
+    /// The protection domain.
     pub pd: u32,
     /// The queue pair that serves a peer's request. Only peers can use a window.
     pub responder: Option<u32>,
@@ -18,7 +23,8 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    const fn local(pd: u32, right: AccessFlags) -> Self {
+    /// An access by lkey.
+    pub const fn local(pd: u32, right: AccessFlags) -> Self {
         Self {
             pd,
             responder: None,
@@ -27,11 +33,27 @@ impl Claim {
     }
 }
 
-impl Memory {
-    /// The region that `span` leads to, and its address in the process.
+/// Why an address has no translation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Miss {
+    Denied,
+    /// The host may yet supply the page.
+    Absent,
+}
+
+/// Bytes that one copy can move.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run {
+    /// Where they lie on the bus, if anywhere.
+    pub address: Option<u64>,
+    pub length: u32,
+}
+
+impl Keys {
+    /// The region that `span` leads to, and its place in that region's backing.
     fn resolve(&mut self, claim: Claim, span: Span) -> Option<(&mut Region, u64)> {
         let length = span.length.into();
-        let (lkey, iova, right) = match self.keys.get(span.key)? {
+        let (lkey, iova, right) = match self.get(span.key)? {
             Entry::Region(_) => (span.key, span.address, claim.right),
             Entry::Window(window) => {
                 let (binding, responder) = (window.binding?, claim.responder?);
@@ -48,37 +70,89 @@ impl Memory {
                 (binding.lkey, iova.filter(|_| allowed)?, right)
             }
         };
-        let region = self.keys.region(lkey)?;
+        let region = self.region(lkey)?;
         let address = region.extent.translate(iova, length)?;
-        (region.pd == claim.pd && region.access.contains(right)).then_some((region, address))
+        region.allows(claim.pd, right).then_some((region, address))
     }
+}
 
-    /// Resolves `span` for a copy, taking the page faults that this brings.
-    fn reach(&mut self, claim: Claim, span: Span, write: bool) -> Result<u64, Denied> {
-        let (region, address) = self.resolve(claim, span).ok_or(Denied)?;
-        if let Backing::OnDemand(table) = &mut region.backing {
-            let length = span.length.into();
-            let faults = table.map(pages_of(address, length).ok_or(Denied)?, write);
-            self.page_faults += faults;
-            self.bus.admit(address, length).map_err(|_| Denied)?;
+impl Memory {
+    /// Translates the start of `span`, taking the page faults that are resolved at once.
+    fn run(&mut self, mut claim: Claim, mut span: Span, write: bool) -> Result<Run, Miss> {
+        for _ in 0..=MAX_INDIRECTION {
+            let (region, start) = self.keys.resolve(claim, span).ok_or(Miss::Denied)?;
+            let length = span.length;
+            let address = match &mut region.backing {
+                Backing::Contiguous(_) => Some(start),
+                Backing::OnDemand(table) => {
+                    let pages = pages_of(start, length.into()).ok_or(Miss::Denied)?;
+                    self.page_faults += table.map(pages, write);
+                    if !self.dma.admits(start, length.into()) {
+                        return Err(Miss::Denied);
+                    }
+                    Some(start)
+                }
+                Backing::Paged(pages) => return pages.run(start, length, write),
+                Backing::Indirect(parts) => {
+                    span = parts.part(start, length)?;
+                    claim = Claim::local(claim.pd, AccessFlags::empty());
+                    claim.right.set(AccessFlags::LOCAL_WRITE, write);
+                    continue;
+                }
+                Backing::Null => None,
+            };
+            return Ok(Run { address, length });
         }
-        Ok(address)
+        Err(Miss::Denied)
     }
 
-    pub(crate) fn check(&mut self, claim: Claim, span: Span) -> Result<(), Denied> {
-        self.resolve(claim, span).map(drop).ok_or(Denied)
+    /// Gives `copy` the bus address of each run of `span`, and its place within `span`.
+    fn walk(
+        &mut self,
+        claim: Claim,
+        mut span: Span,
+        write: bool,
+        mut copy: impl FnMut(&dyn Dma, Option<u64>, Range<usize>) -> Result<(), Denied>,
+    ) -> Result<(), Miss> {
+        let mut done = 0;
+        loop {
+            let Run { address, length } = self.run(claim, span, write)?;
+            let end = done + length as usize;
+            copy(&*self.dma, address, done..end).map_err(|Denied| Miss::Denied)?;
+            if length == span.length {
+                return Ok(());
+            }
+            done = end;
+            span.address = span.address.wrapping_add(length.into());
+            span.length -= length;
+        }
     }
 
-    pub(crate) fn read(&mut self, claim: Claim, span: Span, into: &mut [u8]) -> Result<(), Denied> {
+    /// Checks an access without making it.
+    pub fn check(&mut self, claim: Claim, span: Span) -> Result<(), Denied> {
+        self.keys.resolve(claim, span).map(drop).ok_or(Denied)
+    }
+
+    /// Checks the access, and copies `span` to the start of `into`.
+    pub fn read(&mut self, claim: Claim, span: Span, into: &mut [u8]) -> Result<(), Denied> {
         let into = into.get_mut(..span.length as usize).ok_or(Denied)?;
-        let address = self.reach(claim, span, false)?;
-        self.bus.read_admitted(address, into).map_err(|_| Denied)
+        let walked = self.walk(claim, span, false, |dma, address, part| match address {
+            Some(address) => dma.read(address, &mut into[part]),
+            None => {
+                into[part].fill(0);
+                Ok(())
+            }
+        });
+        walked.map_err(|_| Denied)
     }
 
-    pub(crate) fn write(&mut self, claim: Claim, span: Span, from: &[u8]) -> Result<(), Denied> {
+    /// Checks the access, and copies the start of `from` to `span`.
+    pub fn write(&mut self, claim: Claim, span: Span, from: &[u8]) -> Result<(), Denied> {
         let from = from.get(..span.length as usize).ok_or(Denied)?;
-        let address = self.reach(claim, span, true)?;
-        self.bus.write_admitted(address, from).map_err(|_| Denied)
+        let walked = self.walk(claim, span, true, |dma, address, part| {
+            address.map_or(Ok(()), |address| dma.write(address, &from[part]))
+        });
+        walked.map_err(|_| Denied)
     }
 
     /// Atomic among the device's own accesses, which is what `IBV_ATOMIC_HCA` promises.
@@ -93,14 +167,14 @@ impl Memory {
             length: word.len() as u32,
             ..span
         };
-        let address = self.reach(claim, span, true)?;
-        let bus = &self.bus;
-        bus.read_admitted(address, &mut word).map_err(|_| Denied)?;
+        let run = self.run(claim, span, true).map_err(|_| Denied)?;
+        let address = run.address.filter(|_| run.length == span.length);
+        let address = address.ok_or(Denied)?;
+        self.dma.read(address, &mut word)?;
         let old = u64::from_ne_bytes(word);
         let new = atomic.apply(old);
         if new != old {
-            let word = new.to_ne_bytes();
-            bus.write_admitted(address, &word).map_err(|_| Denied)?;
+            self.dma.write(address, &new.to_ne_bytes())?;
         }
         Ok(old)
     }
@@ -114,5 +188,85 @@ impl Memory {
     pub(crate) fn store(&mut self, pd: u32, span: Span, from: &[u8]) -> Result<(), Denied> {
         std::sync::atomic::fence(std::sync::atomic::Ordering::Release);
         self.write(Claim::local(pd, AccessFlags::LOCAL_WRITE), span, from)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use super::*;
+    use crate::memory::{Extent, KeyList, PageList};
+
+    const PAGE: u64 = 16;
+    const WRITER: Claim = Claim::local(1, AccessFlags::LOCAL_WRITE);
+
+    /// Notes the address and the length of each write.
+    #[derive(Debug, Default)]
+    struct Writes(Mutex<Vec<(u64, usize)>>);
+
+    impl Dma for Writes {
+        fn read(&self, _: u64, _: &mut [u8]) -> Result<(), Denied> {
+            Err(Denied)
+        }
+
+        fn write(&self, address: u64, from: &[u8]) -> Result<(), Denied> {
+            self.0.lock().unwrap().push((address, from.len()));
+            Ok(())
+        }
+    }
+
+    fn span(key: u32, address: u64, length: u32) -> Span {
+        Span {
+            key,
+            address,
+            length,
+        }
+    }
+
+    fn add(memory: &mut Memory, backing: Backing) -> u32 {
+        let region = Region {
+            pd: WRITER.pd,
+            access: WRITER.right,
+            extent: Extent::EVERYTHING,
+            backing,
+        };
+        memory.keys.insert(Entry::Region(region)).unwrap()
+    }
+
+    #[test]
+    fn lists_are_followed_in_as_few_copies_as_the_bus_allows() {
+        let writes = Arc::new(Writes::default());
+        let mut memory = Memory::new(writes.clone(), 8, Some(1));
+        let mut pages = PageList::new(5, PAGE);
+        for (index, address) in [0x100, 0x110, 0x300, 0x310].into_iter().enumerate() {
+            pages.set(index, Some(address), index < 3).unwrap();
+        }
+        let paged = add(&mut memory, Backing::Paged(pages));
+        let null = add(&mut memory, Backing::Null);
+        let mut parts = KeyList::new(2, None);
+        parts.set(0, Some(span(null, 0, 3))).unwrap();
+        parts.set(1, Some(span(paged, 4, 40))).unwrap();
+        let indirect = add(&mut memory, Backing::Indirect(parts));
+
+        let bytes = [0; 64];
+        memory.write(WRITER, span(indirect, 0, 43), &bytes).unwrap();
+        assert_eq!(*writes.0.lock().unwrap(), [(0x104, 28), (0x300, 12)]);
+        let mut miss = |span, write| memory.run(WRITER, span, write).err();
+        assert_eq!(miss(span(paged, 3 * PAGE, 1), false), None);
+        assert_eq!(miss(span(paged, 3 * PAGE, 1), true), Some(Miss::Absent));
+        assert_eq!(miss(span(paged, 4 * PAGE, 1), false), Some(Miss::Absent));
+        assert_eq!(miss(span(paged, 5 * PAGE, 1), false), Some(Miss::Denied));
+        assert_eq!(miss(span(indirect, 43, 1), false), Some(Miss::Denied));
+    }
+
+    #[test]
+    fn a_region_that_names_itself_is_refused() {
+        let mut memory = Memory::new(Arc::new(Writes::default()), 8, Some(1));
+        let key = add(&mut memory, Backing::Null);
+        let mut parts = KeyList::new(1, Some(PAGE));
+        parts.set(0, Some(span(key, 0, 0))).unwrap();
+        memory.keys.region(key).unwrap().backing = Backing::Indirect(parts);
+        assert_eq!(memory.write(WRITER, span(key, 0, 1), &[0]), Err(Denied));
     }
 }

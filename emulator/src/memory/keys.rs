@@ -15,14 +15,18 @@ const FIRST_INDEX: u32 = 2;
 /// Half of the indices stay free, so that a random one soon fits.
 const MAX_KEYS: u32 = 1 << 23;
 
+/// What a key stands for.
 #[derive(Debug)]
-pub(crate) enum Entry {
+pub enum Entry {
+    /// A memory region.
     Region(Region),
+    /// A memory window.
     Window(Window),
 }
 
+/// The keys of one adapter.
 #[derive(Debug)]
-pub(crate) struct Keys {
+pub struct Keys {
     entries: HashMap<u32, (u8, Entry)>,
     limit: usize,
     seeded: Option<fastrand::Rng>,
@@ -41,7 +45,8 @@ impl Keys {
         }
     }
 
-    pub(crate) fn insert(&mut self, entry: Entry) -> Result<u32> {
+    /// Gives `entry` a new key.
+    pub fn insert(&mut self, entry: Entry) -> Result<u32> {
         if self.entries.len() >= self.limit {
             return Err(Errno::NOMEM);
         }
@@ -60,7 +65,7 @@ impl Keys {
     }
 
     /// Removes a key, even if its tag has changed since it was made.
-    pub(crate) fn remove(&mut self, key: u32) {
+    pub fn remove(&mut self, key: u32) {
         self.entries.remove(&index(key));
     }
 
@@ -73,16 +78,18 @@ impl Keys {
         self.entries.values().filter(is_region).count()
     }
 
-    pub(super) fn get_by_index(&mut self, key: u32) -> Option<&mut (u8, Entry)> {
+    /// The tag and the entry at the index of `key`.
+    pub fn get_by_index(&mut self, key: u32) -> Option<&mut (u8, Entry)> {
         self.entries.get_mut(&index(key))
     }
 
-    pub(super) fn get(&mut self, key: u32) -> Option<&mut Entry> {
+    pub(crate) fn get(&mut self, key: u32) -> Option<&mut Entry> {
         let (tag, entry) = self.get_by_index(key)?;
         (*tag == key as u8).then_some(entry)
     }
 
-    pub(crate) fn region(&mut self, key: u32) -> Option<&mut Region> {
+    /// The region with exactly this key.
+    pub fn region(&mut self, key: u32) -> Option<&mut Region> {
         match self.get(key)? {
             Entry::Region(region) => Some(region),
             Entry::Window(_) => None,

@@ -7,7 +7,7 @@ use rustix::param::page_size;
 
 /// The pages that the device has mapped, and whether each is writable.
 #[derive(Debug, Default)]
-pub(super) struct PageTable(HashMap<u64, bool>);
+pub struct PageTable(HashMap<u64, bool>);
 
 impl PageTable {
     /// Maps `pages`, and returns how many were absent, or were read-only and are to be written.
@@ -16,7 +16,7 @@ impl PageTable {
         pages.filter(|&page| self.map_page(page, write)).count() as u64
     }
 
-    pub(super) fn map_page(&mut self, page: u64, write: bool) -> bool {
+    pub(crate) fn map_page(&mut self, page: u64, write: bool) -> bool {
         let faults = self.0.get(&page).is_none_or(|&writable| write && !writable);
         if faults {
             self.0.insert(page, write);

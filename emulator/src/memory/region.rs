@@ -1,193 +1,78 @@
-//! Memory regions: what they can be made of, and the checks of making and changing one.
+//! Memory regions, and what they can be made of.
 
-use std::os::fd::RawFd;
+use std::any::Any;
 
-use uverbs_abi::verbs::{AccessFlags, Advice, Sge};
+use uverbs_abi::verbs::AccessFlags;
 
-use super::keys::Entry;
-use super::memlock::Charge;
-use super::paging::PageTable;
-use super::{Mapping, Memory, pages_of};
-use crate::{Errno, Result};
+use super::{KeyList, PageList, PageTable};
 
-/// What lies behind a region.
+/// What lies behind a region, and so what the `start` of its [`Extent`] means.
 #[derive(Debug)]
-pub(super) enum Backing {
-    Pinned { _charge: Charge, writable: bool },
+pub enum Backing {
+    /// Consecutive bus addresses, with whatever the front needs to keep them valid.
+    Contiguous(Box<dyn Any + Send>),
+    /// Consecutive bus addresses, whose page faults are counted and resolved at once.
     OnDemand(PageTable),
-    DeviceMemory { _pages: Mapping },
-    DmaBuf { _pages: Mapping },
+    /// A list of pages, from an offset into the first.
+    Paged(PageList),
+    /// A list of parts of other regions, from an offset into the first.
+    Indirect(KeyList),
+    /// Nothing: it reads as zeros and drops what is written, for every protection domain.
+    Null,
 }
 
-/// Where a region lies, for the process and for the device.
+/// Where a region lies, in its backing and for those who use its key.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Extent {
-    /// An address, or an offset into device memory or a dma-buf.
+pub struct Extent {
+    /// The first byte's place in the backing.
     pub start: u64,
+    /// The length in bytes.
     pub length: u64,
+    /// The address by which requests name the first byte.
     pub iova: u64,
 }
 
 impl Extent {
+    /// Every address, as itself.
+    pub const EVERYTHING: Self = Self {
+        start: 0,
+        length: u64::MAX,
+        iova: 0,
+    };
+
     /// The start of the `length` bytes at `iova`, if they lie inside.
-    pub(super) fn translate(self, iova: u64, length: u64) -> Option<u64> {
+    pub(crate) fn translate(self, iova: u64, length: u64) -> Option<u64> {
         let offset = iova.checked_sub(self.iova)?;
-        (offset.checked_add(length)? <= self.length).then(|| self.start + offset)
-    }
-
-    fn is_everything(self) -> bool {
-        (self.start, self.length) == (0, u64::MAX)
+        let end = offset.checked_add(length)?;
+        (end <= self.length).then_some(self.start.checked_add(end)? - length)
     }
 }
 
+/// A memory region.
 #[derive(Debug)]
-pub(crate) struct Region {
-    pub(super) pd: u32,
-    pub(super) access: AccessFlags,
-    pub(super) extent: Extent,
-    pub(super) backing: Backing,
-}
-
-/// Whether these rights make Linux pin pages for writing.
-fn is_writable(access: AccessFlags) -> bool {
-    use AccessFlags as A;
-    access.intersects(A::LOCAL_WRITE | A::REMOTE_WRITE | A::REMOTE_ATOMIC | A::MW_BIND)
+pub struct Region {
+    /// Its protection domain.
+    pub pd: u32,
+    /// What its key allows.
+    pub access: AccessFlags,
+    /// Where it lies.
+    pub extent: Extent,
+    /// What it is made of.
+    pub backing: Backing,
 }
 
 impl Region {
-    /// A region over pages that the device holds, from `extent.start` bytes into them.
-    fn within(pd: u32, access: AccessFlags, extent: Extent, base: u64, backing: Backing) -> Self {
-        let start = base + extent.start;
+    /// The region behind the null MR.
+    pub fn null() -> Self {
         Self {
-            pd,
-            access,
-            extent: Extent { start, ..extent },
-            backing,
+            pd: 0,
+            access: AccessFlags::LOCAL_WRITE,
+            extent: Extent::EVERYTHING,
+            backing: Backing::Null,
         }
     }
 
-    /// The caller has checked that `extent` lies inside `pages`.
-    pub(crate) fn of_device(pd: u32, access: AccessFlags, extent: Extent, pages: Mapping) -> Self {
-        let base = pages.address();
-        let backing = Backing::DeviceMemory { _pages: pages };
-        Self::within(pd, access, extent, base, backing)
-    }
-
-    pub(crate) fn pd(&self) -> u32 {
-        self.pd
-    }
-
-    pub(crate) fn access(&self) -> AccessFlags {
-        self.access
-    }
-
-    pub(crate) fn is_device_memory(&self) -> bool {
-        matches!(self.backing, Backing::DeviceMemory { .. })
-    }
-
-    /// Changes the domain and the rights, as far as the pages behind the region allow.
-    pub(crate) fn amend(&mut self, pd: u32, access: AccessFlags) -> Result<()> {
-        let writable = match self.backing {
-            Backing::Pinned { writable, .. } => writable,
-            _ => is_writable(self.access),
-        };
-        if is_writable(access) && !writable {
-            return Err(Errno::ACCESS);
-        }
-        if (access ^ self.access).contains(AccessFlags::ON_DEMAND) {
-            return Err(Errno::OPNOTSUPP);
-        }
-        (self.pd, self.access) = (pd, access);
-        Ok(())
-    }
-}
-
-impl Memory {
-    /// A region of the process's memory, pinned or on demand as `access` says.
-    pub(crate) fn host_region(
-        &self,
-        pd: u32,
-        access: AccessFlags,
-        extent: Extent,
-    ) -> Result<Region> {
-        let backing = if !access.contains(AccessFlags::ON_DEMAND) {
-            let writable = is_writable(access);
-            let _charge = self.charge(extent.start, extent.length, writable)?;
-            Backing::Pinned { _charge, writable }
-        } else if extent.is_everything() {
-            (extent.iova == 0).then_some(()).ok_or(Errno::INVAL)?;
-            Backing::OnDemand(PageTable::default())
-        } else {
-            let pages = pages_of(extent.start, extent.length).ok_or(Errno::OVERFLOW)?;
-            (!pages.is_empty()).then_some(()).ok_or(Errno::INVAL)?;
-            Backing::OnDemand(PageTable::default())
-        };
-        Ok(Region::within(pd, access, extent, 0, backing))
-    }
-
-    /// A region of a dma-buf, for which any file that can be mapped stands in.
-    pub(crate) fn dma_buf_region(
-        &self,
-        pd: u32,
-        access: AccessFlags,
-        extent: Extent,
-        fd: RawFd,
-    ) -> Result<Region> {
-        if self.bus.is_confined() {
-            return Err(Errno::BADF);
-        }
-        let pages = Mapping::of_file(fd, is_writable(access))?;
-        let end = extent.start.checked_add(extent.length);
-        if extent.length == 0 || end.is_none_or(|end| end > pages.size() as u64) {
-            return Err(Errno::INVAL);
-        }
-        let base = pages.address();
-        let backing = Backing::DmaBuf { _pages: pages };
-        Ok(Region::within(pd, access, extent, base, backing))
-    }
-
-    /// Finds what `advise_mr` may prefetch from, with the errors of `mlx5_ib`.
-    pub(crate) fn prefetchable(
-        &mut self,
-        pd: u32,
-        advice: Advice,
-        lkey: u32,
-    ) -> Result<&mut Region> {
-        let region = match self.keys.get(lkey).ok_or(Errno::NOENT)? {
-            Entry::Region(region) => region,
-            Entry::Window(_) => return Err(Errno::INVAL),
-        };
-        if !matches!(
-            region.backing,
-            Backing::OnDemand(_) | Backing::DmaBuf { .. }
-        ) {
-            return Err(Errno::NOENT);
-        }
-        if region.pd != pd || (advice == Advice::PrefetchWrite && !is_writable(region.access)) {
-            return Err(Errno::PERM);
-        }
-        Ok(region)
-    }
-
-    /// Maps the pages of `range` for the device, so that traffic won't fault on them.
-    pub(crate) fn prefetch(&mut self, pd: u32, advice: Advice, range: Sge) -> Result<()> {
-        let length = range.length.into();
-        let region = self.prefetchable(pd, advice, range.lkey)?;
-        let start = region.extent.translate(range.addr, length);
-        let write = advice != Advice::Prefetch && is_writable(region.access);
-        let pages = pages_of(start.ok_or(Errno::FAULT)?, length).ok_or(Errno::FAULT)?;
-        let Some(Entry::Region(Region {
-            backing: Backing::OnDemand(table),
-            ..
-        })) = self.keys.get(range.lkey)
-        else {
-            return Ok(());
-        };
-        self.bus.admit(pages.start, pages.end - pages.start)?;
-        self.bus.residency(pages, |page, resident| {
-            if resident || advice != Advice::PrefetchNoFault {
-                table.map_page(page, write);
-            }
-        })
+    pub(super) fn allows(&self, pd: u32, right: AccessFlags) -> bool {
+        self.access.contains(right) && (self.pd == pd || matches!(self.backing, Backing::Null))
     }
 }

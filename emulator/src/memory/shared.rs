@@ -4,6 +4,9 @@
 
 #![allow(unsafe_code)]
 
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::Range;
 use std::os::fd::RawFd;
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::Arc;
@@ -12,16 +15,18 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::bus::errno;
-use super::memlock::Charge;
+use super::errno;
 use crate::{Errno, Result};
+
+const WORD: usize = size_of::<u32>();
 
 /// Pages of the device, as `mmap` on its file would give them. They live as long as any clone.
 #[derive(Clone, Debug)]
 pub struct Mapping(Arc<MmapRaw>);
 
 impl Mapping {
-    pub(crate) fn anonymous(length: usize) -> Result<Self> {
+    /// New pages of zeros.
+    pub fn anonymous(length: usize) -> Result<Self> {
         let pages = MmapOptions::new().len(length).map_anon().map_err(errno)?;
         Ok(Self(Arc::new(pages.into())))
     }
@@ -54,16 +59,18 @@ impl Mapping {
     }
 }
 
-/// What keeps a [`Pinned`] range mapped.
+impl From<MmapRaw> for Mapping {
+    fn from(pages: MmapRaw) -> Self {
+        Self(Arc::new(pages))
+    }
+}
+
+/// A part of a [`Pinned`] range that is contiguous in this process.
 #[derive(Debug)]
-pub(super) enum Keeper {
-    /// The program, as it promised with the command that named the range.
-    Program {
-        _charge: Charge,
-    },
-    Device {
-        _pages: Mapping,
-    },
+struct Piece {
+    offsets: Range<usize>,
+    address: usize,
+    _keeper: Box<dyn Any + Send + Sync>,
 }
 
 /// A ring or a record that the device uses in place. It is aligned to, and moves, 32-bit words.
@@ -72,57 +79,142 @@ pub(super) enum Keeper {
 ///
 /// On an access that is out of bounds or splits a word: a model masks every index that it reads.
 #[derive(Debug)]
-pub(crate) struct Pinned {
-    address: usize,
-    length: usize,
-    _keeper: Keeper,
+pub struct Pinned {
+    pieces: Vec<Piece>,
 }
 
 impl Pinned {
-    /// The range must be word-aligned, and mapped for as long as `keeper` lives.
-    pub(super) fn new(address: u64, length: usize, keeper: Keeper) -> Self {
-        Self {
+    /// # Safety
+    ///
+    /// The range must be word-aligned, and mapped for writing for as long as `keeper` lives.
+    pub(crate) unsafe fn new(address: u64, length: usize, keeper: impl Any + Send + Sync) -> Self {
+        let pieces = vec![Piece {
+            offsets: 0..length,
             address: address as usize,
-            length,
-            _keeper: keeper,
-        }
+            _keeper: Box::new(keeper),
+        }];
+        Self { pieces }
     }
 
     /// The device's own view of anonymous pages that it hands out.
-    pub(crate) fn of(pages: &Mapping) -> Self {
-        let _pages = pages.clone();
-        Self::new(pages.address(), pages.size(), Keeper::Device { _pages })
+    pub fn of(pages: &Mapping) -> Self {
+        // SAFETY: a mapping is page-aligned, and its clone keeps it.
+        unsafe { Self::new(pages.address(), pages.size(), pages.clone()) }
     }
 
-    fn words(&self, offset: usize, length: usize) -> &[AtomicU32] {
-        const WORD: usize = size_of::<u32>();
-        assert!(offset <= self.length && length <= self.length - offset);
+    /// These ranges of writable mappings, one after another, if each is inside and word-aligned.
+    pub fn join(parts: impl IntoIterator<Item = (Mapping, Range<usize>)>) -> Option<Self> {
+        let mut pinned = Self { pieces: Vec::new() };
+        for (pages, range) in parts {
+            let inside = range.start < range.end && range.end <= pages.size();
+            if !inside || !(range.start | range.end).is_multiple_of(WORD) {
+                return None;
+            }
+            let start = pinned.size();
+            pinned.pieces.push(Piece {
+                offsets: start..start + range.len(),
+                address: pages.address() as usize + range.start,
+                _keeper: Box::new(pages),
+            });
+        }
+        Some(pinned)
+    }
+
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.pieces.last().map_or(0, |last| last.offsets.end)
+    }
+
+    /// Gives `visit` the words of a range, piece by piece, each with its place within the range.
+    fn visit(
+        &self,
+        offset: usize,
+        length: usize,
+        mut visit: impl FnMut(&[AtomicU32], Range<usize>),
+    ) {
+        assert!(offset <= self.size() && length <= self.size() - offset);
         assert!((offset | length).is_multiple_of(WORD));
-        let first = with_exposed_provenance_mut::<AtomicU32>(self.address + offset);
-        // SAFETY: the words are aligned and inside the range, which the keeper holds mapped.
-        // Atomics allow the other side to write meanwhile.
-        unsafe { std::slice::from_raw_parts(first, length / WORD) }
-    }
-
-    /// Loads in rising order. Whatever is read later is at least as new.
-    pub(crate) fn read_bytes(&self, offset: usize, into: &mut [u8]) {
-        let words = self.words(offset, into.len());
-        for (bytes, word) in into.as_chunks_mut().0.iter_mut().zip(words) {
-            *bytes = word.load(Ordering::Acquire).to_ne_bytes();
+        let passed = |piece: &Piece| piece.offsets.end <= offset;
+        for piece in &self.pieces[self.pieces.partition_point(passed)..] {
+            let start = offset.max(piece.offsets.start);
+            let end = piece.offsets.end.min(offset + length);
+            if start >= end {
+                break;
+            }
+            let address = piece.address + (start - piece.offsets.start);
+            let first = with_exposed_provenance_mut::<AtomicU32>(address);
+            // SAFETY: the words are aligned and inside the piece, which its keeper holds mapped.
+            // Atomics allow the other side to write meanwhile.
+            let words = unsafe { std::slice::from_raw_parts(first, (end - start) / WORD) };
+            visit(words, start - offset..end - offset);
         }
     }
 
-    pub(crate) fn read<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
+    /// Loads in rising order. Whatever is read later is at least as new.
+    pub fn read_bytes(&self, offset: usize, into: &mut [u8]) {
+        self.visit(offset, into.len(), |words, part| {
+            for (bytes, word) in into[part].as_chunks_mut().0.iter_mut().zip(words) {
+                *bytes = word.load(Ordering::Acquire).to_ne_bytes();
+            }
+        });
+    }
+
+    /// Loads a struct, in rising order.
+    pub fn read<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
         let mut value = T::new_zeroed();
         self.read_bytes(offset, value.as_mut_bytes());
         value
     }
 
     /// Stores in rising order: whoever sees the last word can see all the others.
-    pub(crate) fn write(&self, offset: usize, from: &[u8]) {
-        let words = self.words(offset, from.len());
-        for (bytes, word) in from.as_chunks().0.iter().zip(words) {
-            word.store(u32::from_ne_bytes(*bytes), Ordering::Release);
+    pub fn write(&self, offset: usize, from: &[u8]) {
+        self.visit(offset, from.len(), |words, part| {
+            for (bytes, word) in from[part].as_chunks().0.iter().zip(words) {
+                word.store(u32::from_ne_bytes(*bytes), Ordering::Release);
+            }
+        });
+    }
+}
+
+/// A doorbell record. Many may share a page.
+#[derive(Debug)]
+pub struct Record<T> {
+    page: Arc<Pinned>,
+    offset: usize,
+    layout: PhantomData<T>,
+}
+
+impl<T: FromBytes + IntoBytes> Record<T> {
+    /// The record at `offset` in `page`.
+    pub fn new(page: Arc<Pinned>, offset: usize) -> Self {
+        Self {
+            page,
+            offset,
+            layout: PhantomData,
         }
+    }
+
+    /// Its present value.
+    pub fn read(&self) -> T {
+        self.page.read(self.offset)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_access_runs_from_one_piece_into_the_next() {
+        let pages = Mapping::anonymous(64).unwrap();
+        let join = |ranges: &[Range<usize>]| {
+            Pinned::join(ranges.iter().map(|range| (pages.clone(), range.clone())))
+        };
+        let ring = join(&[32..40, 0..4, 16..24]).unwrap();
+        ring.write(4, [1u32, 2, 3].as_bytes());
+        assert_eq!(ring.read::<[u32; 5]>(0), [0, 1, 2, 3, 0]);
+        let whole: [u32; 10] = Pinned::of(&pages).read(0);
+        assert_eq!(whole, [2, 0, 0, 0, 3, 0, 0, 0, 0, 1]);
+        assert!(join(&[0..4, 60..68]).is_none() && join(&[0..4, 2..6]).is_none());
     }
 }

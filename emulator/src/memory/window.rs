@@ -15,8 +15,9 @@ pub(crate) struct Binding {
     pub access: AccessFlags,
 }
 
+/// A memory window.
 #[derive(Debug)]
-pub(crate) struct Window {
+pub struct Window {
     pub(super) pd: u32,
     kind: MwType,
     pub(super) binding: Option<Binding>,
@@ -25,7 +26,8 @@ pub(crate) struct Window {
 }
 
 impl Window {
-    pub(crate) fn new(pd: u32, kind: MwType) -> Self {
+    /// A window that is not bound.
+    pub fn new(pd: u32, kind: MwType) -> Self {
         Self {
             pd,
             kind,

@@ -1,53 +1,37 @@
-//! A ConnectX-5, and the checks that Linux's `mlx5_ib` and the firmware make before it.
+//! The rings of a ConnectX-5. A front makes each from a typed context.
 
 mod clock;
-mod context;
-mod cq;
+pub mod cq;
 mod qp;
 mod receive;
-mod records;
-mod uar;
 mod wqe;
 
-pub(crate) use clock::{CLOCK_KHZ, CLOCK_MASK};
-use uverbs_abi::DriverId;
-use uverbs_abi::mlx5::ABI_VERSION;
-use uverbs_abi::verbs::LinkSpeed;
+pub use clock::{CLOCK_KHZ, CLOCK_MASK, Clock};
+pub(crate) use clock::{COUNTER_OFFSET, NANOSECONDS_PER_CYCLE, nanoseconds};
+pub use cq::{CqContext, CqRing};
+pub use qp::{Geometry, QpContext, QpRings};
+pub use receive::SrqRing;
+use uverbs_abi::mlx5::NUMBER_MASK;
+use uverbs_abi::mlx5::doorbell::{BLUEFLAME_OFFSET, CQ_DOORBELL_OFFSET, UAR_SIZE};
 
-use crate::Limits;
-use crate::model::{Features, Profile};
+use crate::hca::{Doorbell, Target};
 
-/// The largest send and receive WQEs, in bytes.
-const MAX_SEND_WQE: usize = 1024;
-const MAX_RECEIVE_WQE: usize = 512;
+/// The largest send WQE, in bytes.
+pub const MAX_SEND_WQE: usize = 1024;
+/// The largest receive WQE, in bytes.
+pub const MAX_RECEIVE_WQE: usize = 512;
+/// Bytes in a BlueFlame register, of which a doorbell takes either half.
+pub const REGISTER_SIZE: usize = 512;
 
-pub(crate) static PROFILE: Profile = Profile {
-    driver: "mlx5",
-    driver_id: DriverId::MLX5.0,
-    abi_version: ABI_VERSION,
-    pci_device: 0x1017,
-    firmware: [16, 35, 4030],
-    max_mtu: 4096,
-    lane_speed: LinkSpeed::Edr as u8,
-    limits: Limits {
-        max_pd: 1 << 23,
-        max_mr: 1 << 23,
-        max_mr_size: u64::MAX,
-        max_cq: 1 << 23,
-        max_cqe: (1 << 22) - 1,
-        max_qp: 1 << 17,
-        max_qp_wr: 1 << 15,
-        max_sge: 30,
-        max_rd_atomic: 16,
-        max_srq: 1 << 16,
-        max_srq_wr: (1 << 15) - 1,
-        max_srq_sge: 31,
-        max_ah: i32::MAX as u32,
-        max_mcast_groups: 1 << 21,
-        max_mcast_members: 240,
-        device_memory: 128 << 10,
-        max_uar_pages: 512,
-    },
-    features: Features::all(),
-    open: context::open,
-};
+/// The queue that a store to a UAR is a doorbell for, if it is one.
+pub fn target(doorbell: Doorbell) -> Option<Target> {
+    // The second word of either doorbell holds the number: a CQ's low, a QP's high.
+    let word = doorbell.value as u32;
+    match doorbell.register {
+        CQ_DOORBELL_OFFSET => Some(Target::Completion(word & NUMBER_MASK)),
+        register @ BLUEFLAME_OFFSET..UAR_SIZE if register.is_multiple_of(REGISTER_SIZE / 2) => {
+            Some(Target::Work(word >> u8::BITS))
+        }
+        _ => None,
+    }
+}

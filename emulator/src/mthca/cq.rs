@@ -1,21 +1,18 @@
 //! A completion ring.
 
-use uverbs_abi::mthca::{CqCommand, CqDoorbell, Cqe, Generation, ResizeCq, cq_entries};
+use uverbs_abi::mthca::{CqCommand, CqDoorbell, Cqe, Generation};
 
-use super::driver::require;
 use super::records::Counter;
 use super::wqe::Region;
+use crate::hca::{Arm, CompletionRing, Doorbell, Entry};
 use crate::memory::Memory;
-use crate::model::{Arm, CompletionRing, Doorbell, DriverData, Entry};
 use crate::transport::Overrun;
-use crate::{Errno, Result};
 
 const ENTRY_SIZE: u32 = size_of::<Cqe>() as u32;
 
-pub(super) struct Cq {
+pub(crate) struct Cq {
     region: Region,
     capacity: u32,
-    max_capacity: u32,
     /// The next entry. On Arbel it is a running count; Tavor keeps it within the ring.
     producer: u32,
     consumer: Consumer,
@@ -29,12 +26,7 @@ enum Consumer {
 
 impl Cq {
     /// `records` are Arbel's: the consumer index and the arming record.
-    pub(super) fn new(
-        region: Region,
-        capacity: u32,
-        max_capacity: u32,
-        records: Option<(Counter, Counter)>,
-    ) -> Self {
+    pub(crate) fn new(region: Region, capacity: u32, records: Option<(Counter, Counter)>) -> Self {
         let consumer = match records {
             Some((index, arm)) => Consumer::Arbel { index, arm },
             None => Consumer::Tavor { waiting: 0 },
@@ -42,16 +34,21 @@ impl Cq {
         Self {
             region,
             capacity,
-            max_capacity,
             producer: 0,
             consumer,
         }
     }
 
-    /// What the driver makes of a request for `entries`.
-    pub(super) fn capacity_for(entries: u32, limit: u32) -> Result<u32> {
-        require((1..=limit).contains(&entries))?;
-        Ok(cq_entries(entries).ok_or(Errno::INVAL)? - 1)
+    /// Goes on in the ring behind `lkey`, unless it is too small. Software moves the entries.
+    pub(crate) fn resize(&mut self, lkey: u32, capacity: u32) -> Result<(), Overrun> {
+        if self.waiting() > capacity {
+            return Err(Overrun);
+        }
+        (self.region.lkey, self.capacity) = (lkey, capacity);
+        if let Consumer::Tavor { .. } = self.consumer {
+            self.producer &= capacity;
+        }
+        Ok(())
     }
 
     fn waiting(&self) -> u32 {
@@ -86,24 +83,6 @@ impl CompletionRing for Cq {
         if let Consumer::Tavor { waiting } = &mut self.consumer {
             *waiting += 1;
             self.producer &= self.capacity;
-        }
-        Ok(())
-    }
-
-    /// The adapter just goes on in the new ring. Moving the waiting entries is left to software.
-    fn resize(&mut self, _: &mut Memory, entries: u32, data: &mut DriverData) -> Result<()> {
-        let capacity = Self::capacity_for(entries, self.max_capacity)?;
-        if capacity == self.capacity {
-            return Ok(());
-        }
-        let command: ResizeCq = data.read()?;
-        if self.waiting() > capacity {
-            // What the driver makes of the firmware's "bad size".
-            return Err(Errno::NOMEM);
-        }
-        (self.region.lkey, self.capacity) = (command.lkey, capacity);
-        if let Consumer::Tavor { .. } = self.consumer {
-            self.producer &= capacity;
         }
         Ok(())
     }

@@ -1,23 +1,23 @@
 //! A queue pair's rings: what its doorbells announce, and the CQEs of its requests.
 
 use uverbs_abi::mthca::{
-    ArbelSendDoorbell, Arrival, Cqe, ErrorCqe, Generation, Link, Opcode, QpGeometry,
-    ReceiveDoorbell, Register, Source, TavorSendDoorbell,
+    ArbelSendDoorbell, Arrival, Cqe, ErrorCqe, Link, Opcode, QpGeometry, ReceiveDoorbell, Register,
+    Source, TavorSendDoorbell,
 };
 use uverbs_abi::verbs::read_extensible;
 use zerocopy::IntoBytes;
 
 use super::chain::{Chain, broken};
-use super::driver::register;
 use super::records::Counter;
+use super::register;
 use super::wqe::{Queue, Region, Sender};
+use crate::hca::{Doorbell, Entry, WorkRings, syndrome};
 use crate::memory::Memory;
-use crate::model::{Doorbell, Entry, QpRequest, WorkRings, syndrome};
 use crate::transport::{
     Extra, Received, RecvCompletion, RecvWork, SendCompletion, SendWork, Status,
 };
 
-pub(super) struct Qp {
+pub(crate) struct Qp {
     number: u32,
     sender: Sender,
     send: Chain,
@@ -37,28 +37,21 @@ struct Counts {
 
 impl Qp {
     /// `records` are Arbel's, for the send and the receive queue.
-    pub(super) fn new(
-        request: &QpRequest,
+    pub(crate) fn new(
+        number: u32,
+        sender: Sender,
+        has_srq: bool,
         region: Region,
         geometry: QpGeometry,
         records: Option<(Counter, Counter)>,
     ) -> Self {
         let chain = |geometry| Chain::new(Queue { region, geometry });
         Self {
-            number: request.number,
-            sender: Sender {
-                generation: if records.is_some() {
-                    Generation::Arbel
-                } else {
-                    Generation::Tavor
-                },
-                service: request.service,
-                signal_all: request.signal_all,
-                max_inline: request.capacity.max_inline_data,
-            },
+            number,
+            sender,
             send: chain(geometry.send),
             receive: chain(geometry.receive),
-            has_srq: request.srq.is_some(),
+            has_srq,
             arbel: records.map(|(send, receive)| Counts {
                 send,
                 receive,

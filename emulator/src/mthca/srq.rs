@@ -2,14 +2,14 @@
 
 use uverbs_abi::mthca::{ReceiveDoorbell, Register};
 
-use super::driver::register;
 use super::records::Counter;
+use super::register;
 use super::wqe::Queue;
+use crate::hca::{Doorbell, SharedRing};
 use crate::memory::Memory;
-use crate::model::{Doorbell, SharedRing};
 use crate::transport::RecvWork;
 
-pub(super) struct Srq {
+pub(crate) struct Srq {
     queue: Queue,
     /// The offset of the next WQE, read from the link of the one before when that was taken.
     next: u32,
@@ -20,7 +20,7 @@ pub(super) struct Srq {
 }
 
 impl Srq {
-    pub(super) fn new(queue: Queue, record: Option<Counter>) -> Self {
+    pub(crate) fn new(queue: Queue, record: Option<Counter>) -> Self {
         Self {
             queue,
             next: 0,

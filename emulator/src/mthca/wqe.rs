@@ -16,7 +16,7 @@ const MALFORMED: Status = Status::LocalQpOperation;
 
 /// A memory region, as the adapter reaches it for itself.
 #[derive(Clone, Copy)]
-pub(super) struct Region {
+pub(crate) struct Region {
     pub pd: u32,
     pub lkey: u32,
 }
@@ -53,7 +53,7 @@ impl Region {
 
 /// The WQEs of one queue.
 #[derive(Clone, Copy)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     pub region: Region,
     pub geometry: QueueGeometry,
 }
@@ -111,7 +111,7 @@ impl Queue {
 }
 
 /// What the meaning of a send WQE depends on.
-pub(super) struct Sender {
+pub(crate) struct Sender {
     pub generation: Generation,
     pub service: Service,
     pub signal_all: bool,

@@ -36,7 +36,13 @@ impl Script {
     }
 
     /// Boots `kernel` with `device` and the folder `writable` shared, and returns the commands' status.
-    pub(crate) fn run(&self, kernel: &Kernel, device: Device, writable: &Path, limit: Duration) -> Result<u8> {
+    pub(crate) fn run(
+        &self,
+        kernel: &Kernel,
+        device: Device,
+        writable: &Path,
+        limit: Duration,
+    ) -> Result<u8> {
         apt::install(PACKAGES)?;
         // Under software emulation a kernel now and then crashes on its own, even while booting.
         for _ in 1..BOOTS {
@@ -50,7 +56,13 @@ impl Script {
     }
 
     /// The commands' status, or `None` if the guest went down without one.
-    fn boot(&self, kernel: &Kernel, device: Device, writable: &Path, limit: Duration) -> Result<Option<u8>> {
+    fn boot(
+        &self,
+        kernel: &Kernel,
+        device: Device,
+        writable: &Path,
+        limit: Duration,
+    ) -> Result<Option<u8>> {
         let scratch = tempfile::tempdir()?;
         let job = scratch.path();
         let image = kernel.prepare(device, job)?;

@@ -101,7 +101,12 @@ impl Image {
             .arg("--set-version")
             .arg(release)
             .arg("--all")
-            .args(MODULES.iter().chain(device.modules()).filter(|name| knows(&view, name)))
+            .args(
+                MODULES
+                    .iter()
+                    .chain(device.modules())
+                    .filter(|name| knows(&view, name)),
+            )
             .read()?;
         let mut seen = HashSet::new();
         let files = plan.lines().filter_map(|line| line.strip_prefix("insmod "));

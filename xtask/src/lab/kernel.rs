@@ -88,9 +88,8 @@ impl Kernel {
         let (tree, image) = (scratch.join("tree"), scratch.join("image"));
         match self {
             Self::Debian(series) => {
-                let fill = |entry: &Path| {
-                    Image::from_tree(&series.tree()?, device, entry).map(drop)
-                };
+                let fill =
+                    |entry: &Path| Image::from_tree(&series.tree()?, device, entry).map(drop);
                 let name = format!("linux-{}-{}", series.name(), device.driver());
                 workspace::cached(&name, fill).map(Image::at)
             }

@@ -27,7 +27,12 @@ pub(super) fn run() -> Result<()> {
         );
         script.command(&example.folder, &[&example.path]);
     }
-    let status = script.run(&KERNEL, Device::Rxe, workspace::root(), Duration::from_secs(600))?;
+    let status = script.run(
+        &KERNEL,
+        Device::Rxe,
+        workspace::root(),
+        Duration::from_secs(600),
+    )?;
     ensure!(status == 0, "an example failed on kernel {KERNEL}");
     Ok(())
 }

@@ -109,7 +109,10 @@ impl Step {
             Self::Features => portability::features(),
             Self::Plain => suites::run_plain(),
             Self::Host => suites::run_host(),
-            Self::Kernel => suites::run_kernel(&KernelArgs::everything_on(&[lab::Device::Rxe], &args.kernel)),
+            Self::Kernel => suites::run_kernel(&KernelArgs::everything_on(
+                &[lab::Device::Rxe],
+                &args.kernel,
+            )),
             Self::Examples => examples::run(),
             Self::Valgrind => suites::run_valgrind(),
             Self::Fuzz => fuzz::run(args.fuzz_seconds),

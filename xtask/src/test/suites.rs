@@ -72,14 +72,23 @@ impl KernelArgs {
             Place::EveryKernel => true,
             Place::Only(only) => matches!(kernel, Kernel::Debian(series) if *series == only),
         };
-        belongs && device.runs(path) && (self.filters.is_empty() || self.filters.iter().any(|part| path.contains(part)))
+        belongs
+            && device.runs(path)
+            && (self.filters.is_empty() || self.filters.iter().any(|part| path.contains(part)))
     }
 
     /// The commands that run the selected tests on `kernel`, if there are any.
-    fn script(&self, binaries: &[Binary], kernel: &Kernel, device: Device) -> Result<Option<Script>> {
+    fn script(
+        &self,
+        binaries: &[Binary],
+        kernel: &Kernel,
+        device: Device,
+    ) -> Result<Option<Script>> {
         let mut script = None::<Script>;
         for binary in binaries {
-            let Some(selection) = binary.select_ignored(|path| self.selects(path, kernel, device))? else {
+            let Some(selection) =
+                binary.select_ignored(|path| self.selects(path, kernel, device))?
+            else {
                 continue;
             };
             // One at a time: tests take links down, and count the kernel's objects.

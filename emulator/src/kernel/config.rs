@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::kernel::model::{Features, Profile};
 use crate::link::Attachment;
-use crate::model::{Features, Profile};
 
 /// An adapter that can be emulated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,9 +19,9 @@ pub enum Model {
 impl Model {
     pub(crate) fn profile(self) -> &'static Profile {
         match self {
-            Self::Mlx5 => &crate::mlx5::PROFILE,
-            Self::MthcaTavor => &crate::mthca::TAVOR,
-            Self::MthcaArbel => &crate::mthca::ARBEL,
+            Self::Mlx5 => &super::mlx5::PROFILE,
+            Self::MthcaTavor => &super::mthca::TAVOR,
+            Self::MthcaArbel => &super::mthca::ARBEL,
         }
     }
 }

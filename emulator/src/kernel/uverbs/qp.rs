@@ -6,16 +6,18 @@ use uverbs_abi::verbs::{ModifyQp, QpCap, QpCreateFlags, QpType};
 
 use super::arguments::Command;
 use super::handles::{Found, Object};
-use crate::hca::Qp;
-use crate::model::QpRequest;
+use crate::hca::{Qp, QpLinks};
+use crate::kernel::model::QpRequest;
+use crate::kernel::queues::KernelQp;
 use crate::transport::Service;
 use crate::{Errno, Result};
 
 impl Command<'_> {
     /// A queue pair, and its number.
-    pub(super) fn qp(&mut self, handle: u32) -> Result<(u32, &mut Qp)> {
+    pub(super) fn qp(&mut self, handle: u32) -> Result<(u32, &mut KernelQp)> {
         let number = self.session.handles.qp(handle)?.number;
-        Ok((number, self.hca.qps.get_mut(&number).ok_or(Errno::NOENT)?))
+        let qp = self.hca.qps.get_mut(&number).ok_or(Errno::NOENT)?;
+        Ok((number, &mut qp.front))
     }
 
     /// A completion queue, and the size of its entries.
@@ -55,7 +57,7 @@ impl Command<'_> {
     }
 
     fn check_room(&self, capacity: QpCap) -> Result<()> {
-        let limits = self.hca.config.limits;
+        let limits = self.hca.front.config.limits;
         if capacity.max_send_wr.max(capacity.max_recv_wr) > limits.max_qp_wr {
             return Err(Errno::INVAL);
         }
@@ -79,7 +81,7 @@ impl Command<'_> {
         let events = self.subscriber(EVENT_FD, USER_HANDLE)?;
         self.check_room(capacity)?;
 
-        let number = self.hca.queue_numbers.peek()?;
+        let number = self.hca.front.queue_numbers.peek()?;
         let mut request = QpRequest {
             number,
             pd: pd.number,
@@ -89,30 +91,31 @@ impl Command<'_> {
             srq: srq.map(|srq| srq.number),
             send_cqe_size,
             recv_cqe_size,
+            register: None,
         };
         let driver = self.session.driver()?;
-        let rings = driver.create_qp(&mut self.hca.memory, &mut request, &mut self.data)?;
-        if !self.hca.config.inline {
+        let rings = driver.create_qp(&self.hca.front.host, &mut request, &mut self.data)?;
+        if !self.hca.front.config.inline {
             request.capacity.max_inline_data = 0;
         }
-        let qp = Qp {
-            file: self.session.id,
+        let links = QpLinks {
             pd: pd.number,
-            kind,
-            rings,
-            events,
             send_cq: send_cq.number,
             recv_cq: recv_cq.number,
             srq: request.srq,
+        };
+        let front = KernelQp {
+            file: self.session.id,
+            kind,
+            events,
             capacity: request.capacity,
             signal_all,
             settings: ModifyQp::default(),
             groups: Vec::new(),
-            flushing: false,
-            fatal: false,
+            _register: request.register,
         };
-        self.hca.queue_numbers.take(number);
-        self.hca.qps.insert(number, qp);
+        self.hca.front.queue_numbers.take(number);
+        self.hca.qps.insert(number, Qp::new(links, rings, front));
         self.transport.create(number, service, srq.is_some());
         let parents = [pd, send_cq, recv_cq].into_iter().chain(srq);
         let parents = parents.map(|parent| parent.handle).collect();

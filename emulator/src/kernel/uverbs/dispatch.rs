@@ -6,7 +6,7 @@ use uverbs_abi::verbs::{WriteCommand, WriteOpcode};
 
 use super::arguments::Command;
 use super::driver_methods as driver;
-use crate::model::Features;
+use crate::kernel::model::Features;
 use crate::{Errno, Model, Result};
 
 type Handler = fn(&mut Command<'_>) -> Result<()>;
@@ -14,7 +14,7 @@ type Handler = fn(&mut Command<'_>) -> Result<()>;
 /// The handler of a method, if the device's driver has what it needs.
 fn handler(command: &Command<'_>, id: MethodId) -> Option<Handler> {
     let has = |feature| command.require(feature).is_ok();
-    let config = &command.hca.config;
+    let config = &command.hca.front.config;
     let has_dm = config.limits.device_memory != 0;
     let has_uars = config.model == Model::Mlx5 && config.dynamic_uars;
     Some(match id {
@@ -48,7 +48,7 @@ fn handler(command: &Command<'_>, id: MethodId) -> Option<Handler> {
 impl Command<'_> {
     /// Checks the request in the kernel's order, and runs it.
     pub(super) fn run(&mut self) -> Result<()> {
-        if self.message.driver().0 != self.hca.config.model.profile().driver_id {
+        if self.message.driver().0 != self.hca.front.config.model.profile().driver_id {
             return Err(Errno::INVAL);
         }
         let id = self.message.method();

@@ -22,9 +22,10 @@ use uverbs_abi::ioctl::method::{async_event_alloc, get_context};
 use uverbs_abi::ioctl::{AttrId, DecodeError, Message};
 use uverbs_abi::verbs::CoreSupport;
 
-use crate::events::{EventFile, EventQueue, Subscriber};
-use crate::hca::{FileId, Hca};
-use crate::model::{Driver, DriverData};
+use crate::kernel::Hca;
+use crate::kernel::events::{EventFile, EventQueue, Subscriber};
+use crate::kernel::model::{Driver, DriverData};
+use crate::kernel::queues::FileId;
 use crate::transport::Transport;
 use crate::{Errno, Result};
 
@@ -103,8 +104,12 @@ impl Command<'_> {
         if self.session.driver.is_some() {
             return Err(Errno::INVAL);
         }
-        let open = self.hca.config.model.profile().open;
-        self.session.driver = Some(open(&self.hca.config, &self.hca.memory, &mut self.data)?);
+        let open = self.hca.front.config.model.profile().open;
+        self.session.driver = Some(open(
+            &self.hca.front.config,
+            &self.hca.front.host,
+            &mut self.data,
+        )?);
         Ok(())
     }
 
@@ -116,7 +121,7 @@ impl Command<'_> {
         self.session
             .default_events
             .get_or_insert_with(|| Arc::clone(&queue));
-        self.hca.listeners.push((self.session.id, queue));
+        self.hca.front.listeners.push((self.session.id, queue));
         let fd = self.hand_over(reader);
         self.message.set_created(async_event_alloc::FD_HANDLE, fd);
         Ok(())

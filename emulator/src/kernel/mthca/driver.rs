@@ -4,20 +4,17 @@ use rustix::param::page_size;
 use uverbs_abi::mthca::{
     self as abi, AllocContextResponse, ArbelSendDoorbell, CqDoorbell, CreateCq, CreateQp,
     CreateSrq, Generation, QpGeometry, QueueGeometry, ReceiveDoorbell, RecordKind, Register,
+    ResizeCq, cq_entries,
 };
 
-use super::cq::Cq;
 use super::max_wqe_size;
-use super::qp::Qp;
 use super::records::{TABLE_SIZE, Table};
-use super::srq::Srq;
-use super::wqe::{Queue, Region};
-use crate::memory::{Mapping, Memory};
-use crate::model::{
-    Capacity, CompletionRing, CqRequest, Doorbell, Driver, DriverData, QpRequest, SharedRing,
-    SrqRequest, Target, WorkRings,
-};
-use crate::transport::Service;
+use crate::hca::{CompletionRing, Doorbell, SharedRing, Target, WorkRings};
+use crate::kernel::host::Host;
+use crate::kernel::model::{Capacity, CqRequest, Driver, DriverData, QpRequest, SrqRequest};
+use crate::memory::Mapping;
+use crate::mthca::{Cq, Qp, Queue, Region, Sender, Srq, register};
+use crate::transport::{Overrun, Service};
 use crate::{Config, Errno, Limits, Result};
 
 /// Providers size a table by this, which every QP number must be below.
@@ -52,6 +49,12 @@ impl Mthca {
             inline: config.inline,
             records: Table::new(generation),
         }))
+    }
+
+    /// What the driver makes of a request for `entries`.
+    fn cq_capacity(&self, entries: u32) -> Result<u32> {
+        require((1..=self.limits.max_cqe).contains(&entries))?;
+        Ok(cq_entries(entries).ok_or(Errno::INVAL)? - 1)
     }
 
     /// Lays out a QP's rings, and raises `capacity` to all that their strides have room for.
@@ -97,11 +100,6 @@ pub(super) fn require(condition: bool) -> Result<()> {
     if condition { Ok(()) } else { Err(Errno::INVAL) }
 }
 
-/// The register that a store went to. The UAR is mapped at any offset.
-pub(super) fn register(doorbell: Doorbell) -> Option<Register> {
-    Register::at(doorbell.offset % page_size() as u64)
-}
-
 impl Driver for Mthca {
     fn query_device(&self, data: &mut DriverData) -> Result<()> {
         require(data.input.is_empty() && data.room == 0)
@@ -114,17 +112,17 @@ impl Driver for Mthca {
 
     fn create_cq(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &CqRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn CompletionRing>> {
         if request.ignore_overrun {
             return Err(Errno::OPNOTSUPP);
         }
-        let capacity = Cq::capacity_for(request.entries, self.limits.max_cqe)?;
+        let capacity = self.cq_capacity(request.entries)?;
         let command: CreateCq = data.read()?;
         let number = request.number;
-        let mut record = |page, index, kind| self.records.map(memory, page, index, kind, number);
+        let mut record = |page, index, kind| self.records.map(host, page, index, kind, number);
         let consumer = record(
             command.set_db_page,
             command.set_db_index,
@@ -136,23 +134,36 @@ impl Driver for Mthca {
             pd: command.pdn,
             lkey: command.lkey,
         };
-        Ok(Box::new(Cq::new(
-            region,
-            capacity,
-            self.limits.max_cqe,
-            consumer.zip(arm),
-        )))
+        Ok(Box::new(Cq::new(region, capacity, consumer.zip(arm))))
+    }
+
+    fn resize_cq(
+        &mut self,
+        _: &Host,
+        ring: &mut dyn CompletionRing,
+        entries: u32,
+        data: &mut DriverData,
+    ) -> Result<()> {
+        let ring: &mut Cq = ring.downcast().ok_or(Errno::INVAL)?;
+        let capacity = self.cq_capacity(entries)?;
+        if capacity == ring.capacity() {
+            return Ok(());
+        }
+        let command: ResizeCq = data.read()?;
+        // What the driver makes of the firmware's "bad size".
+        ring.resize(command.lkey, capacity)
+            .map_err(|Overrun| Errno::NOMEM)
     }
 
     fn create_srq(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &mut SrqRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn SharedRing>> {
         let command: CreateSrq = data.read()?;
         let record = self.records.map(
-            memory,
+            host,
             command.db_page,
             command.db_index,
             RecordKind::SharedReceive,
@@ -178,13 +189,13 @@ impl Driver for Mthca {
 
     fn create_qp(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &mut QpRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn WorkRings>> {
         let command: CreateQp = data.read()?;
         let number = request.number;
-        let mut record = |page, index, kind| self.records.map(memory, page, index, kind, number);
+        let mut record = |page, index, kind| self.records.map(host, page, index, kind, number);
         let send = record(command.sq_db_page, command.sq_db_index, RecordKind::Send)?;
         let receive = record(command.rq_db_page, command.rq_db_index, RecordKind::Receive)?;
         let geometry = self.size_qp(request.service, &mut request.capacity)?;
@@ -192,8 +203,16 @@ impl Driver for Mthca {
             pd: request.pd,
             lkey: command.lkey,
         };
+        let sender = Sender {
+            generation: self.generation,
+            service: request.service,
+            signal_all: request.signal_all,
+            max_inline: request.capacity.max_inline_data,
+        };
         Ok(Box::new(Qp::new(
-            request,
+            number,
+            sender,
+            request.srq.is_some(),
             region,
             geometry,
             send.zip(receive),
@@ -205,9 +224,14 @@ impl Driver for Mthca {
         Mapping::anonymous(length)
     }
 
-    fn route(&self, doorbell: Doorbell) -> Option<Target> {
-        let value = doorbell.value;
-        match (register(doorbell)?, self.generation) {
+    fn route(&self, offset: u64, value: u64) -> Option<(Target, Doorbell)> {
+        // The one UAR is mapped at any offset.
+        let doorbell = Doorbell {
+            uar: 0,
+            register: (offset % page_size() as u64) as usize,
+            value,
+        };
+        let target = match (register(doorbell)?, self.generation) {
             // Both generations put the QP's number in the same place.
             (Register::Send, _) => Some(Target::Work(ArbelSendDoorbell::decode(value).qpn)),
             (Register::Receive, Generation::Tavor) => {
@@ -217,6 +241,7 @@ impl Driver for Mthca {
             (Register::Cq, generation) => Some(Target::Completion(
                 CqDoorbell::decode(generation, value)?.cqn,
             )),
-        }
+        };
+        Some((target?, doorbell))
     }
 }

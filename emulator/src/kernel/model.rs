@@ -1,25 +1,26 @@
-//! What an adapter model provides: its driver's checks, and the formats of its rings.
+//! What the kernel knows of an adapter model: its fixed facts, and its driver's checks.
 //!
-//! The front end has already made the checks of the uverbs core, and owns numbers, handles, use
-//! counts, events and QP state. A model's objects clean up by being dropped.
+//! The uverbs core has already made its own checks, and owns numbers, handles, use counts, events
+//! and QP state. A driver turns a command's private data into the rings of a queue.
+
+use std::sync::Arc;
 
 use bitflags::bitflags;
-use uverbs_abi::mlx5::cqe::Syndrome;
 pub(crate) use uverbs_abi::verbs::QpCap as Capacity;
 use uverbs_abi::verbs::read_extensible;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::memory::{Mapping, Memory};
-use crate::transport::{
-    Overrun, RecvCompletion, RecvWork, SendCompletion, SendWork, Service, Status,
-};
+use super::host::Host;
+use crate::hca::{CompletionRing, Doorbell, SharedRing, Target, WorkRings};
+use crate::memory::Mapping;
+use crate::transport::Service;
 use crate::{Config, Errno, Limits, Result};
 
 /// Mellanox, the maker of every model.
 pub(crate) const PCI_VENDOR: u16 = 0x15b3;
 
 /// Makes the driver's state for a new context, from the private data of the command.
-pub(crate) type Open = fn(&Config, &Memory, &mut DriverData) -> Result<Box<dyn Driver>>;
+pub(crate) type Open = fn(&Config, &Host, &mut DriverData) -> Result<Box<dyn Driver>>;
 
 /// The fixed facts of a model.
 pub(crate) struct Profile {
@@ -129,23 +130,8 @@ pub(crate) struct QpRequest {
     pub srq: Option<u32>,
     pub send_cqe_size: usize,
     pub recv_cqe_size: usize,
-}
-
-/// The ring that a doorbell is meant for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Target {
-    /// A queue pair or a shared receive queue: they never share a number.
-    Work(u32),
-    Completion(u32),
-}
-
-/// A store to a doorbell register.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Doorbell {
-    /// The mmap offset of the page, plus the register's offset in it.
-    pub offset: u64,
-    /// The bytes stored, read as a big-endian number.
-    pub value: u64,
+    /// Set by a driver that counts the users of the doorbell register that it chose.
+    pub register: Option<Arc<()>>,
 }
 
 /// A UAR that a context allocated.
@@ -173,21 +159,29 @@ pub(crate) trait Driver: Send {
 
     fn create_cq(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &CqRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn CompletionRing>>;
 
+    fn resize_cq(
+        &mut self,
+        host: &Host,
+        ring: &mut dyn CompletionRing,
+        entries: u32,
+        data: &mut DriverData,
+    ) -> Result<()>;
+
     fn create_srq(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &mut SrqRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn SharedRing>>;
 
     fn create_qp(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &mut QpRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn WorkRings>>;
@@ -216,93 +210,6 @@ pub(crate) trait Driver: Send {
 
     fn mmap(&mut self, offset: u64, length: usize) -> Result<Mapping>;
 
-    /// Finds the ring that a doorbell names. A store that means nothing is ignored.
-    fn route(&self, doorbell: Doorbell) -> Option<Target>;
-}
-
-/// An encoded completion, on its way from a queue pair's rings to a completion ring.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry(pub [u8; 128]);
-
-/// A failure's code in an entry, which is the same on every model.
-pub(crate) fn syndrome(status: Status) -> Syndrome {
-    match status {
-        Status::LocalLength => Syndrome::LocalLength,
-        Status::LocalQpOperation => Syndrome::LocalQpOperation,
-        Status::LocalProtection => Syndrome::LocalProtection,
-        Status::Flushed => Syndrome::Flushed,
-        Status::WindowBind => Syndrome::WindowBind,
-        Status::BadResponse => Syndrome::BadResponse,
-        Status::LocalAccess => Syndrome::LocalAccess,
-        Status::RemoteInvalidRequest => Syndrome::RemoteInvalidRequest,
-        Status::RemoteAccess => Syndrome::RemoteAccess,
-        Status::RemoteOperation => Syndrome::RemoteOperation,
-        Status::RetryExceeded => Syndrome::RetryExceeded,
-        Status::RnrRetryExceeded => Syndrome::RnrRetryExceeded,
-    }
-}
-
-/// A request for a completion event.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Arm {
-    pub solicited_only: bool,
-    /// How many entries lie beyond the consumer index that came with it. They count as new.
-    pub unseen: u32,
-    /// A request is void if an event has already answered its sequence number.
-    pub sequence: Option<u8>,
-}
-
-/// The ring of a completion queue.
-pub(crate) trait CompletionRing: Send {
-    /// How many completions it holds.
-    fn capacity(&self) -> u32;
-
-    fn entry_size(&self) -> usize;
-
-    /// Writes an entry, and hands it to software last of all.
-    fn push(&mut self, memory: &mut Memory, entry: &Entry) -> Result<(), Overrun>;
-
-    fn resize(&mut self, memory: &mut Memory, entries: u32, data: &mut DriverData) -> Result<()>;
-
-    fn doorbell(&mut self, memory: &mut Memory, doorbell: Doorbell) -> Option<Arm>;
-}
-
-/// The ring of a shared receive queue.
-pub(crate) trait SharedRing: Send {
-    fn doorbell(&mut self, _memory: &mut Memory, _doorbell: Doorbell) {}
-
-    fn fetch(&mut self, memory: &mut Memory) -> Option<RecvWork>;
-
-    /// How many requests wait to be fetched.
-    fn posted(&mut self, memory: &mut Memory) -> u32;
-}
-
-/// The send and receive rings of a queue pair.
-pub(crate) trait WorkRings: Send {
-    /// Notes new work. The transport then fetches it.
-    fn doorbell(&mut self, memory: &mut Memory, doorbell: Doorbell);
-
-    fn fetch_send(&mut self, memory: &mut Memory) -> Option<SendWork>;
-
-    /// Not called on a queue pair that has a shared receive queue.
-    fn fetch_recv(&mut self, memory: &mut Memory) -> Option<RecvWork>;
-
-    /// How long a received message may be to arrive inside its completion.
-    fn inline_receive(&self) -> u32 {
-        0
-    }
-
-    /// Carries out a request that sends nothing.
-    fn execute_local(&mut self, _memory: &mut Memory, _ticket: u64) -> Result<(), Status> {
-        Ok(())
-    }
-
-    /// Retires a send request, with an entry if it is to have one.
-    fn complete_send(&mut self, memory: &mut Memory, done: &SendCompletion<'_>) -> Option<Entry>;
-
-    /// Retires a receive request, its own or its shared queue's.
-    fn complete_recv(&mut self, memory: &mut Memory, done: &RecvCompletion<'_>) -> Option<Entry>;
-
-    /// Starts again from the first slot, as the queue pair enters the reset state.
-    fn reset(&mut self, memory: &mut Memory);
+    /// Makes a doorbell of a store at an mmap offset. A store that means nothing is ignored.
+    fn route(&self, offset: u64, value: u64) -> Option<(Target, Doorbell)>;
 }

@@ -7,10 +7,10 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::frontend::Session;
-use crate::hca::{FileId, Hca};
+use crate::kernel::Hca;
+use crate::kernel::queues::FileId;
+use crate::kernel::uverbs::Session;
 use crate::link::{Inherited, Node, lock};
-use crate::model::Doorbell;
 use crate::transport::Transport;
 use crate::{Call, Errno, Mapping, Result};
 
@@ -52,7 +52,7 @@ impl File {
     /// must stay mapped until their queue is destroyed.
     pub unsafe fn ioctl(&self, request: &mut [u8]) -> Result<(), Errno> {
         let outcome = self.with(|session, hca, transport| {
-            hca.admit(Call::Command)?;
+            hca.front.admit(Call::Command)?;
             session.execute(hca, transport, request)
         })?;
         // A program that destroys its queue pair and exits must not cut off its last ACK.
@@ -63,7 +63,7 @@ impl File {
     /// Maps pages of the device.
     pub fn mmap(&self, offset: u64, length: usize) -> Result<Mapping, Errno> {
         self.with(|session, hca, _| {
-            hca.admit(Call::Mmap)?;
+            hca.front.admit(Call::Mmap)?;
             session.driver()?.mmap(offset, length)
         })?
     }
@@ -72,13 +72,11 @@ impl File {
     /// `value` the first eight bytes stored, in the order of memory.
     pub fn mmio_write(&self, offset: u64, value: [u8; 8]) {
         let value = u64::from_be_bytes(value);
-        let doorbell = Doorbell { offset, value };
         // A store has no way to fail: one that reaches nothing is lost.
         let _ = self.with(|session, hca, transport| {
-            hca.counters.doorbells += 1;
-            let target = session.driver().ok()?.route(doorbell)?;
-            hca.ring(transport, session.id, target, doorbell);
-            Some(())
+            hca.front.counters.doorbells += 1;
+            let (target, doorbell) = session.driver().ok()?.route(offset, value)?;
+            (hca.owner(target)? == session.id).then(|| hca.ring(transport, target, doorbell))
         });
     }
 }

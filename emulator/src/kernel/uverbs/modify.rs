@@ -139,10 +139,10 @@ impl Command<'_> {
 
         let qp = self.hca.qps.get_mut(&number).ok_or(Errno::NOENT)?;
         if to == QpState::Reset {
-            (settings, live, qp.fatal) = (ModifyQp::default(), Attributes::default(), false);
-            qp.rings.reset(&mut self.hca.memory);
+            (settings, live) = (ModifyQp::default(), Attributes::default());
         }
-        (qp.settings, qp.flushing) = (settings, to == QpState::Err);
+        qp.front.settings = settings;
+        qp.enter(&mut self.hca.memory, state);
         live.state = state;
         self.transport
             .modify(number, protocol(&settings, mask, live));
@@ -151,7 +151,7 @@ impl Command<'_> {
 
     /// Checks each attribute of `mask` by itself, as it stands in the new `settings`.
     fn check_values(&self, settings: &ModifyQp, mask: Mask) -> Result<()> {
-        let (config, ports) = (&self.hca.config, &self.hca.ports);
+        let (config, ports) = (&self.hca.front.config, &self.hca.front.ports);
         let depth = config.limits.max_rd_atomic;
         let mtu = Mtu::from_raw(settings.path_mtu);
         let alternate = settings.alt_port_num;

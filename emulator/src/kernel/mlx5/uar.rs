@@ -11,7 +11,7 @@ use uverbs_abi::mlx5::command::{AllocContext, LibraryCaps};
 use uverbs_abi::mlx5::doorbell::{MAX_STATIC_REGISTERS, REGISTERS_PER_UAR, USER_REGISTERS_PER_UAR};
 use uverbs_abi::mlx5::mmap::Command;
 
-use crate::model::Uar;
+use crate::kernel::model::Uar;
 use crate::{Config, Errno, Mapping, Result};
 
 const PER_UAR: u32 = USER_REGISTERS_PER_UAR as u32;
@@ -39,7 +39,7 @@ pub(super) struct Register {
     pub uar: u32,
     /// As the response counts them: four to a UAR.
     pub index: u32,
-    _hold: Arc<()>,
+    pub hold: Arc<()>,
 }
 
 #[derive(Debug)]
@@ -147,7 +147,7 @@ impl Uars {
         Ok(Register {
             uar,
             index: uar * REGISTERS_PER_UAR as u32 + within,
-            _hold: Arc::clone(hold),
+            hold: Arc::clone(hold),
         })
     }
 

@@ -100,12 +100,12 @@ impl Command<'_> {
             return Err(Errno::INVAL);
         }
         let size = device_memory_size(length);
-        if size > self.hca.config.limits.device_memory - self.hca.device_memory {
+        if size > self.hca.front.config.limits.device_memory - self.hca.front.device_memory {
             return Err(Errno::NOMEM);
         }
         let pages = Mapping::anonymous((size as usize).next_multiple_of(page_size()))?;
         let page_index = self.session.driver()?.expose(pages.clone())?;
-        self.hca.device_memory += size;
+        self.hca.front.device_memory += size;
         let memory = DeviceMemory {
             pages,
             length,

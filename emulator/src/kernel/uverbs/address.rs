@@ -8,9 +8,10 @@ use uverbs_abi::verbs::{AttachMcast, CreateAh, CreateAhResp, DetachMcast, QpDest
 
 use super::arguments::Command;
 use super::handles::Object;
-use crate::hca::{Hca, mac_address};
+use crate::kernel::Hca;
+use crate::kernel::model::Features;
+use crate::kernel::ports::mac_address;
 use crate::link::Path;
-use crate::model::Features;
 use crate::transport::Transport;
 use crate::{Errno, Result};
 
@@ -20,7 +21,7 @@ const STATIC_RATES: RangeInclusive<u8> = 2..=23;
 
 pub(super) fn leave_group(hca: &mut Hca, transport: &mut Transport, qp: u32, group: Ipv6Addr) {
     transport.detach(qp, group);
-    if let Entry::Occupied(mut members) = hca.groups.entry(group) {
+    if let Entry::Occupied(mut members) = hca.front.groups.entry(group) {
         *members.get_mut() -= 1;
         if *members.get() == 0 {
             members.remove();
@@ -30,7 +31,7 @@ pub(super) fn leave_group(hca: &mut Hca, transport: &mut Transport, qp: u32, gro
 
 impl Command<'_> {
     pub(super) fn resolve(&self, dest: &QpDest) -> Result<Path> {
-        let path = self.hca.ports.resolve(dest)?;
+        let path = self.hca.front.ports.resolve(dest)?;
         let known_rate = dest.static_rate == 0 || STATIC_RATES.contains(&dest.static_rate);
         match known_rate || self.require(Features::RATE_CHECK).is_err() {
             true => Ok(path),
@@ -50,26 +51,27 @@ impl Command<'_> {
             port_num: attr.port_num,
             ..QpDest::default()
         })?;
-        if self.hca.address_handles >= self.hca.config.limits.max_ah {
+        if self.hca.front.address_handles >= self.hca.front.config.limits.max_ah {
             return Err(Errno::NOMEM);
         }
         let mac = self
             .hca
+            .front
             .ports
             .is_roce
             .then(|| mac_address(attr.grh.dgid.into()));
         self.session.driver()?.create_ah(mac, &mut self.data)?;
-        self.hca.address_handles += 1;
+        self.hca.front.address_handles += 1;
         let ah_handle = self.create(Object::AddressHandle, vec![pd.handle]);
         Ok(CreateAhResp { ah_handle })
     }
 
     pub(super) fn attach_mcast(&mut self, request: AttachMcast) -> Result<()> {
-        let (group, limits) = (Ipv6Addr::from(request.gid), self.hca.config.limits);
-        let valid_lid = self.hca.ports.is_roce || MULTICAST_LIDS.contains(&request.mlid);
-        let full = match self.hca.groups.get(&group) {
+        let (group, limits) = (Ipv6Addr::from(request.gid), self.hca.front.config.limits);
+        let valid_lid = self.hca.front.ports.is_roce || MULTICAST_LIDS.contains(&request.mlid);
+        let full = match self.hca.front.groups.get(&group) {
             Some(&members) => members >= limits.max_mcast_members,
-            None => self.hca.groups.len() >= limits.max_mcast_groups as usize,
+            None => self.hca.front.groups.len() >= limits.max_mcast_groups as usize,
         };
         let (number, qp) = self.qp(request.qp_handle)?;
         if qp.groups.contains(&(group, request.mlid)) {
@@ -82,7 +84,7 @@ impl Command<'_> {
             return Err(Errno::NOMEM);
         }
         qp.groups.push((group, request.mlid));
-        *self.hca.groups.entry(group).or_default() += 1;
+        *self.hca.front.groups.entry(group).or_default() += 1;
         self.transport.attach(number, group);
         Ok(())
     }

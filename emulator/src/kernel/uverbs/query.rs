@@ -10,8 +10,8 @@ use uverbs_abi::verbs::{
 use zerocopy::IntoBytes;
 
 use super::arguments::Command;
-use crate::hca::GID_SLOTS;
-use crate::model::Features;
+use crate::kernel::model::Features;
+use crate::kernel::ports::GID_SLOTS;
 use crate::{Errno, Result, mlx5};
 
 /// Mellanox's IEEE company number.
@@ -27,7 +27,7 @@ fn mtu_code(bytes: u32) -> u8 {
 
 impl Command<'_> {
     fn device_attributes(&self) -> QueryDeviceResp {
-        let config = &self.hca.config;
+        let config = &self.hca.front.config;
         let (profile, limits) = (config.model.profile(), config.limits);
         let has_windows = profile.features.contains(Features::WINDOWS);
         let mut caps =
@@ -38,8 +38,8 @@ impl Command<'_> {
         let rd_atomic = u32::from(limits.max_rd_atomic);
         QueryDeviceResp {
             fw_ver: firmware.fold(0, |version, &part| version << u16::BITS | u64::from(part)),
-            node_guid: self.hca.node_guid.into(),
-            sys_image_guid: self.hca.node_guid.into(),
+            node_guid: self.hca.front.node_guid.into(),
+            sys_image_guid: self.hca.front.node_guid.into(),
             max_mr_size: limits.max_mr_size,
             page_size_cap: !(page_size() as u64 - 1),
             vendor_id: OUI,
@@ -68,7 +68,7 @@ impl Command<'_> {
             max_srq_wr: limits.max_srq_wr,
             max_srq_sge: limits.max_srq_sge,
             max_pkeys: PKEY_SLOTS,
-            phys_port_cnt: self.hca.ports.cabled,
+            phys_port_cnt: self.hca.front.ports.cabled,
             ..QueryDeviceResp::default()
         }
     }
@@ -87,7 +87,7 @@ impl Command<'_> {
             base,
             response_length: self.response_length::<ExQueryDeviceResp>(),
             device_cap_flags_ex: base.device_cap_flags.into(),
-            max_dm_size: self.hca.config.limits.device_memory,
+            max_dm_size: self.hca.front.config.limits.device_memory,
             ..ExQueryDeviceResp::default()
         };
         if self.require(Features::TIMESTAMPS).is_ok() {
@@ -110,7 +110,7 @@ impl Command<'_> {
 
     pub(super) fn query_port(&mut self) -> Result<()> {
         self.session.driver()?;
-        let (ports, config) = (&self.hca.ports, &self.hca.config);
+        let (ports, config) = (&self.hca.front.ports, &self.hca.front.config);
         let profile = config.model.profile();
         let is_cabled = ports.check(self.number::<u8>(query_port::PORT_NUM)?)? == ports.cabled;
         let (state, physical) = match is_cabled && ports.is_up {
@@ -158,7 +158,7 @@ impl Command<'_> {
         use query_gid_table::{ENTRY_SIZE, FLAGS, RESP_ENTRIES, RESP_NUM_ENTRIES};
         self.session.driver()?;
         let (size, room) = (self.number::<usize>(ENTRY_SIZE)?, self.room(RESP_ENTRIES));
-        let ports = &self.hca.ports;
+        let ports = &self.hca.front.ports;
         let gids: Vec<_> = (1..=ports.cabled)
             .flat_map(|port| ports.gids(port))
             .collect();
@@ -181,8 +181,8 @@ impl Command<'_> {
         if self.number::<u64>(FLAGS)? != 0 {
             return Err(Errno::INVAL);
         }
-        let port = self.hca.ports.check(self.number::<u32>(PORT)?)?;
-        let entry = self.hca.ports.gid(port, self.number(GID_INDEX)?)?;
+        let port = self.hca.front.ports.check(self.number::<u32>(PORT)?)?;
+        let entry = self.hca.front.ports.gid(port, self.number(GID_INDEX)?)?;
         self.output_struct(RESP_ENTRY, &entry)
     }
 }

@@ -6,7 +6,9 @@ use uverbs_abi::verbs::{ModifySrq, QuerySrq, QuerySrqResp, SrqAttrMask, SrqType}
 use super::arguments::Command;
 use super::handles::Object;
 use crate::hca::Srq;
-use crate::model::SrqRequest;
+use crate::kernel::Kernel;
+use crate::kernel::model::SrqRequest;
+use crate::kernel::queues::KernelSrq;
 use crate::{Errno, Result};
 
 impl Command<'_> {
@@ -19,14 +21,14 @@ impl Command<'_> {
             return Err(Errno::OPNOTSUPP);
         }
         let (max_wr, max_sge) = (self.number(MAX_WR)?, self.number(MAX_SGE)?);
-        let limits = self.hca.config.limits;
+        let limits = self.hca.front.config.limits;
         if max_wr > limits.max_srq_wr || max_sge > limits.max_srq_sge {
             return Err(Errno::INVAL);
         }
         if self.hca.srqs.len() >= limits.max_srq as usize {
             return Err(Errno::NOMEM);
         }
-        let number = self.hca.queue_numbers.peek()?;
+        let number = self.hca.front.queue_numbers.peek()?;
         let mut request = SrqRequest {
             number,
             pd: pd.number,
@@ -34,23 +36,22 @@ impl Command<'_> {
             max_sge,
         };
         let driver = self.session.driver()?;
-        let srq = Srq {
-            ring: driver.create_srq(&mut self.hca.memory, &mut request, &mut self.data)?,
+        let ring = driver.create_srq(&self.hca.front.host, &mut request, &mut self.data)?;
+        let front = KernelSrq {
             file: self.session.id,
-            pd: pd.number,
             events,
             max_wr: request.max_wr,
             max_sge: request.max_sge,
-            limit: 0,
         };
-        self.hca.queue_numbers.take(number);
+        let srq = Srq::new(number, pd.number, ring, front);
+        self.hca.front.queue_numbers.take(number);
         self.hca.srqs.insert(number, srq);
         self.create_as(HANDLE, Object::Srq(number), vec![pd.handle]);
         self.output(RESP_MAX_WR, &request.max_wr)?;
         self.output(RESP_MAX_SGE, &request.max_sge)
     }
 
-    fn srq(&mut self, handle: u32) -> Result<&mut Srq> {
+    fn srq(&mut self, handle: u32) -> Result<&mut Srq<Kernel>> {
         let number = self.session.handles.srq(handle)?.number;
         self.hca.srqs.get_mut(&number).ok_or(Errno::NOENT)
     }
@@ -60,7 +61,7 @@ impl Command<'_> {
         let mask = SrqAttrMask::from_bits_truncate(request.attr_mask);
         let arms = mask.contains(SrqAttrMask::LIMIT);
         // Neither adapter can resize one.
-        if mask.contains(SrqAttrMask::MAX_WR) || (arms && request.srq_limit > srq.max_wr) {
+        if mask.contains(SrqAttrMask::MAX_WR) || (arms && request.srq_limit > srq.front.max_wr) {
             return Err(Errno::INVAL);
         }
         if arms {
@@ -72,8 +73,8 @@ impl Command<'_> {
     pub(super) fn query_srq(&mut self, request: QuerySrq) -> Result<QuerySrqResp> {
         let srq = self.srq(request.srq_handle)?;
         Ok(QuerySrqResp {
-            max_wr: srq.max_wr,
-            max_sge: srq.max_sge,
+            max_wr: srq.front.max_wr,
+            max_sge: srq.front.max_sge,
             srq_limit: srq.limit,
             reserved: 0,
         })

@@ -11,8 +11,9 @@ use zerocopy::FromBytes;
 
 use super::arguments::Command;
 use super::handles::{Found, Object};
+use crate::kernel::host::prefetchable;
+use crate::kernel::model::Features;
 use crate::memory::{Extent, KeyEntry, Region, Window};
-use crate::model::Features;
 use crate::{Errno, Result};
 
 /// The rights that a peer can be given, with the local one that they need.
@@ -35,9 +36,9 @@ fn extent(start: u64, length: u64, iova: u64) -> Result<Extent> {
 
 impl Command<'_> {
     pub(super) fn alloc_pd(&mut self, _: AllocPd) -> Result<AllocPdResp> {
-        let number = self.hca.pd_numbers.peek()?;
+        let number = self.hca.front.pd_numbers.peek()?;
         self.session.driver()?.alloc_pd(number, &mut self.data)?;
-        self.hca.pd_numbers.take(number);
+        self.hca.front.pd_numbers.take(number);
         let pd_handle = self.create(Object::Pd(number), Vec::new());
         Ok(AllocPdResp { pd_handle })
     }
@@ -70,10 +71,10 @@ impl Command<'_> {
     /// Makes a region of the process's memory, and returns its key.
     fn register(&mut self, pd: u32, access: AccessFlags, extent: Extent) -> Result<u32> {
         let on_demand = access.contains(AccessFlags::ON_DEMAND);
-        if !on_demand && extent.length > self.hca.config.limits.max_mr_size {
+        if !on_demand && extent.length > self.hca.front.config.limits.max_mr_size {
             return Err(Errno::INVAL);
         }
-        let region = self.hca.memory.host_region(pd, access, extent)?;
+        let region = self.hca.front.host.region(pd, access, extent)?;
         self.hca.memory.keys.insert(KeyEntry::Region(region))
     }
 
@@ -102,7 +103,7 @@ impl Command<'_> {
         if changes.is_empty() || region.is_device_memory() {
             return Err(Errno::INVAL);
         }
-        let (mut pd, mut access, mut parent) = (region.pd(), region.access(), None);
+        let (mut pd, mut access, mut parent) = (region.pd, region.access, None);
         if changes.contains(ReregFlags::ACCESS) {
             access = self.host_access(request.access_flags)?;
         }
@@ -148,7 +149,8 @@ impl Command<'_> {
         let fd = self.number::<u32>(FD)?.cast_signed();
         let region = self
             .hca
-            .memory
+            .front
+            .host
             .dma_buf_region(pd.number, access, extent, fd)?;
         self.create_region(region, vec![pd.handle], [HANDLE, RESP_LKEY, RESP_RKEY])
     }
@@ -190,18 +192,18 @@ impl Command<'_> {
         let ranges = list.chunks(size_of::<Sge>()).map(Sge::read_from_bytes);
         let ranges: Vec<_> = ranges.collect::<Result<_, _>>().map_err(|_| Errno::INVAL)?;
         let advice = Advice::from_raw(self.number(ADVICE)?).ok_or(Errno::OPNOTSUPP)?;
-        let memory = &mut self.hca.memory;
+        let (host, keys) = (&self.hca.front.host, &mut self.hca.memory.keys);
         if flush {
             return ranges
                 .iter()
-                .try_for_each(|&range| memory.prefetch(pd, advice, range));
+                .try_for_each(|&range| host.prefetch(keys, pd, advice, range));
         }
         for range in &ranges {
-            memory.prefetchable(pd, advice, range.lkey)?;
+            prefetchable(keys, pd, advice, range.lkey)?;
         }
         for range in ranges {
             // Linux does this part in the background, where nobody hears of a failure.
-            let _ = memory.prefetch(pd, advice, range);
+            let _ = host.prefetch(keys, pd, advice, range);
         }
         Ok(())
     }

@@ -7,7 +7,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::with_exposed_provenance_mut;
@@ -16,7 +15,8 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 
-use super::Mapping;
+use crate::memory::{Dma, Mapping};
+use crate::transport::Denied;
 use crate::{Errno, Result};
 
 /// How many pages one call of `mincore` asks about.
@@ -73,12 +73,12 @@ impl Bus {
         self.write_admitted(address, from)
     }
 
-    pub(super) fn read_admitted(&self, address: u64, into: &mut [u8]) -> Result<()> {
+    fn read_admitted(&self, address: u64, into: &mut [u8]) -> Result<()> {
         let destination = into.as_mut_ptr().expose_provenance() as u64;
         self.copy(destination, address, into.len())
     }
 
-    pub(super) fn write_admitted(&self, address: u64, from: &[u8]) -> Result<()> {
+    fn write_admitted(&self, address: u64, from: &[u8]) -> Result<()> {
         let source = from.as_ptr().expose_provenance() as u64;
         self.copy(address, source, from.len())
     }
@@ -144,6 +144,21 @@ impl Bus {
     }
 }
 
+/// A region's addresses were admitted when it was made, or are the device's own pages.
+impl Dma for Bus {
+    fn read(&self, address: u64, into: &mut [u8]) -> Result<(), Denied> {
+        self.read_admitted(address, into).map_err(|_| Denied)
+    }
+
+    fn write(&self, address: u64, from: &[u8]) -> Result<(), Denied> {
+        self.write_admitted(address, from).map_err(|_| Denied)
+    }
+
+    fn admits(&self, address: u64, length: u64) -> bool {
+        self.admit(address, length).is_ok()
+    }
+}
+
 fn relay() -> Result<OwnedFd> {
     memfd_create("uverbs-emulator", MemfdFlags::CLOEXEC)
 }
@@ -159,11 +174,6 @@ fn populate(page: u64, writable: bool) -> Result<()> {
     };
     // SAFETY: populating a page changes nothing that a program can read from it.
     unsafe { madvise(pointer(page), page_size(), advice) }.map_err(|_| Errno::FAULT)
-}
-
-/// The errno of a failed system call.
-pub(crate) fn errno(error: io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::INVAL)
 }
 
 #[cfg(test)]

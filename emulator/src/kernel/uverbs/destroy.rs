@@ -8,7 +8,7 @@ use super::address::leave_group;
 use super::arguments::Command;
 use super::driver_methods::{UAR_HANDLE, device_memory_size};
 use super::handles::Object;
-use crate::hca::Hca;
+use crate::kernel::Hca;
 use crate::transport::Transport;
 use crate::{Errno, Result};
 
@@ -23,36 +23,36 @@ impl Session {
         handle: u32,
     ) -> Result<Reported> {
         let object = self.handles.remove(handle)?;
-        hca.counters.objects -= 1;
+        hca.front.counters.objects -= 1;
         let mut reported = Reported::default();
         let mut events = None;
         match object {
-            Object::Pd(number) => hca.pd_numbers.release(number),
+            Object::Pd(number) => hca.front.pd_numbers.release(number),
             Object::Region(key) | Object::Window(key) => hca.memory.keys.remove(key),
             Object::Cq(number) => {
-                hca.cq_numbers.release(number);
+                hca.front.cq_numbers.release(number);
                 if let Some(cq) = hca.cqs.remove(&number) {
-                    reported.comp_events_reported = cq.channel.retire();
-                    events = Some(cq.events);
+                    reported.comp_events_reported = cq.front.channel.retire();
+                    events = Some(cq.front.events);
                 }
             }
             Object::Srq(number) => {
-                hca.queue_numbers.release(number);
-                events = hca.srqs.remove(&number).map(|srq| srq.events);
+                hca.front.queue_numbers.release(number);
+                events = hca.srqs.remove(&number).map(|srq| srq.front.events);
             }
             Object::Qp(number) => {
-                hca.queue_numbers.release(number);
+                hca.front.queue_numbers.release(number);
                 if let Some(qp) = hca.qps.remove(&number) {
-                    for (group, _) in qp.groups {
+                    for (group, _) in qp.front.groups {
                         leave_group(hca, transport, number, group);
                     }
-                    events = Some(qp.events);
+                    events = Some(qp.front.events);
                 }
                 transport.destroy(number);
             }
-            Object::AddressHandle => hca.address_handles -= 1,
+            Object::AddressHandle => hca.front.address_handles -= 1,
             Object::DeviceMemory(memory) => {
-                hca.device_memory -= device_memory_size(memory.length);
+                hca.front.device_memory -= device_memory_size(memory.length);
                 self.driver()?.withdraw(memory.page_index);
             }
             Object::Uar(id) => self.driver()?.free_uar(id),
@@ -63,10 +63,10 @@ impl Session {
 
     /// Destroys what is left, children before their parents.
     pub(crate) fn close(&mut self, hca: &mut Hca, transport: &mut Transport) {
-        hca.counters.files -= 1;
-        hca.listeners.retain(|(file, _)| *file != self.id);
+        hca.front.counters.files -= 1;
+        hca.front.listeners.retain(|(file, _)| *file != self.id);
         // Removal has destroyed everything already.
-        while !hca.removed {
+        while !hca.front.removed {
             let mut unused = self.handles.unused().into_iter().peekable();
             if unused.peek().is_none()
                 || !unused.all(|handle| self.destroy(hca, transport, handle).is_ok())

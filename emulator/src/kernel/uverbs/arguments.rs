@@ -9,8 +9,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Session;
 use super::handles::Object;
-use crate::hca::Hca;
-use crate::model::{DriverData, Features};
+use crate::kernel::Hca;
+use crate::kernel::model::{DriverData, Features};
 use crate::transport::Transport;
 use crate::{Errno, Result};
 
@@ -32,7 +32,7 @@ impl Command<'_> {
     }
 
     pub(super) fn require(&self, feature: Features) -> Result<()> {
-        match self.hca.config.features().contains(feature) {
+        match self.hca.front.config.features().contains(feature) {
             true => Ok(()),
             false => Err(Errno::OPNOTSUPP),
         }
@@ -45,7 +45,7 @@ impl Command<'_> {
             Some(Input::Inline(bytes)) => Ok(bytes.to_vec()),
             Some(Input::Pointer { address, len }) => {
                 let mut bytes = vec![0; len];
-                self.hca.memory.bus.read(address, &mut bytes)?;
+                self.hca.front.host.bus.read(address, &mut bytes)?;
                 Ok(bytes)
             }
         }
@@ -98,10 +98,10 @@ impl Command<'_> {
         if let Some(attr) = self.message.attr(id) {
             let mut bytes = value.as_bytes().to_vec();
             bytes.truncate(attr.len.into());
-            if let (Some(filter), None) = (&self.hca.answer_filter, &self.opened) {
+            if let (Some(filter), None) = (&self.hca.front.answer_filter, &self.opened) {
                 filter(&mut bytes);
             }
-            self.hca.memory.bus.write(attr.data, &bytes)?;
+            self.hca.front.host.bus.write(attr.data, &bytes)?;
             self.message.set_written(id);
         }
         Ok(())
@@ -121,7 +121,7 @@ impl Command<'_> {
     /// Gives a new object its handle.
     pub(super) fn create(&mut self, object: Object, parents: Vec<u32>) -> u32 {
         let handle = self.session.handles.insert(object, parents);
-        self.hca.counters.objects += 1;
+        self.hca.front.counters.objects += 1;
         self.created = Some(handle);
         handle
     }

@@ -1,13 +1,13 @@
 //! Doorbell records. Many share a page, which the driver pins once.
 
 use std::collections::HashMap;
-use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 
 use rustix::param::page_size;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::memory::{Memory, Pinned};
+use crate::kernel::host::Host;
+use crate::memory::{Pinned, Record};
 use crate::{Errno, Result};
 
 /// The pages that hold the records of a context's queues, by address.
@@ -15,7 +15,11 @@ use crate::{Errno, Result};
 pub(super) struct RecordPages(HashMap<u64, Weak<Pinned>>);
 
 impl RecordPages {
-    pub(super) fn pin<T>(&mut self, memory: &Memory, address: u64) -> Result<Record<T>> {
+    pub(super) fn pin<T: FromBytes + IntoBytes>(
+        &mut self,
+        host: &Host,
+        address: u64,
+    ) -> Result<Record<T>> {
         let offset = (address % page_size() as u64) as usize;
         if !offset.is_multiple_of(size_of::<T>()) {
             return Err(Errno::INVAL);
@@ -24,29 +28,12 @@ impl RecordPages {
         let page = match self.0.get(&start).and_then(Weak::upgrade) {
             Some(page) => page,
             None => {
-                let page = Arc::new(memory.pin(start, page_size())?);
+                let page = Arc::new(host.pin(start, page_size())?);
                 self.0.retain(|_, page| page.strong_count() != 0);
                 self.0.insert(start, Arc::downgrade(&page));
                 page
             }
         };
-        Ok(Record {
-            page,
-            offset,
-            layout: PhantomData,
-        })
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Record<T> {
-    page: Arc<Pinned>,
-    offset: usize,
-    layout: PhantomData<T>,
-}
-
-impl<T: FromBytes + IntoBytes> Record<T> {
-    pub(super) fn read(&self) -> T {
-        self.page.read(self.offset)
+        Ok(Record::new(page, offset))
     }
 }

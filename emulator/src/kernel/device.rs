@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use once_cell::race::OnceBox;
 use uverbs_abi::verbs::Mtu;
 
-use crate::hca::Hca;
+use crate::kernel::host::Host;
+use crate::kernel::model::PCI_VENDOR;
+use crate::kernel::{Hca, Kernel};
 use crate::link::{self, Attachment, Faults, Node, PortAddress};
-use crate::memory::{Memory, errno};
-use crate::model::PCI_VENDOR;
+use crate::memory::errno;
 use crate::transport::Transport;
 use crate::{Config, Errno, File, Model, Result};
 
@@ -83,8 +84,8 @@ struct Instance {
 
 impl Instance {
     fn new(config: &Config) -> io::Result<Self> {
-        let memory = Memory::new(config)?;
-        let hca = |address| Hca::new(config.clone(), memory, address);
+        let host = Host::new(config)?;
+        let hca = |address| Kernel::plug_in(config.clone(), host, address);
         let node = Node::new(config.attachment, config.mtu, hca)?;
         let down = !config.port_up;
         let started = node.with(|_, transport| transport.set_port_down(down));
@@ -126,7 +127,9 @@ impl Device {
             return invalid(format!("{} adapters have InfiniBand only", profile.driver));
         }
         let first = Instance::new(&config)?;
-        let ports = first.node.with(|hca, _| (hca.node_guid, hca.ports.cabled));
+        let ports = first
+            .node
+            .with(|hca, _| (hca.front.node_guid, hca.front.ports.cabled));
         let (node_guid, ports) = ports.map_err(Errno::from)?;
         let name = || format!("{}_emu{}", profile.driver, SERIAL.fetch_add(1, Relaxed));
         let identity = Identity {
@@ -181,7 +184,7 @@ impl Device {
     /// Opens it.
     pub fn open(&self) -> Result<File, Errno> {
         let node = self.node()?;
-        let id = node.with(|hca, _| hca.open())??;
+        let id = node.with(|hca, _| hca.front.open())??;
         Ok(File::new(Arc::clone(node), id))
     }
 
@@ -191,9 +194,9 @@ impl Device {
         self.with(|hca, _| Counters {
             page_faults: hca.memory.page_faults,
             regions: hca.memory.keys.regions() as u64,
-            pinned_bytes: hca.memory.pinned_bytes(),
+            pinned_bytes: hca.front.host.pinned_bytes(),
             packets: packets.unwrap_or_default(),
-            ..hca.counters
+            ..hca.front.counters
         })
     }
 
@@ -205,7 +208,7 @@ impl Device {
 
     /// Pulls or plugs the cable, with the event that this brings.
     pub fn set_port_up(&self, up: bool) {
-        self.with(|hca, transport| hca.set_port_up(transport, up));
+        self.with(|hca, transport| hca.front.set_port_up(transport, up));
     }
 
     /// Holds back all send requests not yet begun, or lets them go. Flushing goes on.
@@ -215,17 +218,17 @@ impl Device {
 
     /// Lets `after` calls succeed, then fails one with `errno`, before it has any effect.
     pub fn fail(&self, call: Call, after: u64, errno: Errno) {
-        self.with(|hca, _| hca.failures.insert(call, (after, errno)));
+        self.with(|hca, _| hca.front.failures.insert(call, (after, errno)));
     }
 
     /// Withdraws the failures that have not yet happened. Returns whether there were any.
     pub fn cancel_failures(&self) -> bool {
-        self.with(|hca, _| hca.failures.drain().count() != 0)
+        self.with(|hca, _| hca.front.failures.drain().count() != 0)
     }
 
     /// Falsifies its answers, all but those that hold a descriptor, to try a caller's checks.
     pub fn set_answer_filter(&self, filter: Option<AnswerFilter>) {
-        self.with(|hca, _| hca.answer_filter = filter);
+        self.with(|hca, _| hca.front.answer_filter = filter);
     }
 
     /// Unplugs it: a fatal event, no more completions, and `EIO` from every command.
@@ -235,6 +238,6 @@ impl Device {
 
     /// Whether it has been unplugged.
     pub fn is_removed(&self) -> bool {
-        self.with(|hca, _| hca.removed)
+        self.with(|hca, _| hca.front.removed)
     }
 }

@@ -5,29 +5,28 @@ use std::mem::offset_of;
 use std::sync::Arc;
 
 use rustix::param::page_size;
-use uverbs_abi::mlx5::NUMBER_MASK;
+use rustix::time::ClockId;
 use uverbs_abi::mlx5::command::{
-    AllocContext, AllocContextResponse, AllocMw, AllocPdResponse, ContextFeatures,
+    AllocContext, AllocContextResponse, AllocMw, AllocPdResponse, ClockInfo, ContextFeatures,
     CreateAhResponse, ModifyQp, PrivateCommands, QueryDeviceResponse,
 };
-use uverbs_abi::mlx5::doorbell::{BLUEFLAME_OFFSET, CQ_DOORBELL_OFFSET, UAR_SIZE};
 use uverbs_abi::mlx5::mmap::Command;
+use zerocopy::IntoBytes;
 
-use super::clock::{COUNTER_OFFSET, Clock};
+use super::cq;
 use super::records::RecordPages;
 use super::uar::{self, Uars};
-use super::{MAX_RECEIVE_WQE, MAX_SEND_WQE, cq, qp, receive};
-use crate::hca::table_size;
+use crate::hca::{CompletionRing, Doorbell, SharedRing, Target, WorkRings, table_size};
+use crate::kernel::host::Host;
+use crate::kernel::model::{CqRequest, Driver, DriverData, QpRequest, SrqRequest, Uar};
 use crate::link::Attachment;
-use crate::memory::Memory;
-use crate::model::{
-    CompletionRing, CqRequest, Doorbell, Driver, DriverData, QpRequest, SharedRing, SrqRequest,
-    Target, Uar, WorkRings,
+use crate::memory::Pinned;
+use crate::mlx5::{
+    self, CLOCK_MASK, COUNTER_OFFSET, Clock, CqRing, MAX_RECEIVE_WQE, MAX_SEND_WQE,
+    NANOSECONDS_PER_CYCLE, QpRings, REGISTER_SIZE, nanoseconds,
 };
 use crate::{Config, Errno, Limits, Mapping, Result};
 
-/// Bytes in a BlueFlame register, of which a doorbell takes either half.
-const REGISTER_SIZE: u32 = 512;
 const CACHE_LINE: u32 = 64;
 /// The only layout of the clock information page.
 const CLOCK_INFO_VERSION: u16 = 0;
@@ -39,10 +38,11 @@ pub(super) struct Context {
     pub uars: Uars,
     pub records: RecordPages,
     pub clock: Arc<Clock>,
+    clock_info: Mapping,
     device_memory: HashMap<u16, Mapping>,
 }
 
-pub(super) fn open(config: &Config, _: &Memory, data: &mut DriverData) -> Result<Box<dyn Driver>> {
+pub(super) fn open(config: &Config, _: &Host, data: &mut DriverData) -> Result<Box<dyn Driver>> {
     let length = data.input.len();
     let is_first_version = length == offset_of!(AllocContext, flags);
     if !is_first_version && length < offset_of!(AllocContext, max_cqe_version) {
@@ -60,18 +60,24 @@ pub(super) fn open(config: &Config, _: &Memory, data: &mut DriverData) -> Result
         return Err(Errno::OPNOTSUPP);
     }
     let limits = config.limits;
+    let clock = Arc::new(Clock::new()?);
     let context = Context {
         limits,
         is_roce: config.attachment != Attachment::InfiniBand,
         cqe_version: request.max_cqe_version.min(config.cqe_version).min(1),
         uars: Uars::new(config, &request)?,
         records: RecordPages::default(),
-        clock: Arc::new(Clock::new()?),
+        clock_info: clock_info(&clock)?,
+        clock,
         device_memory: HashMap::new(),
     };
     data.reply_truncated(&AllocContextResponse {
         qp_tab_size: table_size(limits.max_qp.saturating_add(limits.max_srq)),
-        bf_reg_size: if config.blue_flame { REGISTER_SIZE } else { 0 },
+        bf_reg_size: if config.blue_flame {
+            REGISTER_SIZE as u32
+        } else {
+            0
+        },
         tot_bfregs: context.uars.static_registers(),
         cache_line_size: CACHE_LINE,
         max_sq_desc_sz: MAX_SEND_WQE as u16,
@@ -92,6 +98,20 @@ pub(super) fn open(config: &Config, _: &Memory, data: &mut DriverData) -> Result
         ..AllocContextResponse::default()
     });
     Ok(Box::new(context))
+}
+
+/// The page by which a process turns cycles into the time of day.
+fn clock_info(clock: &Clock) -> Result<Mapping> {
+    let page = Mapping::anonymous(page_size())?;
+    let info = ClockInfo {
+        cycles: clock.tick(),
+        nsec: nanoseconds(ClockId::Realtime),
+        mult: NANOSECONDS_PER_CYCLE as u32,
+        mask: CLOCK_MASK,
+        ..ClockInfo::default()
+    };
+    Pinned::of(&page).write(0, info.as_bytes());
+    Ok(page)
 }
 
 impl Driver for Context {
@@ -123,29 +143,41 @@ impl Driver for Context {
 
     fn create_cq(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &CqRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn CompletionRing>> {
-        Ok(Box::new(cq::Ring::new(self, memory, request, data)?))
+        Ok(Box::new(CqRing::new(self.cq_context(host, request, data)?)))
+    }
+
+    fn resize_cq(
+        &mut self,
+        host: &Host,
+        ring: &mut dyn CompletionRing,
+        entries: u32,
+        data: &mut DriverData,
+    ) -> Result<()> {
+        cq::resize(host, ring.downcast().ok_or(Errno::INVAL)?, entries, data)
     }
 
     fn create_srq(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &mut SrqRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn SharedRing>> {
-        Ok(Box::new(receive::Shared::new(self, memory, request, data)?))
+        Ok(Box::new(self.srq_ring(host, request, data)?))
     }
 
     fn create_qp(
         &mut self,
-        memory: &mut Memory,
+        host: &Host,
         request: &mut QpRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn WorkRings>> {
-        Ok(Box::new(qp::Rings::new(self, memory, request, data)?))
+        Ok(Box::new(QpRings::new(
+            self.qp_context(host, request, data)?,
+        )))
     }
 
     fn modify_qp(&mut self, data: &mut DriverData) -> Result<()> {
@@ -207,24 +239,18 @@ impl Driver for Context {
             Command::DeviceMemory => exposed.cloned().ok_or(Errno::INVAL),
             Command::CoreClock => Ok(self.clock.counter_page.clone()),
             Command::ClockInfo if index != CLOCK_INFO_VERSION => Err(Errno::OPNOTSUPP),
-            Command::ClockInfo => Ok(self.clock.info_page.clone()),
+            Command::ClockInfo => Ok(self.clock_info.clone()),
             _ => self.uars.mmap(command, offset),
         }
     }
 
-    fn route(&self, Doorbell { offset, value }: Doorbell) -> Option<Target> {
+    fn route(&self, offset: u64, value: u64) -> Option<(Target, Doorbell)> {
         self.clock.tick();
-        self.uars.named(uar::id_at(offset)?).ok()?;
-        // The second word of either doorbell holds the number: a CQ's low, a QP's high.
-        let word = value as u32;
-        match (offset % page_size() as u64) as usize {
-            CQ_DOORBELL_OFFSET => Some(Target::Completion(word & NUMBER_MASK)),
-            register @ BLUEFLAME_OFFSET..UAR_SIZE
-                if register.is_multiple_of(REGISTER_SIZE as usize / 2) =>
-            {
-                Some(Target::Work(word >> u8::BITS))
-            }
-            _ => None,
-        }
+        let doorbell = Doorbell {
+            uar: self.uars.named(uar::id_at(offset)?).ok()?,
+            register: (offset % page_size() as u64) as usize,
+            value,
+        };
+        Some((mlx5::target(doorbell)?, doorbell))
     }
 }

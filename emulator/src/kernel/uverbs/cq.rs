@@ -8,9 +8,10 @@ use uverbs_abi::verbs::{
 use super::COMPLETION_VECTORS;
 use super::arguments::Command;
 use super::handles::Object;
-use crate::events::{EventFile, Subscriber};
 use crate::hca::Cq;
-use crate::model::{CqRequest, Features};
+use crate::kernel::events::{EventFile, Subscriber};
+use crate::kernel::model::{CqRequest, Features};
+use crate::kernel::queues::KernelCq;
 use crate::{Errno, Result};
 
 impl Command<'_> {
@@ -33,37 +34,46 @@ impl Command<'_> {
         let channel = Subscriber::new(channel.transpose()?, self.number(USER_HANDLE)?);
         let events = self.subscriber(EVENT_FD, USER_HANDLE)?;
         let (entries, flags) = (self.number(CQE)?, self.flags::<CqFlags>(FLAGS)?);
-        let too_large = entries > self.hca.config.limits.max_cqe;
+        let too_large = entries > self.hca.front.config.limits.max_cqe;
         if too_large || self.number::<u32>(COMP_VECTOR)? >= COMPLETION_VECTORS {
             return Err(Errno::INVAL);
         }
         if !flags.is_empty() {
             self.require(Features::CREATION_FLAGS)?;
         }
-        let number = self.hca.cq_numbers.peek()?;
+        let number = self.hca.front.cq_numbers.peek()?;
         let request = CqRequest {
             number,
             entries,
             ignore_overrun: flags.contains(CqFlags::IGNORE_OVERRUN),
         };
         let driver = self.session.driver()?;
-        let ring = driver.create_cq(&mut self.hca.memory, &request, &mut self.data)?;
+        let ring = driver.create_cq(&self.hca.front.host, &request, &mut self.data)?;
         let granted = ring.capacity();
-        self.hca.cq_numbers.take(number);
-        self.hca
-            .cqs
-            .insert(number, Cq::new(self.session.id, ring, channel, events));
+        self.hca.front.cq_numbers.take(number);
+        let front = KernelCq {
+            file: self.session.id,
+            channel,
+            events,
+        };
+        self.hca.cqs.insert(number, Cq::new(number, ring, front));
         self.create_as(HANDLE, Object::Cq(number), Vec::new());
         self.output(RESP_CQE, &granted)
     }
 
     pub(super) fn resize_cq(&mut self, request: ResizeCq) -> Result<ResizeCqResp> {
         let number = self.session.handles.cq(request.cq_handle)?.number;
-        if !(1..=self.hca.config.limits.max_cqe).contains(&request.cqe) {
+        if !(1..=self.hca.front.config.limits.max_cqe).contains(&request.cqe) {
             return Err(Errno::INVAL);
         }
         let ring = &mut self.hca.cqs.get_mut(&number).ok_or(Errno::NOENT)?.ring;
-        ring.resize(&mut self.hca.memory, request.cqe, &mut self.data)?;
+        let driver = self.session.driver()?;
+        driver.resize_cq(
+            &self.hca.front.host,
+            ring.as_mut(),
+            request.cqe,
+            &mut self.data,
+        )?;
         Ok(ResizeCqResp {
             cqe: ring.capacity(),
             reserved: 0,
