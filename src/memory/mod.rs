@@ -10,8 +10,9 @@
 //! | `Volatile` | [`VolatileBuf`] | copy, and use atomics | read and write |
 //! | `Opaque` | [`DeviceBuf`] | do nothing | read and write |
 //!
-//! A [`Pool`] recycles buffers of one size. An [`MrCache`] registers memory from elsewhere, and
-//! [`Mr`] is a bare registration, as in C. [`fork_status`] tells what protects them from a fork.
+//! A [`Pool`] recycles buffers of one size, and an [`Allocator`] of any. A [`Grant`] lends one buffer
+//! to a peer. An [`MrCache`] registers memory from elsewhere, and [`Mr`] is a bare registration, as
+//! in C. [`fork_status`] tells what protects them from a fork.
 //!
 //! ```
 //! # use uverbs::emulator::{Emulator, Model};
@@ -34,6 +35,7 @@ pub(crate) mod fork;
 pub mod kind;
 mod registration;
 
+pub use buffer::allocator::Allocator;
 pub use buffer::bytes::{Buf, BufMut};
 pub use buffer::pool::Pool;
 pub use buffer::region::Region;
@@ -44,6 +46,7 @@ pub use fork::{ForkMode, ForkStatus, fork_init, fork_status, set_fork_mode};
 pub use registration::access::{Access, LKey, RKey};
 pub use registration::advise::{Advice, AdviseFlags};
 pub use registration::device_memory::DeviceMemory;
+pub use registration::grant::Grant;
 pub use registration::mr::Mr;
 pub use registration::remote::RemoteBuf;
 pub use registration::window::{MemoryWindow, WindowType};

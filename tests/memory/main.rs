@@ -31,6 +31,7 @@ mod cache_monitor;
 mod fork_marks;
 mod fork_policy;
 mod fork_rings;
+mod grants;
 mod inline;
 #[path = "../support/madvise.rs"]
 mod madvise;
@@ -38,5 +39,6 @@ mod model;
 mod odp;
 mod pages;
 mod process;
+mod recycling;
 mod registration;
 mod rig;

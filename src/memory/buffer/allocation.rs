@@ -5,8 +5,9 @@
 use std::any::Any;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 
-use super::chunks::Chunks;
+use super::recycler::Recycler;
 use super::slice::unregistered;
 use crate::Result;
 use crate::memory::registration::keyring::Keyring;
@@ -21,8 +22,10 @@ pub(in crate::memory) struct Allocation {
     pub(in crate::memory) start: NonNull<u8>,
     pub(in crate::memory) len: usize,
     pub(in crate::memory) place: Place,
-    /// Set once a pool has handed the memory out.
-    pub(super) chunks: Option<Chunks>,
+    /// Set once a pool or an allocator hands the memory out.
+    pub(super) recycler: Option<Recycler>,
+    /// Whether the region is gone, so that only buffers refer to this.
+    pub(super) orphaned: AtomicBool,
     /// Keeps virtual memory mapped.
     pub(in crate::memory) owner: Option<Owner>,
     epoch: Epoch,
@@ -63,7 +66,8 @@ impl Allocation {
             start: NonNull::dangling(),
             len,
             place,
-            chunks: None,
+            recycler: None,
+            orphaned: AtomicBool::new(false),
             owner: None,
             epoch: Epoch::current(),
         }

@@ -7,8 +7,8 @@ use std::ops::{Deref, DerefMut, RangeBounds};
 use std::ptr::NonNull;
 
 use super::{buffer, shareable, writable};
-use crate::Result;
 use crate::memory::{Slice, bounds};
+use crate::{Refused, Result};
 
 /// A buffer with one owner, who may write to it. It has a length and a capacity, as a `Vec` has,
 /// but never moves or grows.
@@ -46,6 +46,42 @@ impl BufMut {
     /// Fails past the capacity.
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         self.0.split_off(at).map(Self)
+    }
+
+    /// Undoes [`split_off`](Self::split_off): takes back the capacity of `tail`, and appends its
+    /// bytes. They are moved only if this buffer isn't full.
+    ///
+    /// Fails unless `tail` starts where the capacity ends, and both were parts of one buffer.
+    ///
+    /// ```
+    /// # use uverbs::emulator::{Emulator, Model};
+    /// # let pd = Emulator::new(Model::Mlx5)?.open()?.alloc_pd()?;
+    /// let mut header = pd.alloc_buf(4096)?;
+    /// let body = header.split_off(64)?;
+    /// header.unsplit(body)?;
+    /// assert_eq!(header.len(), 4096);
+    /// # Ok::<(), uverbs::Error>(())
+    /// ```
+    pub fn unsplit(&mut self, tail: Self) -> Result<(), Refused<Self>> {
+        match (self.capacity(), tail.capacity()) {
+            (_, 0) => {}
+            (0, _) => *self = tail,
+            (seam, _) if self.0.adjoins(&tail.0) => {
+                let (len, added) = (self.len(), tail.len());
+                // SAFETY: both are unique, and the rest was just checked.
+                unsafe { self.0.absorb(tail.0) };
+                self.0.set_len(seam + added);
+                if len < seam {
+                    self.copy_within(seam.., len);
+                    self.0.set_len(len + added);
+                }
+            }
+            _ => {
+                let error = bounds::invalid("the buffer was not split off the end of this one");
+                return Err(Refused::new(error, tail));
+            }
+        }
+        Ok(())
     }
 
     /// Makes the buffer read-only, so that it can be cloned and sent to many peers at once.
@@ -91,6 +127,27 @@ pub struct Buf(pub(in crate::memory) Slice);
 
 buffer!(Buf, Shared);
 shareable!(Buf);
+
+impl Buf {
+    /// Undoes [`freeze`](BufMut::freeze). It gives the buffer back unchanged while a clone, a slice
+    /// or another part of it lives, and always if its memory came from an
+    /// [`MrCache`](crate::memory::MrCache)'s `share`.
+    ///
+    /// ```
+    /// # use uverbs::emulator::{Emulator, Model};
+    /// # let pd = Emulator::new(Model::Mlx5)?.open()?.alloc_pd()?;
+    /// let buf = pd.alloc_buf(4096)?.freeze();
+    /// let in_flight = buf.clone();
+    /// let buf = buf.try_into_mut().unwrap_err();
+    ///
+    /// drop(in_flight);
+    /// buf.try_into_mut().unwrap().fill(7);
+    /// # Ok::<(), uverbs::Error>(())
+    /// ```
+    pub fn try_into_mut(self) -> Result<BufMut, Self> {
+        self.0.thaw().map(BufMut).map_err(Self)
+    }
+}
 
 impl From<BufMut> for Buf {
     #[inline]

@@ -18,6 +18,8 @@ pub(super) struct Chunks {
 struct Chunk {
     users: AtomicUsize,
     next_free: AtomicU32,
+    /// While it is free, the length of the free list from here on.
+    free_count: AtomicU32,
 }
 
 impl Chunks {
@@ -26,6 +28,7 @@ impl Chunks {
         let chunk = |index: u32| Chunk {
             users: AtomicUsize::new(0),
             next_free: AtomicU32::new(if index + 1 < count { index + 1 } else { NONE }),
+            free_count: AtomicU32::new(count - index),
         };
         Self {
             size,
@@ -40,6 +43,25 @@ impl Chunks {
 
     pub(super) fn count(&self) -> usize {
         self.chunks.len()
+    }
+
+    pub(super) fn free_count(&self) -> usize {
+        self.free_count_at(self.head.load(Ordering::Acquire)) as usize
+    }
+
+    #[inline]
+    fn free_count_at(&self, head: u64) -> u32 {
+        let first = self.chunks.get(head as u32 as usize);
+        // A stale `head` may lead to any number, which must not look like more than there are.
+        let count = first.map_or(0, |first| first.free_count.load(Ordering::Relaxed));
+        count.min(self.chunks.len() as u32)
+    }
+
+    /// How many users the chunk that holds `offset` has.
+    pub(super) fn users(&self, offset: usize) -> usize {
+        self.chunks[offset / self.size]
+            .users
+            .load(Ordering::Acquire)
     }
 
     /// The offset of a chunk that was free, and now has one user.
@@ -72,7 +94,9 @@ impl Chunks {
         if chunk.users.fetch_sub(1, Ordering::AcqRel) == 1 {
             let _ = self
                 .head
-                .fetch_update(Ordering::Release, Ordering::Relaxed, |head| {
+                .fetch_update(Ordering::AcqRel, Ordering::Acquire, |head| {
+                    let free_count = self.free_count_at(head).saturating_add(1);
+                    chunk.free_count.store(free_count, Ordering::Relaxed);
                     chunk.next_free.store(head as u32, Ordering::Relaxed);
                     Some(replace_first(head, index as u32))
                 });

@@ -1,11 +1,14 @@
 //! Regions, the buffers and pools that are cut from them, and what all buffers have in common.
 
 pub(super) mod allocation;
+pub(super) mod allocator;
 pub(super) mod bytes;
 mod chunks;
+mod heap;
 pub(super) mod held;
 pub(crate) mod list;
 pub(super) mod pool;
+mod recycler;
 pub(super) mod region;
 pub(super) mod slice;
 pub(super) mod volatile;
@@ -73,12 +76,24 @@ macro_rules! buffer {
             }
 
             /// What a peer of `pd` needs to reach the bytes up to the length. The key is the whole
-            /// region's. Fails unless the region is registered on `pd`.
+            /// region's. Fails unless the region is registered on `pd`, but not for want of rights:
+            /// [`remote_for`](Self::remote_for) checks those.
             pub fn remote(
                 &self,
                 pd: &$crate::ProtectionDomain,
             ) -> Result<$crate::memory::RemoteBuf> {
                 self.0.remote(pd.id())
+            }
+
+            /// Like [`remote`](Self::remote), but fails with
+            /// [`PermissionDenied`](crate::ErrorKind::PermissionDenied) unless the registration
+            /// lets peers do all of `access`.
+            pub fn remote_for(
+                &self,
+                pd: &$crate::ProtectionDomain,
+                access: $crate::memory::Access,
+            ) -> Result<$crate::memory::RemoteBuf> {
+                self.0.remote_for(pd.id(), access)
             }
         }
     };

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::chunks::Chunks;
+use super::recycler::Recycler;
 use crate::memory::kind::{Bytes, Kind};
 use crate::memory::{Region, Slice, SliceKind, SliceWrapper};
 use crate::{Error, ErrorKind, Refused, Result};
@@ -51,7 +52,7 @@ impl<K: Kind> Pool<K> {
                 ),
             ));
         };
-        region.sole()?.chunks = Some(Chunks::new(count, chunk_size));
+        region.sole()?.recycler = Some(Recycler::Pool(Chunks::new(count, chunk_size)));
         Ok(())
     }
 
@@ -62,9 +63,11 @@ impl<K: Kind> Pool<K> {
     #[inline]
     #[must_use]
     pub fn get(&self) -> Option<K::Buffer> {
-        // SAFETY: the region had no slices when the pool took it, and the pool lends it by shared
-        // reference only, through which plain bytes yield none.
-        let mut slice = unsafe { Slice::chunk(&self.region.allocation, K::SLICE_KIND) }?;
+        let (allocation, chunks) = (&self.region.allocation, self.chunks()?);
+        let offset = chunks.take()?;
+        // SAFETY: the chunk was free. The region had no slices when the pool took it, and the pool
+        // lends it by shared reference only, through which plain bytes yield none.
+        let mut slice = unsafe { Slice::block(allocation, offset, chunks.size(), K::SLICE_KIND) };
         if K::SLICE_KIND == SliceKind::Unique {
             slice.set_len(0);
         }
@@ -81,6 +84,11 @@ impl<K: Kind> Pool<K> {
         self.chunks().map_or(0, Chunks::count)
     }
 
+    /// How many chunks are free. Other threads may have changed that by the time it is returned.
+    pub fn free_count(&self) -> usize {
+        self.chunks().map_or(0, Chunks::free_count)
+    }
+
     /// The region, to register it on another protection domain.
     pub fn region(&self) -> &Region<K> {
         &self.region
@@ -91,8 +99,12 @@ impl<K: Kind> Pool<K> {
         self.region
     }
 
+    #[inline]
     fn chunks(&self) -> Option<&Chunks> {
-        self.region.allocation.chunks.as_ref()
+        match &self.region.allocation.recycler {
+            Some(Recycler::Pool(chunks)) => Some(chunks),
+            _ => None,
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::allocation::{Allocation, Owner, Place};
 use super::slice::MAX_LEN;
@@ -73,7 +74,8 @@ impl Region {
 
     /// The whole region as one buffer. Fails while any earlier buffer of it lives.
     pub fn buf_mut(&mut self) -> Result<BufMut> {
-        self.sole()?;
+        // Another handle, of another kind or in a pool's clone, may have come and gone.
+        *self.sole()?.orphaned.get_mut() = false;
         // SAFETY: no other slice exists, and while this one does, `sole` fails.
         Ok(BufMut(unsafe {
             Slice::whole(&self.allocation, SliceKind::Unique)
@@ -86,7 +88,7 @@ impl Region {
     pub fn into_volatile(self) -> Result<Region<Volatile>, Refused<Self>> {
         let region = Refused::unless(self, |region| region.sole().map(drop))?;
         let region = Refused::unless(region, |region| region.check_whole_words())?;
-        Ok(Region::wrap(region.allocation))
+        Ok(region.convert())
     }
 }
 
@@ -97,7 +99,7 @@ impl Region<Volatile> {
     /// ended by then.
     pub fn into_bytes(self) -> Result<Region, Refused<Self>> {
         let region = Refused::unless(self, |region| region.sole()?.deregister_all())?;
-        Ok(Region::wrap(region.allocation))
+        Ok(region.convert())
     }
 
     /// The whole region as one buffer.
@@ -198,6 +200,13 @@ impl<K: Kind> Region<K> {
         }
     }
 
+    /// Changes the kind of a region that has no buffers.
+    fn convert<L: Kind>(self) -> Region<L> {
+        let region = Region::wrap(Arc::clone(&self.allocation));
+        drop(self);
+        region
+    }
+
     /// The allocation, if no buffer, pool or memory window refers to it.
     pub(in crate::memory) fn sole(&mut self) -> Result<&mut Allocation> {
         let others = Arc::strong_count(&self.allocation) - 1;
@@ -234,6 +243,13 @@ fn check_len(len: usize) -> Result<()> {
         _ => Err(invalid(format!(
             "a region has from 1 to {MAX_LEN} bytes, not {len}"
         ))),
+    }
+}
+
+impl<K: Kind> Drop for Region<K> {
+    fn drop(&mut self) {
+        // The release of the reference, which follows, publishes this.
+        self.allocation.orphaned.store(true, Ordering::Relaxed);
     }
 }
 

@@ -7,18 +7,21 @@ use std::mem::ManuallyDrop;
 use std::ops::{Range, RangeBounds};
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use super::allocation::{Allocation, Holder};
-use super::chunks::Chunks;
+use super::recycler::Recycler;
 use super::volatile;
-use crate::memory::{LKey, RemoteBuf, bounds};
-use crate::{Error, Result};
+use crate::memory::{Access, LKey, RemoteBuf, bounds};
+use crate::{Error, ErrorKind, Result};
 
 const KIND_SHIFT: u32 = usize::BITS - 2;
-/// Set if the slice counts as a user of a pool's chunk.
+/// Set if the slice counts as a user of a block that a pool or an allocator handed out.
 const POOLED: usize = 1 << (KIND_SHIFT - 1);
+/// Set if a shared slice was once unique. Others may lie in memory that is only borrowed.
+const FROZEN: usize = POOLED >> 1;
 /// The largest allocation that a slice can describe.
-pub(super) const MAX_LEN: usize = POOLED - 1;
+pub(super) const MAX_LEN: usize = FROZEN - 1;
 
 /// Which of the public types a [`Slice`] stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +43,7 @@ pub struct Slice {
     allocation: ManuallyDrop<Arc<Allocation>>,
     offset: usize,
     len: usize,
-    /// From the top: the kind, `POOLED`, the capacity.
+    /// From the top: the kind, `POOLED`, `FROZEN`, the capacity.
     packed: usize,
 }
 
@@ -60,19 +63,24 @@ impl Slice {
         }
     }
 
-    /// A free chunk of `allocation`, at its full length.
+    /// A block that the allocation's recycler has just handed out.
     ///
     /// # Safety
-    /// What `kind` says must hold, given that no other slice of this chunk exists.
+    /// The block has one user, which is this slice, and holds `len` bytes at `offset`. What `kind`
+    /// says must hold, given that no other slice of the block exists.
     #[inline]
-    pub(super) unsafe fn chunk(allocation: &Arc<Allocation>, kind: SliceKind) -> Option<Self> {
-        let chunks = allocation.chunks.as_ref()?;
-        Some(Self {
-            offset: chunks.take()?,
+    pub(super) unsafe fn block(
+        allocation: &Arc<Allocation>,
+        offset: usize,
+        len: usize,
+        kind: SliceKind,
+    ) -> Self {
+        Self {
             allocation: ManuallyDrop::new(Arc::clone(allocation)),
-            len: chunks.size(),
-            packed: (kind as usize) << KIND_SHIFT | POOLED | chunks.size(),
-        })
+            offset,
+            len,
+            packed: (kind as usize) << KIND_SHIFT | POOLED | len,
+        }
     }
 
     /// The address and key by which the adapter of this protection domain reaches the first byte.
@@ -138,6 +146,33 @@ impl Slice {
         Ok(RemoteBuf::new(addr, self.len, keys.rkey))
     }
 
+    /// The same, if the registration lets peers do all of `access`.
+    pub(super) fn remote_for(&self, pd_id: usize, access: Access) -> Result<RemoteBuf> {
+        let granted = match self.holder(pd_id).ok_or_else(unregistered)? {
+            Holder::Own(mr) => mr.access(),
+            Holder::Wider { .. } => Access::empty(),
+        };
+        access.check_remote()?;
+        let lacking: Vec<_> = (access & Access::REMOTE)
+            .difference(granted)
+            .iter_names()
+            .map(|(name, _)| name)
+            .collect();
+        if lacking.is_empty() {
+            return self.remote(pd_id);
+        }
+        let message = format!(
+            "the region's registration lacks {}: register it with that, or lend the buffer with `grant`",
+            lacking.join(" and ")
+        );
+        Err(Error::new(ErrorKind::PermissionDenied, message).with_errno(libc::EACCES))
+    }
+
+    /// The allocation, and where in it the first byte is.
+    pub(in crate::memory) fn place(&self) -> (&Allocation, usize) {
+        (&self.allocation, self.offset)
+    }
+
     pub(in crate::memory) fn holder(&self, pd_id: usize) -> Option<&Holder> {
         Some(self.allocation.keys.find(pd_id)?.1)
     }
@@ -167,9 +202,33 @@ impl Slice {
     #[inline]
     pub(super) fn freeze(mut self) -> Self {
         if self.kind() == SliceKind::Unique {
-            self.packed |= (SliceKind::Shared as usize) << KIND_SHIFT;
+            self.packed |= (SliceKind::Shared as usize) << KIND_SHIFT | FROZEN;
         }
         self
+    }
+
+    /// Regains the right to write, if it once had it and no other slice of its block is left.
+    pub(super) fn thaw(mut self) -> Result<Self, Self> {
+        if self.packed & FROZEN == 0 || !self.is_alone() {
+            return Err(self);
+        }
+        self.packed &= POOLED | MAX_LEN;
+        Ok(self)
+    }
+
+    fn is_alone(&self) -> bool {
+        match self.recycler() {
+            _ if self.capacity() == 0 => true,
+            Some(recycler) => recycler.is_sole_user(self.offset),
+            // It came from `Region::buf_mut`, so there is at most that one region. If that still
+            // lives after the count was read, then it is in the count.
+            None => {
+                let references = Arc::strong_count(&self.allocation);
+                fence(Ordering::Acquire);
+                references == 1
+                    || references == 2 && !self.allocation.orphaned.load(Ordering::Relaxed)
+            }
+        }
     }
 
     /// Another slice of the same bytes. For the kinds that may overlap.
@@ -193,29 +252,46 @@ impl Slice {
         Ok(tail)
     }
 
+    /// Whether `next` starts where this one's capacity ends, in the same block.
+    pub(super) fn adjoins(&self, next: &Self) -> bool {
+        self.shares_region(next)
+            && self.offset + self.capacity() == next.offset
+            && self
+                .recycler()
+                .is_none_or(|blocks| blocks.is_one_block(self.offset, next.offset))
+    }
+
+    /// Takes over the capacity of `next`.
+    ///
+    /// # Safety
+    /// Both are unique, neither has a capacity of zero, and this one [`adjoins`](Self::adjoins) `next`.
+    pub(super) unsafe fn absorb(&mut self, next: Self) {
+        self.packed += next.capacity();
+    }
+
     #[inline]
     fn part(&self, range: Range<usize>) -> Self {
         let offset = self.offset + range.start;
-        // An empty part may lie on the border of the next chunk, so it holds on to none.
-        let chunks = self.chunks().filter(|_| !range.is_empty());
-        let pooled = chunks.map_or(0, |chunks| {
-            chunks.share(offset);
+        // An empty part may lie on the border of the next block, so it holds on to none.
+        let recycler = self.recycler().filter(|_| !range.is_empty());
+        let pooled = recycler.map_or(0, |recycler| {
+            recycler.share(self.offset, offset);
             POOLED
         });
         Self {
             allocation: self.allocation.clone(),
             offset,
             len: self.len.min(range.end).saturating_sub(range.start),
-            packed: (self.kind() as usize) << KIND_SHIFT | pooled | range.len(),
+            packed: self.packed & !(POOLED | MAX_LEN) | pooled | range.len(),
         }
     }
 
     #[inline]
-    fn chunks(&self) -> Option<&Chunks> {
+    fn recycler(&self) -> Option<&Recycler> {
         if self.packed & POOLED == 0 {
             return None;
         }
-        self.allocation.chunks.as_ref()
+        self.allocation.recycler.as_ref()
     }
 }
 
@@ -226,8 +302,12 @@ impl Drop for Slice {
     fn drop(&mut self) {
         #[inline(never)]
         fn release(allocation: Arc<Allocation>, offset: usize, packed: usize) {
-            if let Some(chunks) = allocation.chunks.as_ref().filter(|_| packed & POOLED != 0) {
-                chunks.release(offset);
+            if let Some(recycler) = allocation
+                .recycler
+                .as_ref()
+                .filter(|_| packed & POOLED != 0)
+            {
+                recycler.release(offset);
             }
         }
 

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::Result;
+use crate::memory::bounds::invalid;
+
 bitflags::bitflags! {
     /// What a registration allows, beyond local reads.
     #[doc(alias = "ibv_access_flags")]
@@ -37,6 +40,23 @@ impl Access {
     pub(crate) const PEER_WRITES: Self = Self::REMOTE_WRITE
         .union(Self::REMOTE_ATOMIC)
         .union(Self::MW_BIND);
+
+    /// What a peer can do with a key.
+    pub(crate) const REMOTE: Self = Self::REMOTE_WRITE
+        .union(Self::REMOTE_READ)
+        .union(Self::REMOTE_ATOMIC)
+        .union(Self::FLUSH_GLOBAL)
+        .union(Self::FLUSH_PERSISTENT);
+
+    /// Refuses rights that would make a key useless to a peer.
+    pub(crate) fn check_remote(self) -> Result<()> {
+        if self.intersects(Self::REMOTE) {
+            return Ok(());
+        }
+        Err(invalid(
+            "name what the peer may do, such as REMOTE_READ or REMOTE_WRITE",
+        ))
+    }
 }
 
 macro_rules! key {

@@ -3,6 +3,7 @@
 pub(super) mod access;
 pub(super) mod advise;
 pub(super) mod device_memory;
+pub(super) mod grant;
 pub(super) mod keyring;
 pub(super) mod mr;
 mod register;

@@ -2,14 +2,15 @@
 
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::os::fd::AsFd;
 
 use super::keyring::Keys;
 use crate::memory::bounds::invalid;
-use crate::memory::buffer::allocation::{Holder, Place};
+use crate::memory::buffer::allocation::{Allocation, Holder, Place};
 use crate::memory::buffer::slice::unregistered;
 use crate::memory::kind::Kind;
-use crate::memory::{Access, BufMut, Mr, Pool, Region, SliceKind, VolatileBuf};
+use crate::memory::{Access, Allocator, BufMut, Mr, Pool, Region, SliceKind, VolatileBuf};
 use crate::{Error, ProtectionDomain, Result};
 
 impl ProtectionDomain {
@@ -32,19 +33,14 @@ impl ProtectionDomain {
     /// ```
     #[doc(alias = "ibv_reg_mr")]
     pub fn reg_mr<K: Kind>(&self, region: &Region<K>, access: Access) -> Result<()> {
-        let iova = match &region.allocation.place {
-            Place::Virtual => region.allocation.start.addr().get() as u64,
-            Place::DmaBuf { offset, .. } => *offset,
-            Place::Device(_) => 0,
-        };
-        self.reg_mr_at(region, iova, access)
+        self.reg_mr_at(region, own_iova(&region.allocation, 0), access)
     }
 
     /// Registers a region so that peers address it from `iova`, and never learn where it really is.
     /// `iova` must have the same offset within a page as the region's start.
     #[doc(alias = "ibv_reg_mr_iova")]
     pub fn reg_mr_at<K: Kind>(&self, region: &Region<K>, iova: u64, access: Access) -> Result<()> {
-        let (allocation, access) = (&*region.allocation, permitted::<K>(access)?);
+        let (allocation, access) = (&*region.allocation, permitted(K::SLICE_KIND, access)?);
         let len = allocation.len;
         if iova.checked_add(len as u64).is_none() {
             return Err(invalid("the region would reach past the last iova"));
@@ -52,18 +48,8 @@ impl ProtectionDomain {
         if allocation.keys.find(self.id()).is_some() {
             return Err(registered_twice());
         }
-        let mr = match &allocation.place {
-            // SAFETY: the allocation keeps the memory until it is deregistered, and peers get to
-            // write only to kinds that lend no reference.
-            Place::Virtual => unsafe {
-                self.reg_mr_raw_at(allocation.start.as_ptr(), len, iova, access)
-            },
-            Place::DmaBuf { fd, offset } => {
-                self.reg_dmabuf_mr(fd.as_fd(), *offset, len, iova, access)
-            }
-            Place::Device(memory) if iova == 0 => self.reg_dm_mr(memory, 0, len, access),
-            Place::Device(_) => Err(invalid("device memory is always addressed from zero")),
-        }?;
+        // SAFETY: the allocation keeps the registration, and `permitted` has checked the rights.
+        let mr = unsafe { self.register_part(allocation, 0..len, iova, access) }?;
         allocation
             .keys
             .add(keys(&mr), Holder::Own(mr))
@@ -99,7 +85,7 @@ impl ProtectionDomain {
     /// Fails while a buffer of the region lives, and as [`reg_mr`](Self::reg_mr) does.
     #[doc(alias = "ibv_rereg_mr")]
     pub fn rereg_mr<K: Kind>(&self, region: &mut Region<K>, access: Access) -> Result<()> {
-        let access = permitted::<K>(access)?;
+        let access = permitted(K::SLICE_KIND, access)?;
         match region
             .sole()?
             .keys
@@ -137,11 +123,48 @@ impl ProtectionDomain {
         Ok(Pool::new(region, size)?)
     }
 
+    /// An allocator of up to `limit` bytes, registered here for local use as it grows.
+    pub fn allocator(&self, limit: usize) -> Allocator {
+        let pd = self.clone();
+        Allocator::new(limit, move |len| pd.alloc_region(len))
+    }
+
     /// A buffer of `len` zeroes, on pages of its own, that peers may use as `access` says.
     pub fn alloc_volatile(&self, len: usize, access: Access) -> Result<VolatileBuf> {
         let region = Region::new(len)?.into_volatile()?;
         self.reg_mr(&region, access)?;
         Ok(region.buf())
+    }
+
+    /// Registers the bytes at the offsets `part`, which lie within the allocation.
+    ///
+    /// # Safety
+    /// The allocation outlives the registration, and peers get to write only to kinds that lend no
+    /// reference.
+    pub(super) unsafe fn register_part(
+        &self,
+        allocation: &Allocation,
+        part: Range<usize>,
+        iova: u64,
+        access: Access,
+    ) -> Result<Mr> {
+        let len = part.len();
+        match &allocation.place {
+            Place::Virtual => {
+                let start = allocation.start.as_ptr().wrapping_add(part.start);
+                // SAFETY: the caller's promise.
+                unsafe { self.reg_mr_raw_at(start, len, iova, access) }
+            }
+            Place::DmaBuf { fd, .. } => self.reg_dmabuf_mr(
+                fd.as_fd(),
+                own_iova(allocation, part.start),
+                len,
+                iova,
+                access,
+            ),
+            Place::Device(memory) if iova == 0 => self.reg_dm_mr(memory, part.start, len, access),
+            Place::Device(_) => Err(invalid("device memory is always addressed from zero")),
+        }
     }
 
     fn alloc_region(&self, len: usize) -> Result<Region> {
@@ -151,8 +174,17 @@ impl ProtectionDomain {
     }
 }
 
-/// The rights with which a region of kind `K` is registered, if `access` is asked for.
-fn permitted<K: Kind>(access: Access) -> Result<Access> {
+/// The address by which requests name the byte at `offset`, unless they are given another.
+pub(super) fn own_iova(allocation: &Allocation, offset: usize) -> u64 {
+    match &allocation.place {
+        Place::Virtual => (allocation.start.addr().get() + offset) as u64,
+        Place::DmaBuf { offset: start, .. } => start.wrapping_add(offset as u64),
+        Place::Device(_) => 0,
+    }
+}
+
+/// The rights with which memory of this kind is registered, if `access` is asked for.
+pub(super) fn permitted(kind: SliceKind, access: Access) -> Result<Access> {
     if !Access::all()
         .difference(Access::ZERO_BASED)
         .contains(access)
@@ -161,7 +193,9 @@ fn permitted<K: Kind>(access: Access) -> Result<Access> {
             "ZERO_BASED and unknown flags are not for regions; reg_mr_at sets the iova",
         ));
     }
-    if K::SLICE_KIND == SliceKind::Unique && access.intersects(Access::PEER_WRITES) {
+    if matches!(kind, SliceKind::Unique | SliceKind::Shared)
+        && access.intersects(Access::PEER_WRITES)
+    {
         return Err(invalid(
             "peers may not write to plain bytes, nor may windows be bound to them: convert the \
              region with into_volatile",
