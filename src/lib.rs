@@ -36,13 +36,17 @@
 //! # Features
 //!
 //! - `emulator`, on by default: the `emulator` module, and the `UVERBS_EMULATE` variable.
+//! - `serde`: `Serialize` for attributes, and `Deserialize` too for [`Endpoint`] and
+//!   [`RemoteBuf`](memory::RemoteBuf).
+//! - `tracing`: an event for each command on the control path.
 //! - `tokio`: the methods whose names end in `_async`.
 //!
 //! # Compatibility
 //!
 //! What this documentation shows keeps working in later releases. Hidden items, and the crates
 //! `uverbs-abi`, `uverbs-providers` and `uverbs-emulator`, can change in any release.
-//! The only other crates that show in signatures are `bitflags` 2 and, with its feature, `tokio` 1.
+//! The only other crates that show in signatures are `bitflags` 2 and, with their features, `serde` 1
+//! and `tokio` 1.
 
 // The layers, from the bottom. A module imports only from those before it in `tests/layers.rs`.
 
@@ -65,6 +69,8 @@ mod pd;
 mod level;
 mod poll;
 mod post;
+#[cfg(feature = "serde")]
+mod serialization;
 mod slots;
 mod transport;
 

@@ -12,7 +12,7 @@ const LAYERS: &str = "
     level transport slots post poll
     cq srq qp event futures
     emulator discovery cm raw_fd
-    doctest internal";
+    serialization doctest internal";
 
 fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

@@ -1,11 +1,13 @@
 //! The `uverbs` command. Each subcommand is a module with its `Args` and a `run` function.
 
 mod completions;
+mod counters;
 mod device;
 mod devices;
 mod doctor;
 mod info;
 mod message;
+mod numbers;
 mod pingpong;
 mod run;
 mod table;
@@ -22,6 +24,8 @@ enum Command {
     Devices(devices::Args),
     /// Show a device's limits, ports and GIDs
     Info(info::Args),
+    /// Show the ports' counters, once or as they change
+    Counters(counters::Args),
     /// Look for what keeps RDMA from working here, and name the cures
     Doctor,
     /// Run a C program on the drop-in libibverbs
@@ -37,6 +41,7 @@ impl Command {
         match self {
             Self::Devices(args) => devices::run(&args),
             Self::Info(args) => info::run(&args),
+            Self::Counters(args) => counters::run(&args),
             Self::Doctor => doctor::run(),
             Self::Run(args) => run::run(&args),
             Self::Pingpong(args) => pingpong::run(&args),

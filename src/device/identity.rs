@@ -131,6 +131,12 @@ impl Device {
         sysfs::numa_node(self.sysfs_directory()?)
     }
 
+    /// Its directory in sysfs, such as `/sys/class/infiniband/mlx5_0`. An emulated device has none.
+    #[doc(alias = "ibdev_path")]
+    pub fn sysfs_path(&self) -> Option<&Path> {
+        self.sysfs_directory()
+    }
+
     fn kernel(&self) -> Option<&KernelDevice> {
         match &self.0.source {
             Source::Kernel(device) => Some(device),

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod context;
+mod counters;
 mod gid;
 mod identity;
 mod port;

@@ -14,7 +14,8 @@ use uverbs_abi::verbs::{QueryDevice, QueryDeviceResp};
 use uverbs_abi::{DriverId, Errno};
 use uverbs_providers::{DoorbellTap, Pages, Protection};
 
-use super::{KernelDevice, log};
+use super::KernelDevice;
+use super::log::Log;
 use crate::sys::pages::Mapping;
 use crate::{Error, Result};
 
@@ -23,8 +24,7 @@ use crate::{Error, Result};
 pub(crate) struct Channel {
     backend: Backend,
     driver: DriverId,
-    /// The device's name, if commands are logged.
-    trace_as: Option<String>,
+    log: Log,
 }
 
 #[derive(Debug)]
@@ -61,11 +61,10 @@ impl Channel {
     }
 
     fn new(backend: Backend, driver: DriverId, name: &str) -> Self {
-        let trace_as = log::is_tracing().then(|| name.to_owned());
         Self {
             backend,
             driver,
-            trace_as,
+            log: Log::new(name),
         }
     }
 
@@ -95,9 +94,9 @@ impl Channel {
                 unsafe { file.ioctl(bytes) }.map_err(|errno| Errno(errno.raw_os_error()))
             }
         };
-        if let Some(name) = &self.trace_as {
+        if self.log.is_on() {
             // SAFETY: `request` still borrows its buffers.
-            unsafe { log::command(name, bytes, outcome) };
+            unsafe { self.log.command(bytes, outcome) };
         }
         outcome
     }
@@ -116,8 +115,8 @@ impl Channel {
             #[cfg(feature = "emulator")]
             Backend::Emulated(file, _) => map_emulated(file, offset, len).map_err(refusal),
         };
-        if let Some(name) = &self.trace_as {
-            log::mapping(name, offset, len, &pages);
+        if self.log.is_on() {
+            self.log.mapping(offset, len, &pages);
         }
         pages
     }

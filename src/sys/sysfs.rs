@@ -1,5 +1,6 @@
 //! What sysfs says of devices: the list where netlink is refused, and what no command tells.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
@@ -121,6 +122,35 @@ pub(crate) fn pkey(directory: &Path, port: u8, index: u16) -> io::Result<u16> {
         .ok()
         .and_then(|text| u16::from_str_radix(text.strip_prefix("0x")?, 16).ok())
         .ok_or_else(|| rustix::io::Errno::PROTO.into())
+}
+
+/// The counters of a port, and those of its whole device. `None` if there is no such port.
+pub(crate) fn counters(directory: &Path, port: u8) -> io::Result<Option<BTreeMap<String, u64>>> {
+    let port = directory.join(format!("ports/{port}"));
+    if !port.try_exists()? {
+        return fs::metadata(directory).map(|_| None);
+    }
+    let mut counters = BTreeMap::new();
+    for folder in [
+        directory.join("hw_counters"),
+        port.join("counters"),
+        port.join("hw_counters"),
+    ] {
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            entries => entries?,
+        };
+        for entry in entries {
+            let name = printable(entry?.file_name().as_bytes());
+            // That one is a setting: how long the kernel keeps the others before asking again.
+            if name != "lifespan"
+                && let Some(value) = parse(&folder, &name, |text| text.parse().ok())
+            {
+                counters.insert(name, value);
+            }
+        }
+    }
+    Ok(Some(counters))
 }
 
 /// An attribute as text that is safe to print.

@@ -4,11 +4,16 @@
 
 mod absurd_answers;
 mod child;
+mod counters;
 mod emulated;
 mod environment;
 mod kernel;
+#[cfg(feature = "serde")]
+mod serialization;
 mod sysfs;
 mod sysfs_contents;
+#[cfg(feature = "tracing")]
+mod tracing_events;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -24,6 +29,24 @@ fn until(mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "waited in vain");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Sends one message between two new queue pairs of `pd`, and calls `connected` just before.
+/// Returns all that it made, so that none of it is destroyed yet.
+fn exchange(pd: &uverbs::ProtectionDomain, connected: impl FnOnce()) -> Box<dyn std::any::Any> {
+    let mut cq = pd.context().create_cq(8).unwrap();
+    let [mut alice, mut bob] = [(); 2].map(|()| pd.create_qp(&cq).unwrap());
+    alice.connect(&bob.endpoint().unwrap()).unwrap();
+    bob.connect(&alice.endpoint().unwrap()).unwrap();
+    let inbox = pd.alloc_buf(8).unwrap();
+    connected();
+    bob.post_recv(0, inbox).unwrap();
+    alice.post_send(uverbs::Request::send(b"hello")).unwrap();
+    let completions = [(); 2].map(|()| cq.wait(PATIENCE).unwrap());
+    completions
+        .iter()
+        .for_each(|completion| completion.check().unwrap());
+    Box::new((alice, bob, cq, completions))
 }
 
 /// Checks that `outcome` is an error of this kind, whose message has all of `words`.

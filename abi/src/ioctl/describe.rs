@@ -33,6 +33,14 @@ impl<'a> Description<'a> {
         }
     }
 
+    /// Whether it only stands in for a doorbell, on a device that has none.
+    pub fn is_doorbell(&self) -> bool {
+        matches!(
+            self.write_opcode(),
+            Some(WriteOpcode::PostSend | WriteOpcode::ReqNotifyCq)
+        )
+    }
+
     fn spec(&self, attr: &Attr) -> Option<&'static AttrSpec> {
         method::find(self.message.method())?.attr(attr.id())
     }

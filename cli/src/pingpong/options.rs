@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::{ArgGroup, ValueEnum, value_parser};
+use clap::{ArgGroup, ValueEnum};
 use uverbs::Mtu;
+
+use crate::numbers::{positive, size, within};
 
 /// Which kind of queue pair carries the messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -26,19 +28,19 @@ pub(crate) struct Args {
     #[arg(long, conflicts_with = "host")]
     pub(super) loopback: bool,
     /// The TCP port of the handshake; a server given 0 takes a free one
-    #[arg(short, long, default_value_t = 18515)]
+    #[arg(short, long, default_value_t = 18515, value_parser = within::<u16, 0, 0xffff>)]
     pub(super) port: u16,
     /// The device [default: the first, or an emulated one if there is none]
     #[arg(short = 'd', long = "ib-dev", value_name = "NAME")]
     pub(super) device: Option<String>,
     /// The device's port [default: the first active one]
-    #[arg(short = 'i', long, value_name = "NUMBER")]
+    #[arg(short = 'i', long, value_name = "NUMBER", value_parser = within::<u8, 0, 0xff>)]
     pub(super) ib_port: Option<u8>,
     /// The local GID's index [default: on RoCE, a routable RoCE v2 GID]
-    #[arg(short = 'g', long = "gid-idx", value_name = "INDEX")]
+    #[arg(short = 'g', long = "gid-idx", value_name = "INDEX", value_parser = within::<u32, 0, 0xffff_ffff>)]
     pub(super) gid_index: Option<u32>,
-    /// Bytes in each message [default: 4096, or 1024 with `--transport ud`]
-    #[arg(short, long, value_name = "BYTES", value_parser = positive)]
+    /// Bytes in each message, such as 4096, 4k, 1M or 0x1000 [default: 4096, or 1024 with `--transport ud`]
+    #[arg(short, long, value_name = "BYTES", value_parser = size)]
     size: Option<u32>,
     /// The path MTU [default: 1024]
     #[arg(short, long, value_name = "BYTES", value_parser = mtu)]
@@ -50,7 +52,7 @@ pub(crate) struct Args {
     #[arg(short = 'n', long = "iters", value_name = "COUNT", default_value_t = 1000, value_parser = positive)]
     pub(super) iterations: u32,
     /// The service level
-    #[arg(short = 'l', long = "sl", value_name = "LEVEL", default_value_t = 0, value_parser = value_parser!(u8).range(..16))]
+    #[arg(short = 'l', long = "sl", value_name = "LEVEL", default_value_t = 0, value_parser = within::<u8, 0, 15>)]
     pub(super) service_level: u8,
     /// Sleep until each completion instead of polling
     #[arg(short, long)]
@@ -123,13 +125,8 @@ impl Args {
     }
 }
 
-fn positive(text: &str) -> Result<u32, String> {
-    let number = text.parse().ok().filter(|&number| number != 0);
-    number.ok_or_else(|| format!("expected a number from 1 to {}", u32::MAX))
-}
-
 fn mtu(text: &str) -> Result<Mtu, &'static str> {
-    text.parse()
+    size(text)
         .ok()
         .and_then(Mtu::from_bytes)
         .ok_or("expected 256, 512, 1024, 2048 or 4096")

@@ -1,5 +1,6 @@
 //! The `uverbs` command, run as its users run it.
 
+mod counters;
 mod doctor;
 mod greeting;
 mod inspection;
