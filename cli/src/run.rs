@@ -41,25 +41,32 @@ fn model(text: &str) -> uverbs::Result<String> {
         .map(|_| text.to_owned())
 }
 
-/// The libraries lie beside `bin`; or, for a command in cargo's own folder, in `target/dist`.
+/// The libraries lie in `lib/uverbs` once installed, and else in the `lib` of `target/dist` or of
+/// the release archive. A command in cargo's own folder takes those of `target/dist`.
 fn library_folder() -> Result<PathBuf> {
     let mut top = env::current_exe().context("cannot tell where this command is installed")?;
     top.pop();
-    let installed = top.ends_with("bin");
-    top.pop();
-    let folder = top.join(if installed { "lib" } else { "dist/lib" });
-    // The system's own are links to files with longer names.
-    let is_ours = |name| {
-        folder
-            .join(name)
-            .symlink_metadata()
-            .is_ok_and(|file| file.is_file())
+    let places: &[&str] = if top.ends_with("bin") {
+        &["lib/uverbs", "lib"]
+    } else {
+        &["dist/lib"]
     };
-    if !LIBRARIES.into_iter().all(is_ours) {
+    top.pop();
+    // The system's own are links to files with longer names.
+    let is_ours = |file: PathBuf| file.symlink_metadata().is_ok_and(|file| file.is_file());
+    let mut folders = places.iter().map(|place| top.join(place));
+    let Some(folder) =
+        folders.find(|folder| LIBRARIES.iter().all(|name| is_ours(folder.join(name))))
+    else {
+        let cure = match places[0] {
+            "dist/lib" => "run `cargo xtask dist`".to_owned(),
+            _ => format!("in the source tree, run `cargo xtask install --prefix {top:?}`"),
+        };
         bail!(
-            "the drop-in libraries are not in {folder:?}; run `cargo xtask dist` and use target/dist/bin/uverbs"
+            "the drop-in libraries are not in {:?}; {cure}",
+            top.join(places[0])
         );
-    }
+    };
     if folder
         .as_os_str()
         .as_bytes()

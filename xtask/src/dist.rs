@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::process::Bounded;
-use crate::workspace::{cargo, root};
+use crate::workspace::{cargo, root, target};
 
 /// libibverbs, and each provider library of rdma-core that programs link to. The stock ones need
 /// libibverbs' private symbols, and so can't be loaded beside ours.
@@ -26,27 +26,49 @@ const LIBRARIES: [&str; 7] = [
     "libmlx4",
 ];
 
+const FOLDERS: [&str; 2] = ["bin", "lib"];
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The cargo profile; `dev` builds sooner, and keeps debug information
     #[arg(long, default_value = "dist")]
     profile: String,
+    /// Also pack it, with the licences and the manual, as target/uverbs-VERSION-ARCH-linux.tar.gz
+    #[arg(long)]
+    archive: bool,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct InstallArgs {
+    /// The command goes in DIR/bin, and the libraries in DIR/lib/uverbs, where no loader looks
+    #[arg(long, value_name = "DIR")]
+    prefix: PathBuf,
+    #[command(flatten)]
+    dist: Args,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    // Cargo would build the profile `dist` in the very folder that users take away.
+    let build_folder = target().join(if args.profile == "dist" {
+        "shipped"
+    } else {
+        ""
+    });
     let messages = cargo(&["build", "--message-format=json-render-diagnostics"])
         .args(["-p", "uverbs-cli", "-p", "uverbs-capi"])
-        .args(["--profile", &args.profile])
+        .args(["--profile", &args.profile, "--target-dir"])
+        .arg(build_folder)
         .read()?;
     let command = artifact(&messages, "uverbs")?;
     let archive = artifact(&messages, "libuverbs_capi.a")?;
 
     // Files are made aside and renamed, so that a program that is running keeps its own.
     let dist = root().join("target/dist");
-    for folder in ["bin", "lib"] {
+    for folder in FOLDERS {
         fs::create_dir_all(dist.join(folder))?;
     }
-    let staging = tempfile::tempdir_in(&dist)?;
+    remove_leftovers(&dist)?;
+    let staging = tempfile::tempdir_in(target())?;
     let install = |folder: &str, name: &str, make: &dyn Fn(&Path) -> Result<()>| {
         let staged = staging.path().join(name);
         make(&staged)?;
@@ -66,6 +88,85 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         })?;
     }
     eprintln!("Laid out {}", dist.display());
+    if args.archive {
+        eprintln!("Packed {}", pack(&dist)?.display());
+    }
+    Ok(())
+}
+
+/// Removes what else is in `dist`, where earlier releases built.
+fn remove_leftovers(dist: &Path) -> Result<()> {
+    for entry in fs::read_dir(dist)? {
+        let entry = entry?;
+        match entry.file_type()?.is_dir() {
+            true if FOLDERS.iter().any(|folder| entry.file_name() == *folder) => {}
+            true => fs::remove_dir_all(entry.path())?,
+            false => fs::remove_file(entry.path())?,
+        }
+    }
+    Ok(())
+}
+
+/// The name of the release archive, and of the folder in it.
+pub(crate) fn release_name() -> String {
+    format!(
+        "uverbs-{}-{}-linux",
+        env!("CARGO_PKG_VERSION"),
+        std::env::consts::ARCH
+    )
+}
+
+fn pack(dist: &Path) -> Result<PathBuf> {
+    let name = release_name();
+    let archive = target().join(format!("{name}.tar.gz"));
+    Command::new("tar")
+        .args([
+            "--create",
+            "--gzip",
+            "--sort=name",
+            "--owner=0",
+            "--group=0",
+            "--numeric-owner",
+        ])
+        // `S` spares the targets of symbolic links.
+        .arg(format!("--transform=s,^,{name}/,S"))
+        .arg("--file")
+        .arg(&archive)
+        .args(["--directory".as_ref(), dist])
+        .args(FOLDERS)
+        .args(["--directory".as_ref(), root()])
+        .args(["README.md", "LICENSE-APACHE", "LICENSE-MIT", "docs"])
+        .run()?;
+    Ok(archive)
+}
+
+/// `cargo xtask install`: builds, and copies the result under a prefix.
+pub(crate) fn install(args: &InstallArgs) -> Result<()> {
+    // A shell leaves the tilde of `--prefix=~/.local` alone.
+    let prefix = match (args.prefix.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => args.prefix.clone(),
+    };
+    let places = [prefix.join("bin"), prefix.join("lib/uverbs")];
+    for place in &places {
+        fs::create_dir_all(place).with_context(|| format!("can't create {}", place.display()))?;
+    }
+    run(&args.dist)?;
+    for (folder, place) in FOLDERS.into_iter().zip(places) {
+        // Unlinked first, so that a program that is running keeps its own.
+        Command::new("cp")
+            .args([
+                "--recursive",
+                "--no-dereference",
+                "--remove-destination",
+                "--no-target-directory",
+                "--",
+            ])
+            .args([&target().join("dist").join(folder), &place])
+            .run()
+            .with_context(|| format!("can't install into {}", place.display()))?;
+    }
+    eprintln!("Installed {}", prefix.join("bin/uverbs").display());
     Ok(())
 }
 

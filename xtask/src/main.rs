@@ -28,6 +28,8 @@ enum Task {
     Api,
     /// Lay out the command and the drop-in C libraries in target/dist
     Dist(dist::Args),
+    /// Install the command and the libraries under a prefix, leaving the system's libraries in use
+    Install(dist::InstallArgs),
     /// Fetch the newer programs that the tests run, and link them in target/peers
     Peers(peers::Args),
     /// Run a command as root on a real kernel with an RDMA device
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         Task::Api => test::record_api().map(|()| ExitCode::SUCCESS),
         Task::Dist(args) => dist::run(&args).map(|()| ExitCode::SUCCESS),
         Task::Peers(args) => peers::run(&args).map(|()| ExitCode::SUCCESS),
+        Task::Install(args) => dist::install(&args).map(|()| ExitCode::SUCCESS),
         Task::Lab(args) => lab::run(&args),
     };
     outcome.unwrap_or_else(|error| {

@@ -274,7 +274,7 @@ fn the_tree_works_when_moved_and_a_lone_command_says_what_is_missing() {
     let lone = devices();
     assert!(
         !lone.status.success()
-            && String::from_utf8_lossy(&lone.stderr).contains("cargo xtask dist"),
+            && String::from_utf8_lossy(&lone.stderr).contains("cargo xtask install --prefix"),
         "{lone:?}"
     );
     copy("lib");

@@ -1,11 +1,13 @@
 //! Each way of getting the product ends in a ping-pong, run far from the checkout.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::dist;
 use crate::process::Bounded;
 use crate::workspace::{self, cargo};
 
@@ -22,11 +24,13 @@ const LIBRARIES: [&str; 4] = [
 type Way = fn(&Path) -> Result<PathBuf>;
 
 pub(super) fn run() -> Result<()> {
-    let ways: [(&str, Way); 4] = [
+    let ways: [(&str, Way); 6] = [
         ("the last commit", from_git),
         ("the packaged crates", from_packages),
         ("a static binary", static_binary),
         ("the dist tree, moved", moved_dist),
+        ("the release archive", from_archive),
+        ("under a prefix", under_prefix),
     ];
     for (name, way) in ways {
         eprintln!("Installing {name}");
@@ -49,7 +53,7 @@ fn isolated(program: &Path) -> Command {
     command
 }
 
-/// A build folder apart from the tests', in which the four ways share the dependencies.
+/// A build folder apart from the tests', in which the ways share the dependencies.
 fn build_folder() -> PathBuf {
     workspace::target().join("install")
 }
@@ -65,10 +69,20 @@ fn install(cargo_install: &mut Command, folder: &Path) -> Result<PathBuf> {
 
 fn from_git(folder: &Path) -> Result<PathBuf> {
     let url = format!("file://{}", workspace::root().display());
-    install(
+    let program = install(
         &mut cargo(&["install", "--locked", "--git", &url, CLI]),
         folder,
-    )
+    )?;
+    let said = isolated(&program)
+        .args(["run", "--", "true"])
+        .output()?
+        .stderr;
+    let said = String::from_utf8_lossy(&said);
+    ensure!(
+        said.lines().count() == 1 && said.contains("cargo xtask install --prefix"),
+        "without the libraries, `uverbs run` says: {said}"
+    );
+    Ok(program)
 }
 
 fn from_packages(folder: &Path) -> Result<PathBuf> {
@@ -122,15 +136,53 @@ fn moved_dist(folder: &Path) -> Result<PathBuf> {
         .arg("-a")
         .args([&workspace::target().join("dist"), folder])
         .run()?;
-    let program = folder.join("dist/bin/uverbs");
+    ensure!(
+        names_in(&folder.join("dist"))? == ["bin", "lib"],
+        "it holds more than what ships"
+    );
+    with_libraries(&folder.join("dist"), "lib")
+}
 
+fn from_archive(folder: &Path) -> Result<PathBuf> {
+    cargo(&["xtask", "dist", "--archive"]).run()?;
+    let archive = workspace::target().join(format!("{}.tar.gz", dist::release_name()));
+    Command::new("tar")
+        .arg("-xf")
+        .arg(archive)
+        .current_dir(folder)
+        .run()?;
+    with_libraries(&folder.join(dist::release_name()), "lib")
+}
+
+fn under_prefix(folder: &Path) -> Result<PathBuf> {
+    // The second time is an upgrade.
+    for _ in 0..2 {
+        cargo(&["xtask", "install", "--prefix"]).arg(folder).run()?;
+    }
+    ensure!(
+        names_in(&folder.join("lib"))? == ["uverbs"],
+        "it would shadow the system's libraries"
+    );
+    with_libraries(folder, "lib/uverbs")
+}
+
+fn names_in(folder: &Path) -> Result<Vec<OsString>> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+    let mut names = names.collect::<Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+/// The command under `top`, once it has run a C program on the libraries in `libraries` there.
+fn with_libraries(top: &Path, libraries: &str) -> Result<PathBuf> {
+    let program = top.join("bin/uverbs");
     let run = |words: &[&str]| {
         isolated(&program)
             .args(["run", "--emulate", "mlx5", "--"])
             .args(words)
             .read()
     };
-    let moved_library = folder.canonicalize()?.join("dist/lib/libibverbs.so.1");
+    let moved_library = top.canonicalize()?.join(libraries).join("libibverbs.so.1");
     let libraries = run(&["/usr/bin/ldd", "/usr/bin/ibv_devinfo"])?;
     ensure!(
         libraries.contains(&*moved_library.to_string_lossy()),
