@@ -103,7 +103,7 @@ fn extended_ops() -> c::ExtendedOps {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_open_device(device: Option<&Device>) -> *const Context {
+pub(crate) extern "C" fn ibv_open_device(device: Option<&Device>) -> *const Context {
     or_null(|| {
         let device = required(device)?;
         let threading = threading(&device.device);

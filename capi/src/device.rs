@@ -11,12 +11,13 @@ use uverbs::internal::prelude::*;
 
 use crate::boundary::{Failure, guard, or_null, required};
 use crate::object::locked;
-use crate::{c, fork};
+use crate::{c, fork, mlx5dv};
 
 #[repr(C)]
 pub(crate) struct Device {
     c: c::Device,
     pub(crate) device: uverbs::Device,
+    pub(crate) mlx5dv: Option<&'static mlx5dv::Verbs>,
 }
 
 /// Every device that was ever listed. Each keeps its address, by which librdmacm knows it.
@@ -38,7 +39,8 @@ impl Device {
             dev_path: path(&class.join("infiniband_verbs").join(unit)),
             ibdev_path: path(&class.join("infiniband").join(device.name())),
         };
-        Self { c, device }
+        let mlx5dv = (device.driver() == "mlx5").then_some(&mlx5dv::VERBS);
+        Self { c, device, mlx5dv }
     }
 
     fn intern(device: uverbs::Device) -> &'static Self {

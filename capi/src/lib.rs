@@ -23,6 +23,7 @@ mod fork;
 mod lock;
 mod marshal;
 mod memory;
+mod mlx5dv;
 mod names;
 mod object;
 mod qp;

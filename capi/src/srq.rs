@@ -18,7 +18,7 @@ use crate::qp::for_each;
 #[repr(C)]
 pub(crate) struct Srq {
     pub(crate) c: c::Srq,
-    queue: Lock<SharedReceiveQueue<Raw>>,
+    pub(crate) queue: Lock<SharedReceiveQueue<Raw>>,
     /// For the verbs that must not wait for a poster.
     handle: Mutex<Option<SrqHandle<Raw>>>,
     pub(crate) events: Arc<Events>,

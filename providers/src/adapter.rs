@@ -64,7 +64,7 @@ pub fn open(
 }
 
 /// An open device.
-pub trait Adapter: Debug + Send + Sync {
+pub trait Adapter: Any + Debug + Send + Sync {
     /// Makes a protection domain. `submit` returns its handle.
     fn alloc_pd(&self, submit: Submit<'_, u32>) -> Result<Box<dyn Domain>>;
 
@@ -109,7 +109,7 @@ pub trait Adapter: Debug + Send + Sync {
 
 /// A protection domain. It is dropped before the kernel's domain is destroyed, and after
 /// everything that was made in it.
-pub trait Domain: Debug + Send + Sync {
+pub trait Domain: Any + Debug + Send + Sync {
     /// Makes a queue pair.
     fn create_qp(&self, request: &QpRequest<'_>, submit: SubmitQp<'_>) -> Result<NewQp>;
 
@@ -127,6 +127,8 @@ pub struct DeviceMemory {
     pub pages: Pages,
     /// Where in them the allocation starts.
     pub offset: usize,
+    /// Where it starts in the adapter's own memory.
+    pub start: u64,
 }
 
 /// What a new CQ should be like.
@@ -201,6 +203,8 @@ pub struct QpRequest<'a> {
     pub srq: Option<&'a AnyView>,
     /// Let small payloads arrive inside CQEs, if the adapter can.
     pub scatter_to_cqe: bool,
+    /// That includes the answers to reads and atomics, even if some requests are unsignalled.
+    pub scatter_answers: bool,
 }
 
 /// The `what` of an [`Error::Limit`] on inline data.

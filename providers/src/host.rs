@@ -28,6 +28,12 @@ pub trait Host: Debug + Send + Sync {
     /// Where doorbells go if the device is emulated.
     fn doorbell_tap(&self) -> Option<DoorbellTap>;
 
+    /// Notes that the program will itself store the doorbells of queue `number` to the register at
+    /// `mmap_offset`. Only an emulated device needs to know.
+    fn watch_register(&self, _mmap_offset: u64, _number: u32) -> Result<()> {
+        Ok(())
+    }
+
     /// Calls a driver's own ioctl method.
     fn call(&self, object: u16, method: u16, attributes: &mut [Attribute<'_>]) -> Result<()>;
 

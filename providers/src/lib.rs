@@ -32,6 +32,7 @@ pub use completion::*;
 pub use dispatch::*;
 pub use error::*;
 pub use host::*;
+pub use mlx5::direct as mlx5dv;
 pub use mmio::*;
 pub use pages::*;
 pub use quick::*;

@@ -62,6 +62,22 @@ unsafe impl Send for Register {}
 unsafe impl Sync for Register {}
 
 impl Register {
+    /// The register's address, for a program that stores to it itself.
+    pub fn address(&self) -> NonNull<u8> {
+        self.start.cast()
+    }
+
+    /// The address and the mmap offset of its page.
+    pub fn page(&self) -> (NonNull<u8>, u64) {
+        (self.page.pages.start(), self.page.mmap_offset)
+    }
+
+    /// Its own mmap offset.
+    pub fn mmap_offset(&self) -> u64 {
+        let (page, offset) = self.page();
+        offset.wrapping_add((self.start.addr().get() - page.addr().get()) as u64)
+    }
+
     /// Stores one 64-bit doorbell at the register's start.
     #[inline(always)]
     pub fn ring(&self, value: [u8; 8]) {

@@ -52,6 +52,10 @@ impl Host for ProviderHost {
         self.channel.doorbell_tap()
     }
 
+    fn watch_register(&self, mmap_offset: u64, number: u32) -> Result<()> {
+        Ok(self.channel.watch_register(mmap_offset, number)?)
+    }
+
     fn call(&self, object: u16, method: u16, attributes: &mut [Attribute<'_>]) -> Result<()> {
         let mut request = Request::new(MethodId { object, method });
         Ok(run_with(

@@ -236,6 +236,10 @@ impl<L: Level> CompletionQueue<L> {
         self.try_close()
     }
 
+    pub(crate) fn for_provider(&self) -> &AnyCompletionRing {
+        &self.ring
+    }
+
     /// Like `close`, but the CQ stays usable after a failure.
     pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()

@@ -87,6 +87,7 @@ expose! {
         fn kernel_handle(self: &Self) -> Result<u32>;
     }
     impl[] QpBuilderExt for QpBuilder<Raw> {
+        fn scatter_answers_to_cqe(self: Self) -> Self;
         fn build_untyped(self: Self, service: Service, signal_all: bool) -> Result<QueuePair<Untyped, Raw>>;
     }
     impl[] QueuePairExt for QueuePair<Untyped, Raw> {

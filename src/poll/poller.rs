@@ -163,7 +163,6 @@ impl<L: Level> Poller<L> {
                 self.backlog.push_back(completion);
             }
         }
-        ring.publish();
     }
 
     /// Completes the requests that the adapter will never report.

@@ -30,6 +30,7 @@ pub struct QpBuilder<L: Level = Safe> {
     pub(super) size: QpSize,
     pub(super) binding: Binding,
     pub(super) scatter_to_cqe: bool,
+    pub(super) scatter_answers: bool,
     pub(super) stay_in_reset: bool,
     pub(super) signal_all: bool,
 }
@@ -58,6 +59,7 @@ impl ProtectionDomain {
             },
             binding: Binding::new(),
             scatter_to_cqe: false,
+            scatter_answers: false,
             stay_in_reset: false,
             signal_all: false,
         }
@@ -163,6 +165,12 @@ impl<L: Level> QpBuilder<L> {
 }
 
 impl QpBuilder<Raw> {
+    /// Like `scatter_to_cqe`, and for reads and atomics although some requests are unsignalled.
+    pub(crate) fn scatter_answers_to_cqe(mut self) -> Self {
+        self.scatter_answers = true;
+        self.scatter_to_cqe()
+    }
+
     /// Makes a queue pair in the reset state, with all that the adapter grants.
     pub(crate) fn build_untyped(
         mut self,

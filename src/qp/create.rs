@@ -104,6 +104,7 @@ impl<L: Level> QpBuilder<L> {
             device_max_sge: context.attributes().max_sge(),
             srq: self.srq.as_ref().map(SrqHandle::view),
             scatter_to_cqe: self.scatter_to_cqe,
+            scatter_answers: self.scatter_answers,
         };
 
         let mut answer = None;

@@ -41,6 +41,10 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         &self.control
     }
 
+    pub(crate) fn for_provider(&self) -> &AnySendRing {
+        &self.sender.writer.ring
+    }
+
     /// Stages a request, and with `RING` posts it. Each adapter's quick way is inlined, and what
     /// that declines takes a call.
     ///

@@ -166,6 +166,10 @@ impl<L: Level> SharedReceiveQueue<L> {
         &self.handle
     }
 
+    pub(crate) fn for_provider(&self) -> &AnySharedRing {
+        &self.ring
+    }
+
     /// Like `close`, but the queue stays usable after a failure.
     pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()?;

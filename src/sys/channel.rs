@@ -135,6 +135,18 @@ impl Channel {
         }
     }
 
+    /// Tells an emulated device that the program stores a queue's doorbells itself.
+    #[cfg_attr(not(feature = "emulator"), expect(unused_variables))]
+    pub(crate) fn watch_register(&self, offset: u64, number: u32) -> Result<()> {
+        match &self.backend {
+            Backend::Kernel(_) => Ok(()),
+            #[cfg(feature = "emulator")]
+            Backend::Emulated(file, _) => file.watch(offset, number).map_err(|errno| {
+                Error::os("cannot watch the queue's doorbell", errno.raw_os_error())
+            }),
+        }
+    }
+
     /// Whether the device was removed, which destroyed every object on it.
     ///
     /// One `EIO` doesn't prove that: a driver gives the same when its firmware refuses a command.

@@ -361,6 +361,26 @@ c_struct! {
         reserved: [u8; 6],
     }
 
+    /// A port's place in the adapter's switch. All is zero unless that switch is offloaded.
+    struct PortInfo = "mlx5_ib_uapi_query_port" {
+        /// Which of the other fields are valid.
+        flags: u64,
+        /// The virtual port.
+        vport: u16,
+        /// The function behind it.
+        vport_vhca_id: u16,
+        /// The function that manages the switch.
+        esw_owner_vhca_id: u16,
+        /// Zero.
+        rsvd0: u16,
+        /// The address of its steering table for receiving.
+        vport_steering_icm_rx: u64,
+        /// And for sending.
+        vport_steering_icm_tx: u64,
+        /// The value and mask that match its traffic in a steering register.
+        reg_c0: [u32; 2],
+    }
+
     /// The page that turns cycles into time.
     struct ClockInfo = "mlx5_ib_clock_info" {
         /// A sequence number, odd while the kernel updates the page.

@@ -40,6 +40,21 @@ pub mod uar {
     }
 }
 
+/// The device's method that describes a port to direct verbs (Linux 5.14).
+pub mod query_port {
+    use super::DRIVER;
+    use crate::ioctl::Object;
+
+    /// The object.
+    pub const OBJECT: u16 = Object::Device.raw();
+    /// The method.
+    pub const METHOD: u16 = DRIVER;
+    /// In, `u32`: the port.
+    pub const PORT_NUM: u16 = DRIVER;
+    /// Out: a [`PortInfo`](crate::mlx5::command::PortInfo).
+    pub const INFO: u16 = DRIVER + 1;
+}
+
 /// Attributes added to the generic method that allocates device memory.
 pub mod dm {
     use super::DRIVER;

@@ -2,7 +2,7 @@
 
 use uverbs_abi::mlx5::command::*;
 use uverbs_abi::mlx5::cqe::*;
-use uverbs_abi::mlx5::ioctl::{dm, uar};
+use uverbs_abi::mlx5::ioctl::{dm, query_port, uar};
 use uverbs_abi::mlx5::mmap::Command;
 use uverbs_abi::mlx5::umr::*;
 use uverbs_abi::mlx5::wqe::*;
@@ -46,6 +46,7 @@ fn commands(c: &mut Oracle) {
     structs!(c: AllocContext, AllocContextResponse, QueryDeviceResponse, AllocPdResponse);
     structs!(c: CreateCq, CreateCqResponse, ResizeCq, CreateSrq, CreateSrqResponse, ClockInfo);
     structs!(c: CreateQp, CreateQpResponse, ModifyQp, ModifyQpResponse, AllocMw, CreateAhResponse);
+    structs!(c: PortInfo);
     c.value("MLX5_IB_UVERBS_ABI_VERSION", ABI_VERSION);
     c.flags::<ContextFlags>("MLX5_IB_ALLOC_UCTX_");
     c.flags::<PrivateCommands>("MLX5_USER_CMDS_SUPP_UHW_");
@@ -97,6 +98,9 @@ fn ids(c: &mut Oracle) {
         "RESP_START_OFFSET RESP_PAGE_INDEX REQ_TYPE",
         ids,
     );
+    c.value("MLX5_IB_METHOD_QUERY_PORT", query_port::METHOD);
+    c.value("MLX5_IB_ATTR_QUERY_PORT_PORT_NUM", query_port::PORT_NUM);
+    c.value("MLX5_IB_ATTR_QUERY_PORT", query_port::INFO);
     c.value("MLX5_IB_UAPI_DM_TYPE_MEMIC", dm::TYPE_MEMIC);
     let names = "REGULAR_PAGE WC_PAGE NC_PAGE CORE_CLOCK ALLOC_WC CLOCK_INFO DEVICE_MEM";
     let in_header = codes(Command::from_code).filter(|&code| code != Command::UarObject as u8);

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 use std::{fs, process::Command};
 
-use super::{attributes, constants, device, objects, tables, work};
+use super::{attributes, constants, device, mlx5dv, objects, tables, work};
 
 pub(super) struct Structure {
     pub(super) name: &'static str,
@@ -24,8 +24,8 @@ pub(super) const fn size_of_field<S, F>(_: fn(&S) -> *const F) -> usize {
     size_of::<F>()
 }
 
-const INCLUDES: &str =
-    "#include <infiniband/sa.h>\n#include <rdma/ib_user_sa.h>\n#include <rdma/ib_user_verbs.h>\n";
+const INCLUDES: &str = "#include <infiniband/mlx5dv.h>\n#include <infiniband/sa.h>\n\
+    #include <rdma/ib_user_sa.h>\n#include <rdma/ib_user_verbs.h>\n";
 
 /// Runs the compiler on `code`. Gives its output, or its complaints.
 fn compile(flag: &str, code: &str) -> Result<String, String> {
@@ -115,6 +115,7 @@ fn the_c_compiler_confirms_every_layout_and_constant() {
     let structures = [
         attributes::STRUCTURES,
         device::STRUCTURES,
+        mlx5dv::STRUCTURES,
         objects::STRUCTURES,
         tables::STRUCTURES,
         work::STRUCTURES,

@@ -70,7 +70,12 @@ impl Object for Cq {
     }
 }
 
-fn create(context: &Context, attributes: &c::CqInitAttrEx) -> Result<*const Cq> {
+/// `wide` chooses 128-byte entries or not, in place of `MLX5_CQE_SIZE`.
+pub(crate) fn create(
+    context: &Context,
+    attributes: &c::CqInitAttrEx,
+    wide: Option<bool>,
+) -> Result<*const Cq> {
     let fields = c::IBV_WC_STANDARD_FLAGS | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
     only(
         attributes.wc_flags,
@@ -109,7 +114,7 @@ fn create(context: &Context, attributes: &c::CqInitAttrEx) -> Result<*const Cq> 
     if attributes.wc_flags & c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP != 0 {
         builder = builder.timestamps();
     }
-    if mlx5_setting(context.context.device(), "MLX5_CQE_SIZE", "128") {
+    if wide.unwrap_or_else(|| mlx5_setting(context.context.device(), "MLX5_CQE_SIZE", "128")) {
         builder = builder.wide_entries();
     }
     let queue = builder.build()?;
@@ -153,14 +158,14 @@ extern "C" fn ibv_create_cq(
         flags: 0,
         parent_domain: 0,
     };
-    or_null(|| create(required(context)?, &attributes))
+    or_null(|| create(required(context)?, &attributes, None))
 }
 
 pub(crate) extern "C" fn create_cq_ex(
     context: &Context,
     attributes: Option<&c::CqInitAttrEx>,
 ) -> *const Cq {
-    or_null(|| create(context, required(attributes)?))
+    or_null(|| create(context, required(attributes)?, None))
 }
 
 #[unsafe(no_mangle)]

@@ -14,7 +14,7 @@ use crate::object::{Doomed, Object, Registry};
 #[repr(C)]
 pub(crate) struct Dm {
     c: c::Dm,
-    pub(super) memory: DeviceMemory,
+    pub(crate) memory: DeviceMemory,
     registry: Registry,
 }
 

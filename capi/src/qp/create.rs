@@ -26,8 +26,21 @@ fn service(qp_type: u32) -> Result<Service> {
     }
 }
 
+/// A program's choice of whether small payloads arrive in CQEs, which outranks the environment's.
+#[derive(Clone, Copy)]
+pub(crate) enum Scatter {
+    Never,
+    /// The answers to reads and atomics too, even if some requests are unsignalled.
+    Always,
+}
+
 /// Stores what was granted in `attributes`. `send_ops` are those that `ibv_wr_*` must offer.
-fn create(pd: &Pd, attributes: &mut c::QpInitAttr, send_ops: Option<u64>) -> Result<*const Qp> {
+fn create(
+    pd: &Pd,
+    attributes: &mut c::QpInitAttr,
+    send_ops: Option<u64>,
+    scatter: Option<Scatter>,
+) -> Result<*const Qp> {
     let (registry, domain, asked) = (pd.registry(), pd.domain(), attributes.cap);
     let service = service(attributes.qp_type)?;
     let send_cq = registry.share(required(attributes.send_cq)?)?;
@@ -46,9 +59,13 @@ fn create(pd: &Pd, attributes: &mut c::QpInitAttr, send_ops: Option<u64>) -> Res
     if let Some(srq) = &srq {
         builder = builder.srq(&srq.handle()?);
     }
-    if mlx5_setting(domain.context().device(), "MLX5_SCATTER_TO_CQE", "1") {
-        builder = builder.scatter_to_cqe();
-    }
+    builder = match scatter {
+        Some(Scatter::Always) => builder.scatter_answers_to_cqe(),
+        None if mlx5_setting(domain.context().device(), "MLX5_SCATTER_TO_CQE", "1") => {
+            builder.scatter_to_cqe()
+        }
+        _ => builder,
+    };
     let queue_pair = builder.build_untyped(service, signals_all)?;
     let control = queue_pair.control().clone();
     only(
@@ -100,51 +117,60 @@ fn create(pd: &Pd, attributes: &mut c::QpInitAttr, send_ops: Option<u64>) -> Res
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_qp(pd: Option<&Pd>, attributes: Option<&mut c::QpInitAttr>) -> *const Qp {
-    or_null(|| create(required(pd)?, required(attributes)?, None))
+    or_null(|| create(required(pd)?, required(attributes)?, None, None))
 }
 
-pub(crate) extern "C" fn create_qp_ex(_: &Context, extended: &mut c::QpInitAttrEx) -> *const Qp {
+pub(crate) extern "C" fn create_qp_ex(
+    context: &Context,
+    extended: &mut c::QpInitAttrEx,
+) -> *const Qp {
+    or_null(|| create_extended(context, extended, None))
+}
+
+pub(crate) fn create_extended(
+    _: &Context,
+    extended: &mut c::QpInitAttrEx,
+    scatter: Option<Scatter>,
+) -> Result<*const Qp> {
     const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD
         | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
         | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-    or_null(|| {
-        let c::QpInitAttrEx {
-            qp_context,
-            send_cq,
-            recv_cq,
-            srq,
-            cap,
-            qp_type,
-            sq_sig_all,
-            comp_mask,
-            ..
-        } = *extended;
+    let c::QpInitAttrEx {
+        qp_context,
+        send_cq,
+        recv_cq,
+        srq,
+        cap,
+        qp_type,
+        sq_sig_all,
+        comp_mask,
+        ..
+    } = *extended;
+    only(
+        comp_mask,
+        KNOWN,
+        "a queue pair with XRC, TSO or receive-side scaling",
+    )?;
+    let has = |field| comp_mask & field != 0;
+    if has(c::IBV_QP_INIT_ATTR_CREATE_FLAGS) {
         only(
-            comp_mask,
-            KNOWN,
-            "a queue pair with XRC, TSO or receive-side scaling",
+            extended.create_flags,
+            0_u32,
+            "a queue pair with create_flags",
         )?;
-        let has = |field| comp_mask & field != 0;
-        if has(c::IBV_QP_INIT_ATTR_CREATE_FLAGS) {
-            only(
-                extended.create_flags,
-                0_u32,
-                "a queue pair with create_flags",
-            )?;
-        }
-        let pd = required(extended.pd.filter(|_| has(c::IBV_QP_INIT_ATTR_PD)))?;
-        let send_ops = has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(extended.send_ops_flags);
-        let mut attributes = c::QpInitAttr {
-            qp_context,
-            send_cq,
-            recv_cq,
-            srq,
-            cap,
-            qp_type,
-            sq_sig_all,
-        };
-        let qp = create(pd, &mut attributes, send_ops)?;
-        extended.cap = attributes.cap;
-        Ok(qp)
-    })
+    }
+    let pd = required(extended.pd.filter(|_| has(c::IBV_QP_INIT_ATTR_PD)))?;
+    let send_ops = has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(extended.send_ops_flags);
+    let mut attributes = c::QpInitAttr {
+        qp_context,
+        send_cq,
+        recv_cq,
+        srq,
+        cap,
+        qp_type,
+        sq_sig_all,
+    };
+    let qp = create(pd, &mut attributes, send_ops, scatter)?;
+    extended.cap = attributes.cap;
+    Ok(qp)
 }

@@ -15,7 +15,7 @@ use uverbs::{CompletionQueue, QpChanges, QpControl, QueuePair, Raw};
 use uverbs_abi::verbs::{QpAttrMask, QpState, QpType};
 
 use self::builder::Sends;
-pub(crate) use self::create::create_qp_ex;
+pub(crate) use self::create::{Scatter, create_extended, create_qp_ex};
 pub(crate) use self::post::{bind_mw, for_each, post_recv, post_send};
 use crate::boundary::{Failure, Result, only, or_errno, required};
 use crate::c::{self, Out};
@@ -54,6 +54,10 @@ impl Qp {
     #[inline(always)]
     fn is_datagram(&self) -> bool {
         self.c.qp_base.qp_type == QpType::Ud.raw().into()
+    }
+
+    pub(crate) fn with_send_queue<T>(&self, action: impl FnOnce(&SendQueue) -> T) -> T {
+        action(&self.sends.lock().queue)
     }
 
     /// Frees at once the slots, a shared queue's among them, of requests that will never complete.

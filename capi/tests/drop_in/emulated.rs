@@ -100,7 +100,7 @@ fn what_we_lack_is_refused_and_explained_on_request() {
     };
     assert_eq!(refusals(&[]), "");
     let warnings = refusals(&[("IBV_SHOW_WARNINGS", "1")]);
-    for expected in ["mlx5dv_open_device is not supported", "limit"] {
+    for expected in ["mlx5dv_devx_alloc_uar is not supported", "limit"] {
         assert!(warnings.contains(expected), "{warnings}");
     }
 }

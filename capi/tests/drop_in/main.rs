@@ -1,5 +1,6 @@
 //! Unmodified C programs on the libraries in `target/dist`, with the stock ones as the witness.
 
+mod direct;
 mod emulated;
 mod kernel;
 #[path = "../../symbols/map.rs"]

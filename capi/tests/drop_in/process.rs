@@ -15,6 +15,8 @@ pub(crate) enum Library {
     Ours,
     /// Ours, with an emulated device of this model.
     Emulating(&'static str),
+    /// The stock one, to which the shim in `witness/` shows an emulated mlx5 as hardware.
+    StockOnShim,
 }
 
 pub(crate) fn dist() -> PathBuf {
@@ -29,6 +31,20 @@ pub(crate) fn peer(name: &str) -> PathBuf {
         .join(name)
         .canonicalize()
         .expect("run `cargo xtask peers` first")
+}
+
+fn shim_variables(folder: &Path) -> [String; 3] {
+    let shim = std::env::current_exe()
+        .unwrap()
+        .with_file_name("libuverbs_witness.so");
+    assert!(shim.exists(), "run `cargo test -p uverbs-witness` first");
+    let sysfs = folder.join("sys");
+    fs::create_dir(&sysfs).unwrap();
+    [
+        format!("LD_PRELOAD={}", shim.display()),
+        format!("SYSFS_PATH={}", sysfs.display()),
+        "WITNESS_MODEL=mlx5".to_owned(),
+    ]
 }
 
 /// Waits for `condition`, for as long as a busy emulated machine may need.
@@ -53,15 +69,16 @@ pub(crate) struct Launch {
 impl Library {
     pub(crate) fn launch(self, program: impl AsRef<OsStr>) -> Launch {
         let mut command = match self {
-            Self::Stock => Command::new("env"),
+            Self::Stock | Self::StockOnShim => Command::new("env"),
             _ => Command::new(dist().join("bin/uverbs")),
         };
+        let folder = tempfile::tempdir().unwrap();
         match self {
             Self::Stock => command.arg("--"),
+            Self::StockOnShim => command.arg("--").args(shim_variables(folder.path())),
             Self::Ours => command.args(["run", "--"]),
             Self::Emulating(model) => command.args(["run", "--emulate", model, "--"]),
         };
-        let folder = tempfile::tempdir().unwrap();
         command
             .arg(program)
             .current_dir(&folder)
@@ -152,7 +169,7 @@ impl Process {
             .filter(|path| path.ends_with("libibverbs.so.1"))
             .map(|path| path.starts_with(dist()))
             .collect();
-        let ours = self.launch.library != Library::Stock;
+        let ours = !matches!(self.launch.library, Library::Stock | Library::StockOnShim);
         assert!(
             !loaded.is_empty() && loaded.iter().all(|&loaded| loaded == ours),
             "the wrong library: {}",

@@ -4,13 +4,20 @@
 
 #![allow(unsafe_code)]
 
-use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::{fmt, mem};
 
+use once_cell::race::OnceBox;
+use rustix::param::page_size;
+
+use crate::hca::Target;
 use crate::kernel::Hca;
+
 use crate::kernel::queues::FileId;
 use crate::kernel::uverbs::Session;
+use crate::kernel::watcher::Watcher;
 use crate::link::{Inherited, Node, lock};
+use crate::memory::errno;
 use crate::transport::Transport;
 use crate::{Call, Errno, Mapping, Result};
 
@@ -19,6 +26,8 @@ pub struct File {
     node: Arc<Node<Hca>>,
     /// Only ever locked under the node's lock, and so never waited for.
     session: Mutex<Session>,
+    /// Started for the first queue that the program rings itself.
+    watcher: OnceBox<Watcher>,
 }
 
 impl From<Inherited> for Errno {
@@ -30,7 +39,11 @@ impl From<Inherited> for Errno {
 impl File {
     pub(crate) fn new(node: Arc<Node<Hca>>, id: FileId) -> Self {
         let session = Mutex::new(Session::new(id));
-        Self { node, session }
+        Self {
+            node,
+            session,
+            watcher: OnceBox::new(),
+        }
     }
 
     fn with<R>(
@@ -79,6 +92,35 @@ impl File {
             (hca.owner(target)? == session.id).then(|| hca.ring(transport, target, doorbell))
         });
     }
+
+    /// Has an mlx5 device notice when the program itself stores the doorbell of the queue `number`
+    /// to the mapped register at `offset`.
+    pub fn watch(&self, offset: u64, number: u32) -> Result<(), Errno> {
+        let (file, page) = self.with(|session, hca, _| {
+            let (file, driver) = (session.id, session.driver()?);
+            // A CQ's doorbell ends in its number, and a QP's in its number and one more byte.
+            let routes = [number, number << u8::BITS].map(|word| driver.route(offset, word.into()));
+            let is_meant =
+                |(Target::Work(named) | Target::Completion(named), _): &(_, _)| *named == number;
+            let (target, doorbell) = routes
+                .into_iter()
+                .flatten()
+                .find(is_meant)
+                .ok_or(Errno::INVAL)?;
+            let page = driver.mmap(offset - doorbell.register as u64, page_size())?;
+            let is_own = hca.owner(target) == Some(file);
+            is_own
+                .then(|| hca.watch(target, doorbell))
+                .flatten()
+                .ok_or(Errno::INVAL)?;
+            Ok::<_, Errno>((file, page))
+        })??;
+        let node = Arc::clone(&self.node);
+        let ring = move || _ = node.with(|hca, transport| hca.ring_watched(transport, file));
+        let start = || Watcher::start(ring).map(Box::new).map_err(errno);
+        self.watcher.get_or_try_init(start)?.add(page);
+        Ok(())
+    }
 }
 
 impl Drop for File {
@@ -86,6 +128,9 @@ impl Drop for File {
         // An inherited file's objects are the parent's.
         if self.with(Session::close).is_ok() {
             self.node.finish_sending();
+        } else {
+            // So is the thread.
+            mem::forget(mem::take(&mut self.watcher));
         }
     }
 }

@@ -4,6 +4,7 @@
 //! device, file  what a program holds
 //! uverbs        the uverbs core: attributes, handles, use counts, QP transitions
 //! mlx5, mthca   each driver's checks, which end in a queue context for the core
+//! watcher       doorbells that a program stores itself
 //! host, bus     the process's memory
 //! ```
 //!
@@ -12,6 +13,7 @@
 mod bus;
 pub(crate) mod config;
 pub(crate) mod device;
+mod direct;
 pub(crate) mod events;
 pub(crate) mod file;
 mod host;
@@ -22,6 +24,7 @@ mod mthca;
 mod ports;
 mod queues;
 mod uverbs;
+mod watcher;
 
 use std::collections::HashMap;
 use std::net::Ipv6Addr;

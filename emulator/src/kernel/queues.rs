@@ -8,7 +8,7 @@ use uverbs_abi::verbs::{EventType, ModifyQp, QpType};
 use super::events::Subscriber;
 use super::model::Capacity;
 use super::{Hca, Kernel};
-use crate::hca::{Front, Target};
+use crate::hca::{Doorbell, Front, Target};
 use crate::link::Path;
 use crate::transport::{Data, Operation, SendWork, Status};
 
@@ -20,6 +20,8 @@ pub(crate) struct KernelCq {
     pub file: FileId,
     pub channel: Subscriber,
     pub events: Subscriber,
+    /// Its register, if the program stores to that itself.
+    pub watched: Option<Doorbell>,
 }
 
 pub(crate) struct KernelSrq {
@@ -41,6 +43,8 @@ pub(crate) struct KernelQp {
     pub groups: Vec<(Ipv6Addr, u16)>,
     /// Counts it among the users of a doorbell register that the driver chose.
     pub _register: Option<Arc<()>>,
+    /// Its register, if the program stores to that itself.
+    pub watched: Option<Doorbell>,
 }
 
 impl Hca {

@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use faults::{Faults, Injector};
 pub use frame::Frame;
 pub use node::Node;
+pub(crate) use node::spawn_without_signals;
 pub use path::{Attachment, Path, PortAddress, Route};
 
 /// Packet counts of a port.

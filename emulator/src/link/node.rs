@@ -84,7 +84,9 @@ impl<A: Adapter> Node<A> {
             shared: Arc::clone(&shared),
             thread: None,
         };
-        node.thread = Some(spawn_without_signals(move || shared.serve())?);
+        node.thread = Some(spawn_without_signals("uverbs-link", move || {
+            shared.serve()
+        })?);
         Ok(node)
     }
 
@@ -277,11 +279,12 @@ impl<A: Adapter> Station for Shared<A> {
 }
 
 /// Starts a thread that takes none of the program's signals.
-fn spawn_without_signals(body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub(crate) fn spawn_without_signals(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = thread::Builder::new()
-        .name("uverbs-link".into())
-        .spawn(body);
+    let thread = thread::Builder::new().name(name.into()).spawn(body);
     mask.thread_set_mask()?;
     thread
 }

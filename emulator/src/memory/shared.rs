@@ -198,6 +198,11 @@ impl<T: FromBytes + IntoBytes> Record<T> {
     pub fn read(&self) -> T {
         self.page.read(self.offset)
     }
+
+    /// Overwrites the field that lies `offset` bytes into it.
+    pub fn write_field(&self, offset: usize, value: &[u8]) {
+        self.page.write(self.offset + offset, value);
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 //!
 //! An [`Entry`] is laid out as a 128-byte CQE. A ring of 64-byte ones takes its second half.
 
+use std::mem::offset_of;
 use std::sync::Arc;
 
 use uverbs_abi::mlx5::NUMBER_MASK;
@@ -16,6 +17,9 @@ use crate::transport::{Overrun, Status};
 
 const SHORT: usize = size_of::<Cqe>();
 const LONG: usize = size_of::<Entry>();
+
+/// No request for an event has its reserved bits set. Zero would be one: a new queue's first.
+const NO_REQUEST: [u8; 4] = [0xff; 4];
 
 /// The longest payload that a CQE of this size can hold.
 pub fn inline_capacity(entry_size: usize) -> u32 {
@@ -96,6 +100,18 @@ impl CqRing {
         self.write(&success(Cqe::default(), Kind::Resize, false, None));
         self.count = (slots.size() / self.context.entry_size) as u32;
         self.context.slots = slots;
+    }
+
+    /// Makes sure that the record shows a request for an event only once software writes one.
+    pub fn clear_recorded_request(&self) {
+        (self.context.record).write_field(offset_of!(CqRecord, arm), &NO_REQUEST);
+    }
+
+    /// The doorbell for the request in the record, on the queue `number`.
+    pub fn recorded_request(&self, number: u32) -> Option<u64> {
+        let (arm, cqn) = (self.context.record.read().arm, number.into());
+        (arm.as_bytes() != NO_REQUEST)
+            .then(|| u64::from_be_bytes(transmute!(CqDoorbell { arm, cqn })))
     }
 
     fn beyond(&self, consumer_index: u32) -> u32 {

@@ -55,6 +55,10 @@ impl Address {
         Ok(Self(vector))
     }
 
+    pub(super) fn vector(&self) -> &AddressVector {
+        &self.0
+    }
+
     /// The vector of a datagram to `qp_number`.
     #[inline(always)]
     pub(super) fn to(&self, qp_number: u32, qkey: u32) -> AddressVector {

@@ -1,8 +1,6 @@
 //! An open device: what the kernel granted, and what all of its queues draw on.
 
-#![allow(unsafe_code)]
-
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use uverbs_abi::mlx5::ABI_VERSION;
 use uverbs_abi::mlx5::command::{
@@ -12,12 +10,14 @@ use uverbs_abi::mlx5::ioctl::dm;
 use uverbs_abi::mlx5::mmap::Command;
 use zerocopy::IntoBytes;
 
+use super::clock::ClockPages;
 use super::geometry::Limits;
+use super::queues::ProtectionDomain;
 use super::record::RecordPool;
 use super::uar::{StaticPlan, Uars};
 use super::{check, cq, exchange};
 use crate::{
-    Adapter, Attribute, CqRequest, DeviceMemory, Domain, Error, Host, NewCq, OpenRequest, Pages,
+    Adapter, Attribute, CqRequest, DeviceMemory, Domain, Error, Host, NewCq, OpenRequest,
     Protection, Result, Submit, SubmitCq,
 };
 
@@ -31,12 +31,11 @@ pub(super) struct Context {
     pub(super) uars: Uars,
 }
 
+/// An open mlx5 device.
 #[derive(Debug)]
-struct Device {
-    context: Arc<Context>,
-    clock_offset: u64,
-    /// Mapped when it is first read, which most programs never do.
-    clock_page: OnceLock<Pages>,
+pub struct Device {
+    pub(super) context: Arc<Context>,
+    pub(super) clock: ClockPages,
 }
 
 pub(crate) fn open(
@@ -68,34 +67,17 @@ pub(crate) fn open(
     };
     Ok(Box::new(Device {
         context: Arc::new(context),
-        clock_offset: response.hca_core_clock_offset,
-        clock_page: OnceLock::new(),
+        clock: ClockPages::new(&response),
     }))
-}
-
-impl Device {
-    fn clock_page(&self) -> Result<&Pages> {
-        if let Some(page) = self.clock_page.get() {
-            return Ok(page);
-        }
-        if !self
-            .context
-            .features
-            .contains(ContextFeatures::CORE_CLOCK_OFFSET)
-        {
-            return Err(Error::Unsupported("reading the adapter's clock"));
-        }
-        let host = &self.context.host;
-        let offset = Command::CoreClock.offset(0, host.page_size());
-        let page = host.map(offset, host.page_size(), Protection::Read)?;
-        Ok(self.clock_page.get_or_init(|| page))
-    }
 }
 
 impl Adapter for Device {
     fn alloc_pd(&self, submit: Submit<'_, u32>) -> Result<Box<dyn Domain>> {
-        exchange::<_, AllocPdResponse>(&(), submit)?;
-        Ok(Box::new(Arc::clone(&self.context)))
+        let (_, response): (_, AllocPdResponse) = exchange(&(), submit)?;
+        Ok(Box::new(ProtectionDomain {
+            context: Arc::clone(&self.context),
+            number: response.pdn,
+        }))
     }
 
     fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq> {
@@ -126,22 +108,11 @@ impl Adapter for Device {
         Ok(DeviceMemory {
             pages: host.map(mmap_offset, mapped_len, Protection::ReadWrite)?,
             offset: within_page(start),
+            start,
         })
     }
 
     fn read_clock(&self) -> Result<u64> {
-        let page = self.clock_page()?;
-        let halves = page
-            .array::<u32>(self.clock_offset as usize % page.size(), 2)
-            .ok_or(Error::Malformed {
-                what: "the clock's offset",
-                value: self.clock_offset,
-            })?;
-        // SAFETY: both halves are aligned words of a readable mapping that `self` keeps.
-        let read = |half| u32::from_be(unsafe { halves.add(half).read_volatile() });
-        let (high, low, high_again) = (read(0), read(1), read(0));
-        // If the low half wrapped meanwhile, it is now far from wrapping again.
-        let low = if high == high_again { low } else { read(1) };
-        Ok(u64::from(high_again) << u32::BITS | u64::from(low))
+        self.cycles()
     }
 }

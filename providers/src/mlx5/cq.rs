@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use uverbs_abi::mlx5::NUMBER_MASK;
@@ -14,6 +14,7 @@ use zerocopy::big_endian::U32;
 
 use super::context::Context;
 use super::cqes::{Cursor, Slots, entries_for};
+use super::direct;
 use super::entry::Completion;
 use super::record::{Record, Word};
 use super::uar::CqRegister;
@@ -30,6 +31,8 @@ struct Shared {
     counters: Counters,
     /// Completion events delivered, which the adapter wants to hear of when it is armed again.
     events: AtomicU32,
+    /// Whether the program reads the ring and writes the record itself.
+    handed_over: AtomicBool,
     record: Record,
     register: Arc<CqRegister>,
 }
@@ -61,6 +64,10 @@ impl Counters {
 
 impl CqControl for Arc<Shared> {
     fn produced(&self) -> u32 {
+        if self.handed_over.load(Ordering::Relaxed) {
+            // A position that the poller has passed, so that it consumes nothing.
+            return self.counters.lap.get();
+        }
         let ring = self.ring.lock().unwrap_or_else(PoisonError::into_inner);
         let (slots, _) = *ring;
         let mut start = self.counters.get();
@@ -131,6 +138,7 @@ pub(super) fn create(
         ring: Mutex::new((slots, pages)),
         counters,
         events: AtomicU32::new(0),
+        handed_over: AtomicBool::new(false),
         record,
         register,
     });
@@ -153,6 +161,24 @@ pub(super) fn create(
 }
 
 impl CompletionQueue {
+    pub(super) fn hand_over(&self) -> Result<direct::Cq> {
+        let register = &self.shared.register.register;
+        (self.host).watch_register(register.mmap_offset(), self.number)?;
+        self.shared.handed_over.store(true, Ordering::Relaxed);
+        let ring = self.shared.ring.lock();
+        let (slots, pages) = &*ring.unwrap_or_else(PoisonError::into_inner);
+        Ok(direct::Cq {
+            number: self.number,
+            ring: direct::Ring {
+                start: pages.start(),
+                entries: slots.entries(),
+                stride: slots.entry_size(),
+            },
+            record: self.shared.record.start(),
+            uar: register.page().0,
+        })
+    }
+
     /// Moves the waiting entries to `target`, where the adapter has gone on after leaving a mark
     /// in the old ring. Each moves up by one to close the mark's gap. Says whether it was found.
     ///

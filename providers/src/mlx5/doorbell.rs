@@ -43,6 +43,10 @@ impl Doorbell {
         }
     }
 
+    pub(super) fn source(&self) -> &SendRegister {
+        &self.source
+    }
+
     /// Rings for the WQE at `last`. If no other was staged with it, `alone` is its size in units,
     /// and else zero. The doorbell record has been written.
     ///

@@ -4,10 +4,12 @@
 //! several QPs share. It asks for CQE version 0, so that CQEs name their QP by number.
 
 mod address;
+mod clock;
 mod compose;
 mod context;
 mod cq;
 mod cqes;
+pub mod direct;
 mod doorbell;
 mod entry;
 mod geometry;

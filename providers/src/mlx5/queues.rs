@@ -1,5 +1,6 @@
 //! Creates what belongs to a protection domain: QPs, SRQs and addresses.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use uverbs_abi::mlx5::NUMBER_MASK;
@@ -31,8 +32,22 @@ fn operations(service: Service) -> Ops {
     }
 }
 
-/// The adapter's PDs need nothing of the provider, so the context stands for each of them.
-impl Domain for Arc<Context> {
+#[derive(Debug)]
+pub(super) struct ProtectionDomain {
+    pub(super) context: Arc<Context>,
+    pub(super) number: u32,
+}
+
+/// A PD's queues need nothing of it but its context.
+impl Deref for ProtectionDomain {
+    type Target = Context;
+
+    fn deref(&self) -> &Context {
+        &self.context
+    }
+}
+
+impl Domain for ProtectionDomain {
     fn create_qp(&self, request: &QpRequest<'_>, submit: SubmitQp<'_>) -> Result<NewQp> {
         let srq = match request.srq {
             None => None,
@@ -51,6 +66,7 @@ impl Domain for Arc<Context> {
 
         let mut flags = QpFlags::empty();
         flags.set(QpFlags::SCATTER_CQE, request.scatter_to_cqe);
+        flags.set(QpFlags::ALLOW_SCATTER_CQE, request.scatter_answers);
         flags.set(QpFlags::UAR_PAGE_INDEX, uar_id.is_some());
         let has_ece = self.features.contains(ContextFeatures::ECE);
         let command = CreateQp {
@@ -99,7 +115,7 @@ impl Domain for Arc<Context> {
     fn create_srq(&self, size: SrqSize, submit: SubmitSrq<'_>) -> Result<NewSrq> {
         let geometry = self.limits.shared(size)?;
         let rings = Rings::allocate(self, geometry, Default::default(), None)?;
-        let ring = SharedQueue::new(Arc::clone(&rings));
+        let mut ring = SharedQueue::new(Arc::clone(&rings));
         let size = SrqSize {
             max_wr: geometry.wqes - 1,
             max_sge: geometry.units() - 1,
@@ -109,7 +125,10 @@ impl Domain for Arc<Context> {
             db_addr: rings.record.address(),
             ..CreateSrq::default()
         };
-        exchange::<_, CreateSrqResponse>(&command, |data| submit(size, data))?;
+        let (_, response): (_, CreateSrqResponse) = exchange(&command, |data| submit(size, data))?;
+        ring.number = check("an SRQ's number", response.srqn, |number| {
+            number <= NUMBER_MASK
+        })?;
         Ok(NewSrq {
             ring: AnySharedRing::Mlx5(ring),
             view: AnyView::Mlx5(View::new(Arc::clone(&rings))),

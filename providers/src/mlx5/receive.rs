@@ -16,6 +16,7 @@ use std::sync::Arc;
 use uverbs_abi::mlx5::doorbell::{QpRecord, SrqRecord};
 use uverbs_abi::mlx5::wqe::{Data, SrqNext, UNIT};
 
+use super::direct;
 use super::record::Word;
 use super::scatter::Rings;
 use super::wqes::{RecvWqes, Unit, data_entry, store};
@@ -115,7 +116,9 @@ pub struct SharedQueue {
     head: u32,
     tail: u32,
     posted: u16,
-    _rings: Arc<Rings>,
+    /// The adapter's number for it, once the kernel has told.
+    pub(super) number: u32,
+    rings: Arc<Rings>,
 }
 
 impl SharedQueue {
@@ -127,10 +130,21 @@ impl SharedQueue {
             head: 0,
             tail: 0,
             posted: 0,
-            _rings: rings,
+            number: 0,
+            rings,
         };
         (1..queue.slots()).for_each(|slot| queue.append(slot));
         queue
+    }
+
+    pub(super) fn hand_over(&self) -> direct::Srq {
+        direct::Srq {
+            number: self.number,
+            ring: self.rings.receive_ring(),
+            record: self.rings.record.start(),
+            head: self.head,
+            tail: self.tail,
+        }
     }
 
     #[inline(always)]

@@ -90,6 +90,11 @@ impl Record {
         self.page.memory.address() + self.offset as u64
     }
 
+    pub(super) fn start(&self) -> NonNull<u8> {
+        // SAFETY: the line lies in the page.
+        unsafe { self.page.memory.start().add(self.offset) }
+    }
+
     /// The 32-bit word at `OFFSET` bytes into the record.
     ///
     /// # Safety

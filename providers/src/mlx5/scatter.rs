@@ -6,15 +6,16 @@
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use uverbs_abi::mlx5::wqe::{Data, Opcode};
+use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Data, Opcode};
 
 use super::compose::{ATOMIC_HEADER_UNITS, RDMA_HEADER_UNITS};
 use super::context::Context;
+use super::direct::Ring;
 use super::geometry::{RecvGeometry, SendGeometry};
 use super::receive::SRQ_HEADER_UNITS;
 use super::record::Record;
 use super::wqes::{Position, RecvWqes, SendWqes, Unit};
-use crate::{Pages, Result};
+use crate::{Host, Pages, Result};
 
 /// The rings and the doorbell record of a QP or SRQ.
 #[derive(Debug)]
@@ -22,6 +23,8 @@ pub(super) struct Rings {
     pub(super) recv: RecvWqes,
     pub(super) send: SendWqes,
     pub(super) record: Record,
+    pub(super) host: Arc<dyn Host>,
+    geometry: (RecvGeometry, SendGeometry),
     pages: Pages,
     srq: Option<View>,
 }
@@ -40,6 +43,8 @@ impl Rings {
             recv: RecvWqes::new(&pages, recv),
             send: SendWqes::new(&pages, recv.bytes(), send),
             record: context.records.allocate(&*context.host)?,
+            host: Arc::clone(&context.host),
+            geometry: (recv, send),
             pages,
             srq,
         }))
@@ -48,6 +53,23 @@ impl Rings {
     /// The address, as commands carry it.
     pub(super) fn address(&self) -> u64 {
         self.pages.address()
+    }
+
+    pub(super) fn receive_ring(&self) -> Ring {
+        let (RecvGeometry { wqes, stride }, _) = self.geometry;
+        Ring {
+            start: self.recv.wqe(0).cast(),
+            entries: wqes,
+            stride,
+        }
+    }
+
+    pub(super) fn send_ring(&self) -> Ring {
+        Ring {
+            start: self.send.block(Position::of(0)).cast(),
+            entries: self.geometry.1.blocks,
+            stride: BASIC_BLOCK as u32,
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use uverbs_abi::mlx5::doorbell::QpRecord;
 use uverbs_abi::mlx5::wqe::ControlQp;
 
 use super::compose::compose;
+use super::direct;
 use super::doorbell::Doorbell;
 use super::record::Word;
 use super::scatter::Rings;
@@ -58,7 +59,7 @@ pub struct SendQueue {
     /// The latest staged request whose WQE has a surplus, and that surplus; or else zeros.
     long: (u32, u32),
     doorbell: Doorbell,
-    _rings: Arc<Rings>,
+    rings: Arc<Rings>,
 }
 
 impl SendQueue {
@@ -72,8 +73,24 @@ impl SendQueue {
             announced: State::default(),
             long: (0, 0),
             doorbell: Doorbell::new(register),
-            _rings: rings,
+            rings,
         }
+    }
+
+    pub(super) fn hand_over(&self) -> Result<direct::Qp> {
+        let (rings, source) = (&self.rings, self.doorbell.source());
+        let register = &source.register;
+        (rings.host).watch_register(register.mmap_offset(), self.qp.get())?;
+        // The program can't take a shared register's lock, which only whole WQEs need.
+        let is_locked = (source.sharing.as_ref()).is_some_and(|sharing| sharing.lock.is_some());
+        Ok(direct::Qp {
+            send: rings.send_ring(),
+            receive: rings.receive_ring(),
+            record: rings.record.start(),
+            register: register.address(),
+            blue_flame_size: if is_locked { 0 } else { source.half },
+            mmap_offset: register.page().1,
+        })
     }
 
     /// Where the WQE of request `number` starts, unless a long one has come since.

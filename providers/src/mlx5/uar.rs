@@ -249,6 +249,10 @@ impl Uars {
         Ok(Self { layout, cq, send })
     }
 
+    pub(super) fn has_blue_flame(&self) -> bool {
+        self.layout.register_size != 0
+    }
+
     /// The register for a new QP, or `None` if the kernel will assign it.
     pub(super) fn choose(&self, host: &dyn Host) -> Result<Option<Arc<SendRegister>>> {
         let SendRegisters::Dynamic { blue_flame, plain } = &self.send else {

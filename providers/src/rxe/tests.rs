@@ -93,6 +93,7 @@ impl Kernel {
             srq: None,
             device_max_sge: 32,
             scatter_to_cqe: false,
+            scatter_answers: false,
         };
         let pd = self.open().alloc_pd(&mut |_| Ok(1)).unwrap();
         let qp = pd.create_qp(&request, &mut |_, data| {

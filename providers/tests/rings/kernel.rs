@@ -197,6 +197,7 @@ impl Kernel {
             size,
             srq,
             scatter_to_cqe: true,
+            scatter_answers: false,
             device_max_sge: 27,
         };
         domain.create_qp(&request, &mut |size, data| {

@@ -200,6 +200,7 @@ fn create_qp(rig: &Rig, dice: &mut Dice) -> Option<Outcome> {
         device_max_sge: rig.context.attributes().max_sge(),
         srq: None,
         scatter_to_cqe: false,
+        scatter_answers: false,
     };
     Some(
         rig.create_with_provider(Kind::Qp, Call::new(ID, arguments).garbled(dice), |submit| {

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::{Arc, Mutex};
 
 use uverbs_providers::barrier;
@@ -82,6 +83,15 @@ impl DeviceMemory {
     /// The kernel's handle.
     pub(crate) fn handle(&self) -> u32 {
         self.0.handle.id()
+    }
+
+    /// Where it is mapped, and where it starts in the adapter's own memory.
+    pub(crate) fn addresses(&self) -> Result<(NonNull<u8>, u64)> {
+        let mapping = lock(&self.0.mapping);
+        let first = mapping.pages.array(mapping.offset, self.len());
+        let first =
+            first.ok_or_else(|| command::nonsense("device memory lies outside its mapping"))?;
+        Ok((first, mapping.start))
     }
 
     /// Whether a clone or a registration refers to it.

@@ -80,7 +80,7 @@ struct ibv_qp_init_attr_ex qp_attributes(struct rig *rig, enum ibv_qp_type type,
 	};
 }
 
-static void connect_qp(struct rig *rig, struct ibv_qp *qp, uint32_t peer)
+void connect_qp(struct rig *rig, struct ibv_qp *qp, uint32_t peer)
 {
 	struct ibv_qp_attr attr = {
 		.port_num = PORT,

@@ -40,6 +40,7 @@ void close_rig(struct rig *rig);
 struct ibv_cq *create_cq(struct rig *rig);
 struct ibv_qp_init_attr_ex qp_attributes(struct rig *rig, enum ibv_qp_type type,
 					 struct ibv_cq *send_cq, struct ibv_cq *recv_cq);
+void connect_qp(struct rig *rig, struct ibv_qp *qp, uint32_t peer);
 struct pair connect_pair(struct rig *rig, struct ibv_qp_init_attr_ex attributes);
 void destroy_pair(struct pair pair);
 
@@ -49,6 +50,10 @@ void post(struct ibv_qp *qp, struct ibv_send_wr request, struct ibv_sge data);
 /* Waits for the next completion, which must be a success with this id and opcode. */
 struct ibv_wc expect(struct ibv_cq *cq, uint64_t id, enum ibv_wc_opcode opcode);
 
+void test_direct(void);
+void test_direct_memory(void);
+void test_not_direct(void);
+void test_direct_idle(void);
 void test_loopback(void);
 void test_extended(void);
 void test_memory(void);

@@ -155,14 +155,13 @@ void test_refusals(void)
 	struct rig rig = open_rig();
 	struct ibv_cq *cq = create_cq(&rig);
 	struct ibv_qp_init_attr_ex raw = qp_attributes(&rig, IBV_QPT_RAW_PACKET, cq, cq);
-	struct mlx5dv_context mlx5 = {};
+	struct mlx5dv_context_attr devx = { .flags = MLX5DV_CONTEXT_FLAGS_DEVX };
 	struct efadv_device_attr efa;
 	CHECK(!ibv_create_qp_ex(rig.context, &raw) && errno == EOPNOTSUPP);
 	CHECK(!ibv_open_xrcd(rig.context, &(struct ibv_xrcd_init_attr){}) && errno == EOPNOTSUPP);
 	CHECK(!ibv_import_pd(rig.context, 0) && errno == EOPNOTSUPP);
-	CHECK(!mlx5dv_is_supported(rig.context->device));
-	CHECK(!mlx5dv_open_device(rig.context->device, NULL) && errno == EOPNOTSUPP);
-	CHECK(mlx5dv_query_device(rig.context, &mlx5) == EOPNOTSUPP);
+	CHECK(!mlx5dv_open_device(rig.context->device, &devx) && errno == EOPNOTSUPP);
+	CHECK(!mlx5dv_devx_alloc_uar(rig.context, 0) && errno == EOPNOTSUPP);
 	CHECK(efadv_query_device(rig.context, &efa, sizeof(efa)) == EOPNOTSUPP);
 
 	/* The stock library crashes on these. */

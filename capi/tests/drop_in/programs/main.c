@@ -5,6 +5,8 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 } tests[] = {
+	{ "direct", test_direct },     { "not-direct", test_not_direct },
+	{ "direct-idle", test_direct_idle }, { "direct-memory", test_direct_memory },
 	{ "loopback", test_loopback }, { "extended", test_extended },
 	{ "memory", test_memory },     { "fork", test_fork },
 	{ "threads", test_threads },   { "conventions", test_conventions },

@@ -53,6 +53,7 @@ impl Command<'_> {
         self.hca.front.cq_numbers.take(number);
         let front = KernelCq {
             file: self.session.id,
+            watched: None,
             channel,
             events,
         };

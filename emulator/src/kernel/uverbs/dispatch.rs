@@ -41,6 +41,7 @@ fn handler(command: &Command<'_>, id: MethodId) -> Option<Handler> {
         method::reg_dm_mr::ID => |command| command.reg_dm_mr(),
         driver::ALLOC_UAR if has_uars => |command| command.alloc_uar(),
         driver::FREE_UAR if has_uars => |command| command.free_uar(),
+        driver::QUERY_PORT if config.model == Model::Mlx5 => |command| command.query_switch_port(),
         _ => return None,
     })
 }

@@ -1,9 +1,10 @@
-//! The methods and attributes that `mlx5_ib` adds to the common ones: UARs and device memory.
+//! The methods and attributes that `mlx5_ib` adds to the common ones: UARs, device memory, ports.
 
 use rustix::param::page_size;
 use uverbs_abi::ioctl::method::alloc_dm;
 use uverbs_abi::ioctl::{AttrId, AttrKind, AttrSpec, MethodId};
-use uverbs_abi::mlx5::ioctl::{dm, uar};
+use uverbs_abi::mlx5::command::PortInfo;
+use uverbs_abi::mlx5::ioctl::{dm, query_port, uar};
 
 use super::arguments::Command;
 use super::handles::{DeviceMemory, Object};
@@ -16,6 +17,10 @@ pub(super) const ALLOC_UAR: MethodId = MethodId {
 pub(super) const FREE_UAR: MethodId = MethodId {
     object: uar::OBJECT,
     method: uar::DESTROY,
+};
+pub(super) const QUERY_PORT: MethodId = MethodId {
+    object: query_port::OBJECT,
+    method: query_port::METHOD,
 };
 pub(super) const UAR_HANDLE: AttrId = AttrId(uar::DESTROY_HANDLE);
 
@@ -64,7 +69,17 @@ pub(super) fn attributes(method: MethodId) -> &'static [AttrSpec] {
         attribute(dm::ALLOC_PAGE_INDEX, "PAGE", Kind::output::<u16>(), false),
         attribute(dm::ALLOC_TYPE, "TYPE", Kind::CONSTANT, false),
     ];
+    const PORT: &[AttrSpec] = &[
+        attribute(query_port::PORT_NUM, "PORT_NUM", Kind::input::<u32>(), true),
+        attribute(
+            query_port::INFO,
+            "INFO",
+            Kind::output_from::<PortInfo>(),
+            true,
+        ),
+    ];
     match method {
+        QUERY_PORT => PORT,
         ALLOC_UAR => UAR_IN,
         FREE_UAR => UAR_OUT,
         alloc_dm::ID => DEVICE_MEMORY,
@@ -88,6 +103,14 @@ impl Command<'_> {
         self.output(AttrId(uar::ALLOC_MMAP_OFFSET), &page.mmap_offset)?;
         self.output(AttrId(uar::ALLOC_MMAP_LENGTH), &(page_size() as u32))?;
         self.output(AttrId(uar::ALLOC_PAGE_ID), &page.id)
+    }
+
+    /// The adapter's switch is never offloaded, so there is nothing to tell.
+    pub(super) fn query_switch_port(&mut self) -> Result<()> {
+        self.session.driver()?;
+        let port: u32 = self.number(AttrId(query_port::PORT_NUM))?;
+        self.hca.front.ports.check(port)?;
+        self.output_struct(AttrId(query_port::INFO), &PortInfo::default())
     }
 
     pub(super) fn alloc_dm(&mut self) -> Result<()> {

@@ -113,6 +113,7 @@ impl Command<'_> {
             settings: ModifyQp::default(),
             groups: Vec::new(),
             _register: request.register,
+            watched: None,
         };
         self.hca.front.queue_numbers.take(number);
         self.hca.qps.insert(number, Qp::new(links, rings, front));

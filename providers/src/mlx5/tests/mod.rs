@@ -212,6 +212,7 @@ impl Device {
             size,
             srq,
             scatter_to_cqe: true,
+            scatter_answers: false,
             device_max_sge: 30,
         };
         let parts = self.domain.create_qp(&request, &mut |size, data| {
