@@ -28,6 +28,7 @@ mod allocator;
 mod buffers;
 mod cache;
 mod cache_monitor;
+mod fork_heap;
 mod fork_marks;
 mod fork_policy;
 mod fork_rings;

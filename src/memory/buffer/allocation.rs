@@ -22,6 +22,8 @@ pub(in crate::memory) struct Allocation {
     pub(in crate::memory) start: NonNull<u8>,
     pub(in crate::memory) len: usize,
     pub(in crate::memory) place: Place,
+    /// Whether safe code supplied the memory, whose pages the allocator may therefore use.
+    pub(in crate::memory) may_be_heap: bool,
     /// Set once a pool or an allocator hands the memory out.
     pub(super) recycler: Option<Recycler>,
     /// Whether the region is gone, so that only buffers refer to this.
@@ -66,6 +68,7 @@ impl Allocation {
             start: NonNull::dangling(),
             len,
             place,
+            may_be_heap: false,
             recycler: None,
             orphaned: AtomicBool::new(false),
             owner: None,

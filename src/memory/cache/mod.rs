@@ -2,7 +2,6 @@
 
 #![allow(unsafe_code)]
 
-mod anonymous;
 mod builder;
 mod entry;
 mod journal;
@@ -24,7 +23,8 @@ use self::entry::Entry;
 use self::state::{Extent, State};
 use super::buffer::allocation::Holder;
 use super::registration::keyring::Keys;
-use super::{Access, Buf, Mr, Region, Slice, SliceKind};
+use super::registration::mr;
+use super::{Access, Buf, Mr, Region, Slice, SliceKind, fork};
 use crate::sys::Epoch;
 use crate::{Error, ErrorKind, ProtectionDomain, Result};
 
@@ -122,7 +122,8 @@ impl MrCache {
         owner: Box<dyn Any + Send + Sync>,
         access: Access,
     ) -> Result<Region> {
-        let region = Region::foreign(bytes.cast(), bytes.len(), owner)?;
+        let mut region = Region::foreign(bytes.cast(), bytes.len(), owner)?;
+        region.sole()?.may_be_heap = true;
         let wanted = extent(bytes.addr().get(), bytes.len(), access)?;
         let lease = match self.invalidation {
             Invalidation::Monitored => self.look_up(wanted),
@@ -173,7 +174,10 @@ impl MrCache {
     /// range has been [invalidated](Self::invalidate) and its last lease dropped.
     #[inline]
     pub unsafe fn lease_raw(&self, start: *const u8, len: usize, access: Access) -> Result<Lease> {
-        self.look_up(extent(start.expose_provenance(), len, access)?)
+        self.look_up(Extent {
+            is_raw: true,
+            ..extent(start.expose_provenance(), len, access)?
+        })
     }
 
     #[inline]
@@ -197,11 +201,15 @@ impl MrCache {
         ))
     }
 
-    fn register(&self, Extent { range, access }: &Extent) -> Result<Mr> {
-        let start = ptr::with_exposed_provenance(range.start);
+    /// An entry outlives the memory's owner, so only `lease_raw` may have its pages hidden from
+    /// children, and only where the kernel needs that.
+    fn register(&self, wanted: &Extent) -> Result<Mr> {
+        let (addr, len, access) = (wanted.range.start, wanted.range.len(), wanted.access);
+        let hides = wanted.is_raw && fork::needs_hiding(addr, len)?;
+        let (start, iova) = (ptr::with_exposed_provenance(addr), addr as u64);
         // SAFETY: local rights do nothing until a request names the key. Others come only from
         // `lease_raw`, for exactly this range.
-        unsafe { self.pd.reg_mr_raw(start, range.len(), *access) }
+        unsafe { (self.pd).reg_virtual(start, mr::Extent { iova, len, access }, !hides) }
     }
 
     /// Drops the entries that overlap `len` bytes at `start`. Leases that are out stay valid.
@@ -263,6 +271,7 @@ fn extent(addr: usize, len: usize, access: Access) -> Result<Extent> {
         Some(end) if len > 0 && !access.contains(Access::ZERO_BASED) => Ok(Extent {
             range: addr..end,
             access,
+            is_raw: false,
         }),
         _ => Err(Error::new(
             ErrorKind::InvalidInput,

@@ -12,7 +12,7 @@ use std::thread;
 use nix::sys::signal::SigSet;
 use rustix::io::Errno;
 
-use super::anonymous::is_private_anonymous;
+use crate::sys::pages::maps::is_private_anonymous;
 use super::journal::Journal;
 use super::userfaultfd::Userfaultfd;
 use crate::sys::pages::Claims;

@@ -19,6 +19,8 @@ const EVICTION_PATIENCE: usize = 64;
 pub(super) struct Extent {
     pub(super) range: Range<usize>,
     pub(super) access: Access,
+    /// Whether `lease_raw` asks.
+    pub(super) is_raw: bool,
 }
 
 impl Extent {

@@ -136,3 +136,14 @@ pub(super) fn must_mark() -> Result<bool> {
     }
     Ok(status == ForkStatus::Enabled)
 }
+
+/// Whether a fork copies even pinned hugetlbfs pages, as it does from Linux 5.12 on.
+pub(super) fn copies_pinned_hugetlb() -> bool {
+    POLICY.get().copy_on_fork || {
+        let system = rustix::system::uname();
+        let release = system.release().to_string_lossy();
+        let mut numbers = (release.split(|c: char| !c.is_ascii_digit())).map(str::parse::<u32>);
+        let mut next = || numbers.next().and_then(Result::ok).unwrap_or(0);
+        (next(), next()) >= (5, 12)
+    }
+}

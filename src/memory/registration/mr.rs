@@ -42,6 +42,8 @@ pub(in crate::memory) struct Extent {
 pub(super) enum Source {
     /// This process's memory, from an address.
     Virtual(usize),
+    /// The same, where the allocator may use the pages too, now or after the memory is freed.
+    Heap(usize),
     DmaBuf,
     Device {
         _memory: DeviceMemory,
@@ -52,9 +54,9 @@ impl Source {
     /// Hides the pages from children, if registering them pins them and the process needs that.
     pub(super) fn mark(&self, extent: Extent) -> Result<Option<DontFork>> {
         match *self {
-            Self::Virtual(addr) if !extent.access.contains(Access::ON_DEMAND) => {
-                fork::protect(addr, extent.len)
-            }
+            _ if extent.access.contains(Access::ON_DEMAND) => Ok(None),
+            Self::Virtual(addr) => fork::protect(addr, extent.len),
+            Self::Heap(addr) => fork::check_heap(addr, extent.len).map(|()| None),
             _ => Ok(None),
         }
     }

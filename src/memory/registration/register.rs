@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 
 use super::keyring::Keys;
+use super::mr::Extent;
 use crate::memory::bounds::invalid;
 use crate::memory::buffer::allocation::{Allocation, Holder, Place};
 use crate::memory::buffer::slice::unregistered;
@@ -152,8 +153,9 @@ impl ProtectionDomain {
         match &allocation.place {
             Place::Virtual => {
                 let start = allocation.start.as_ptr().wrapping_add(part.start);
+                let extent = Extent { iova, len, access };
                 // SAFETY: the caller's promise.
-                unsafe { self.reg_mr_raw_at(start, len, iova, access) }
+                unsafe { self.reg_virtual(start, extent, allocation.may_be_heap) }
             }
             Place::DmaBuf { fd, .. } => self.reg_dmabuf_mr(
                 fd.as_fd(),

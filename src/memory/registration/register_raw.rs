@@ -40,9 +40,26 @@ impl ProtectionDomain {
         iova: u64,
         access: Access,
     ) -> Result<Mr> {
-        let (addr, extent) = (start.expose_provenance(), Extent { iova, len, access });
+        // SAFETY: the caller's promise.
+        unsafe { self.reg_virtual(start, Extent { iova, len, access }, false) }
+    }
+
+    /// With `may_be_heap`, the pages are never hidden from forked children.
+    ///
+    /// # Safety
+    /// As for [`reg_mr_raw`](Self::reg_mr_raw).
+    pub(in crate::memory) unsafe fn reg_virtual(
+        &self,
+        start: *const u8,
+        extent: Extent,
+        may_be_heap: bool,
+    ) -> Result<Mr> {
+        let (addr, Extent { iova, len, access }) = (start.expose_provenance(), extent);
         self.check(addr as u64, extent)?;
-        let source = Source::Virtual(addr);
+        let source = match may_be_heap {
+            true => Source::Heap(addr),
+            false => Source::Virtual(addr),
+        };
         let mark = source.mark(extent)?;
         let request = RegMr {
             start: addr as u64,

@@ -5,6 +5,7 @@ mod dontfork;
 mod fork_tree;
 mod madvise;
 mod mapping;
+pub(crate) mod maps;
 mod range_map;
 
 pub(crate) use claims::Claims;

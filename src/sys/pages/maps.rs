@@ -1,7 +1,4 @@
-//! Tells private anonymous memory from the rest.
-//!
-//! Only that kind can't change without an event: truncating a memfd, or detaching SysV memory,
-//! takes pages away and tells no userfaultfd.
+//! What kind of memory lies at an address, as `/proc/self` tells.
 
 #![allow(unsafe_code)]
 
@@ -23,7 +20,10 @@ struct Area {
 }
 
 /// Whether all of `pages` is mapped, private and anonymous.
-pub(super) fn is_private_anonymous(pages: Range<usize>) -> io::Result<bool> {
+///
+/// Only that kind can't change without a userfaultfd event: truncating a memfd, or detaching SysV
+/// memory, takes pages away silently.
+pub(crate) fn is_private_anonymous(pages: Range<usize>) -> io::Result<bool> {
     let maps = File::open("/proc/self/maps")?;
     match covered(pages.clone(), |addr| query(&maps, addr)) {
         // Before Linux 6.11 there is only the text.
@@ -33,6 +33,32 @@ pub(super) fn is_private_anonymous(pages: Range<usize>) -> io::Result<bool> {
         }
         outcome => outcome,
     }
+}
+
+/// Whether any of `pages` is a private mapping of hugetlbfs.
+pub(crate) fn has_private_hugetlb(pages: Range<usize>) -> io::Result<bool> {
+    // Reading smaps walks the page tables, so the common answer comes from maps.
+    Ok(!is_private_anonymous(pages.clone())?
+        && shows_private_hugetlb(BufReader::new(File::open("/proc/self/smaps")?), pages)?)
+}
+
+fn shows_private_hugetlb(smaps: impl BufRead, pages: Range<usize>) -> io::Result<bool> {
+    let mut overlaps = false;
+    for line in smaps.split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        if let Some(flags) = line.strip_prefix("VmFlags:") {
+            let has = |wanted| flags.split_ascii_whitespace().any(|flag| flag == wanted);
+            if overlaps && has("ht") && !has("sh") {
+                return Ok(true);
+            }
+        } else if let Some(Area { range, .. }) = parse(&line) {
+            if range.start >= pages.end {
+                break;
+            }
+            overlaps = range.end > pages.start;
+        }
+    }
+    Ok(false)
 }
 
 /// `area_at` is asked for ascending addresses.
