@@ -7,10 +7,11 @@ const PEERS_PER_DEVICE: usize = 3;
 const LEN: usize = 64 << 10;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [first, second, ..] = &devices()?[..] else {
+    let mut contexts = devices()?.into_iter().filter_map(|it| it.open().ok());
+    let (Some(first), Some(second)) = (contexts.next(), contexts.next()) else {
         return Err("this needs two devices: try UVERBS_EMULATE=mlx5,mlx5".into());
     };
-    let domains = [first.open()?.alloc_pd()?, second.open()?.alloc_pd()?];
+    let domains = [first.alloc_pd()?, second.alloc_pd()?];
 
     // One allocation, with a registration on each device.
     let mut region = Region::new(LEN)?;

@@ -8,13 +8,13 @@ use uverbs::{Address, DEFAULT_QKEY, GRH_LEN, MULTICAST_QP_NUMBER, Request, Ud, d
 const MEMBERS: u64 = 3;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [first, second, ..] = &devices()?[..] else {
+    let mut contexts = devices()?.into_iter().filter_map(|it| it.open().ok());
+    let (Some(first), Some(second)) = (contexts.next(), contexts.next()) else {
         return Err("this needs two devices: try UVERBS_EMULATE=mlx5,mlx5".into());
     };
     let group = "::ffff:239.1.2.3".parse()?;
 
-    let context = second.open()?;
-    let (pd, mut arrivals) = (context.alloc_pd()?, context.create_cq(16)?);
+    let (pd, mut arrivals) = (second.alloc_pd()?, second.create_cq(16)?);
     let mut members = Vec::new();
     for number in 0..MEMBERS {
         let mut member = pd.qp_builder(&arrivals).build::<Ud>()?;
@@ -23,10 +23,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         members.push(member);
     }
 
-    let context = first.open()?;
-    let (pd, cq) = (context.alloc_pd()?, context.create_cq(16)?);
-    let port = context.default_port()?.number();
-    let source = context.default_gid(port)?.index();
+    let (pd, cq) = (first.alloc_pd()?, first.create_cq(16)?);
+    let port = first.default_port()?.number();
+    let source = first.default_gid(port)?.index();
     let everyone = pd.create_ah(&Address::new(port).gid(group, source.try_into()?))?;
     let mut sender = pd.qp_builder(&cq).build::<Ud>()?;
     sender.post_send(Request::send_to(

@@ -71,15 +71,22 @@ impl Device {
         )))
     }
 
-    /// The first device that this library can drive, or failing that the first of all.
+    /// The first device that this library can drive and this process may open.
+    ///
+    /// Failing that it is the first with a provider, or the first of all, and
+    /// [`open`](Self::open) says what is wrong.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::NotFound`] if there is no device. An emulated one never stands in unasked.
     pub fn first() -> Result<Self> {
-        let devices = devices()?.into_iter();
-        devices.min_by_key(|device| !device.is_supported()).ok_or_else(|| {
-            absent("no RDMA device found; load its driver and ib_uverbs, or set UVERBS_EMULATE=mlx5")
+        let devices = devices()?;
+        let usable = devices.iter().find(|device| device.is_usable());
+        let nearest = || devices.iter().min_by_key(|device| !device.is_supported());
+        usable.or_else(nearest).cloned().ok_or_else(|| {
+            absent(
+                "no RDMA device found; load its driver and ib_uverbs, or set UVERBS_EMULATE=mlx5",
+            )
         })
     }
 

@@ -23,6 +23,8 @@ pub struct Error(Box<Details>);
 struct Details {
     kind: ErrorKind,
     errno: Option<i32>,
+    /// The code of a failed completion's status.
+    status: Option<u8>,
     message: String,
 }
 
@@ -54,7 +56,7 @@ pub enum ErrorKind {
     Rejected,
     /// The peer cannot be reached, or has gone.
     Unreachable,
-    /// A work request completed with an error.
+    /// A work request completed with an error, which [`Error::status`] tells.
     WorkFailed,
     /// The kernel, the adapter or a peer sent something that makes no sense.
     InvalidData,
@@ -62,6 +64,8 @@ pub enum ErrorKind {
     DeviceGone,
     /// Anything else.
     Other,
+    /// A wait was ended by [`CqHandle::wake`](crate::CqHandle::wake).
+    Interrupted,
 }
 
 impl ErrorKind {
@@ -91,6 +95,7 @@ impl Error {
         Self(Box::new(Details {
             kind,
             errno: None,
+            status: None,
             message: message.into(),
         }))
     }
@@ -148,6 +153,15 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_status_code(mut self, code: u8) -> Self {
+        self.0.status = Some(code);
+        self
+    }
+
+    pub(crate) fn status_code(&self) -> Option<u8> {
+        self.0.status
+    }
+
     /// Adds what to check or do to the message.
     pub(crate) fn with_advice(mut self, advice: impl fmt::Display) -> Self {
         self.0.message = format!("{}; {advice}", self.0.message);
@@ -195,6 +209,7 @@ impl From<Error> for io::Error {
             ErrorKind::Rejected => io::ErrorKind::ConnectionRefused,
             ErrorKind::Unreachable => io::ErrorKind::HostUnreachable,
             ErrorKind::InvalidData => io::ErrorKind::InvalidData,
+            ErrorKind::Interrupted => io::ErrorKind::Interrupted,
             _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)

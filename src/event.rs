@@ -88,8 +88,8 @@ impl AsyncEvent {
 
 /// The asynchronous events of a context, from the moment that it was opened.
 ///
-/// Each event goes to one reader, however many of these there are. The descriptor is non-blocking,
-/// and readable while an event waits, so any event loop can watch it.
+/// Each event goes to one reader, however many of these there are. The descriptor is readable
+/// while an event waits, so any event loop can watch it.
 ///
 /// ```
 /// use uverbs::AsyncEvent;
@@ -102,7 +102,7 @@ impl AsyncEvent {
 /// # Ok::<(), uverbs::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct AsyncEvents(Context);
+pub struct AsyncEvents(pub(crate) Context);
 
 impl AsyncEvents {
     /// The next event, if one is waiting.
@@ -111,22 +111,18 @@ impl AsyncEvents {
     ///
     /// Once the device has been removed and its last event read. So do the calls that wait.
     pub fn try_next(&self) -> Result<Option<AsyncEvent>> {
-        loop {
-            match command::read_event(self.as_fd()) {
-                Ok(raw) => {
-                    if let Some(event) = AsyncEvent::decode(&raw) {
-                        match event {
-                            AsyncEvent::CqError(cq) => registry::on_cq_overrun(cq),
-                            AsyncEvent::DeviceFatal => registry::on_device_failure(&self.0),
-                            _ => {}
-                        }
-                        return Ok(Some(event));
-                    }
-                }
-                Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => return Ok(None),
-                Err(error) => return Err(error),
+        while let Some(raw) = self.0.inbox().try_next()? {
+            let Some(event) = AsyncEvent::decode(&raw) else {
+                continue;
+            };
+            match event {
+                AsyncEvent::CqError(cq) => registry::on_cq_overrun(cq),
+                AsyncEvent::DeviceFatal => registry::on_device_failure(&self.0),
+                _ => {}
             }
+            return Ok(Some(event));
         }
+        Ok(None)
     }
 
     /// Sleeps until there is an event, for ever or until [`TimedOut`](crate::ErrorKind::TimedOut).
@@ -139,7 +135,7 @@ impl AsyncEvents {
 
 impl AsFd for AsyncEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.event_fd()
+        self.0.inbox().as_fd()
     }
 }
 
@@ -148,11 +144,9 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// If the descriptor can't be made non-blocking.
+    /// If the process is out of descriptors.
     pub fn events(&self) -> Result<AsyncEvents> {
-        // Polling before a blocking read wouldn't do: destroying a queue withdraws its events.
-        rustix::io::ioctl_fionbio(self.event_fd(), true)
-            .map_err(|errno| Error::os("cannot watch for events", errno.raw_os_error()))?;
+        self.inbox().open_for_reading()?;
         Ok(AsyncEvents(self.clone()))
     }
 }

@@ -2,7 +2,13 @@
 //!
 //! Each takes a result only at the moment that it returns it, so cancelling loses nothing.
 
+use std::future::poll_fn;
 use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_core::Stream;
+use tokio::task::coop;
 
 use crate::sys::reactor;
 use crate::{AsyncEvent, AsyncEvents, Completion, CompletionChannel, CompletionQueue};
@@ -12,7 +18,8 @@ impl<L: Level> CompletionQueue<L> {
     /// Waits for the next completion without spinning. The CQ needs
     /// [a channel of its own](crate::CqBuilder::own_channel).
     ///
-    /// If the future is dropped, the completion and its buffers stay in the CQ.
+    /// If the future is dropped, the completion and its buffers stay in the CQ. A busy CQ yields to
+    /// other tasks, and [`CqHandle::wake`](crate::CqHandle::wake) ends the wait.
     ///
     /// ```
     /// # use uverbs::{Request, doctest::pair};
@@ -26,33 +33,63 @@ impl<L: Level> CompletionQueue<L> {
     /// # }
     /// ```
     pub async fn wait_async(&mut self) -> Result<Completion<L>> {
-        let Some(channel) = self.handle().own_channel() else {
-            let message = "only a CQ with a channel of its own can be awaited: \
-                           build it with CqBuilder::own_channel";
-            return Err(Error::new(ErrorKind::InvalidInput, message));
-        };
-        let mut channel = channel.clone();
-        if let Some(completion) = self.poll() {
-            return Ok(completion);
-        }
-        reactor::until(&mut channel, |channel| {
+        poll_fn(|task| self.poll_completion(task)).await
+    }
+
+    fn poll_completion(&mut self, task: &mut Context<'_>) -> Poll<Result<Completion<L>>> {
+        let budget = ready!(coop::poll_proceed(task));
+        let outcome = ready!(self.poll_or_sleep(task));
+        budget.made_progress();
+        Poll::Ready(outcome)
+    }
+
+    fn poll_or_sleep(&mut self, task: &mut Context<'_>) -> Poll<Result<Completion<L>>> {
+        own_channel(self)?;
+        loop {
+            if let Some(completion) = self.poll_or_arm()? {
+                return Poll::Ready(Ok(completion));
+            }
+            let channel = own_channel(self)?;
+            let fd = channel.registration().get(channel)?;
+            let mut readiness = ready!(fd.poll_read_ready(task)).map_err(reactor::failed)?;
             while channel.try_next()?.is_some() {}
-            self.poll_or_arm()
-        })
-        .await
+            readiness.clear_ready();
+        }
+    }
+}
+
+fn own_channel<L: Level>(cq: &CompletionQueue<L>) -> Result<&CompletionChannel> {
+    cq.handle().own_channel().ok_or_else(|| {
+        let message = "only a CQ with a channel of its own can be awaited: \
+                       build it with CqBuilder::own_channel";
+        Error::new(ErrorKind::InvalidInput, message)
+    })
+}
+
+/// Each item is what [`wait_async`](CompletionQueue::wait_async) would give. The stream never ends.
+impl<L: Level> Stream for CompletionQueue<L>
+where
+    Self: Unpin,
+{
+    type Item = Result<Completion<L>>;
+
+    fn poll_next(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.get_mut().poll_completion(task).map(Some)
     }
 }
 
 impl CompletionChannel {
     /// Waits for an event without spinning. If the future is dropped, the event stays.
     pub async fn wait_async(&self) -> Result<ObjectId> {
-        reactor::until(&mut self.as_fd(), |_| self.try_next()).await
+        let registration = self.registration().clone();
+        (registration.until(&mut self.as_fd(), |_| self.try_next())).await
     }
 }
 
 impl AsyncEvents {
     /// Waits for an event without spinning. If the future is dropped, the event stays.
     pub async fn wait_async(&self) -> Result<AsyncEvent> {
-        reactor::until(&mut self.as_fd(), |_| self.try_next()).await
+        let registration = self.0.inbox().registration.clone();
+        (registration.until(&mut self.as_fd(), |_| self.try_next())).await
     }
 }

@@ -39,14 +39,14 @@
 //! - `serde`: `Serialize` for attributes, and `Deserialize` too for [`Endpoint`] and
 //!   [`RemoteBuf`](memory::RemoteBuf).
 //! - `tracing`: an event for each command on the control path.
-//! - `tokio`: the methods whose names end in `_async`.
+//! - `tokio`: the methods whose names end in `_async`, and a CQ as a `Stream`.
 //!
 //! # Compatibility
 //!
 //! What this documentation shows keeps working in later releases. Hidden items, and the crates
 //! `uverbs-abi`, `uverbs-providers` and `uverbs-emulator`, can change in any release.
-//! The only other crates that show in signatures are `bitflags` 2 and, with their features, `serde` 1
-//! and `tokio` 1.
+//! The only other crates that show in signatures are `bitflags` 2 and, with their features, `serde` 1,
+//! `tokio` 1 and `futures-core` 0.3.
 
 // The layers, from the bottom. A module imports only from those before it in `tests/layers.rs`.
 

@@ -30,7 +30,7 @@ impl Failure {
     pub(crate) fn errno(&self) -> c_int {
         match self {
             Self::Errno(errno, _) | Self::Quiet(errno) => *errno,
-            Self::Post(PostErrorKind::Full { .. }) => libc::ENOMEM,
+            Self::Post(PostErrorKind::Full { .. } | PostErrorKind::NoSlots) => libc::ENOMEM,
             Self::Post(PostErrorKind::Unsupported) => libc::EOPNOTSUPP,
             Self::Post(_) => libc::EINVAL,
             Self::Unsupported(_) => libc::EOPNOTSUPP,

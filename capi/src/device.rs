@@ -65,14 +65,13 @@ impl Device {
     }
 }
 
-/// As in libibverbs, a device that has no provider is left out, with a warning.
+/// As in libibverbs, a device that has no provider or no node is left out, here with a warning.
 fn is_usable(device: &uverbs::Device) -> bool {
-    if !device.is_supported()
-        && let Err(why) = device.open()
-    {
+    let is_usable = device.is_supported() && device.has_node();
+    if !is_usable && let Err(why) = device.open() {
         Failure::from(why).report();
     }
-    device.is_supported()
+    is_usable
 }
 
 #[unsafe(no_mangle)]

@@ -30,6 +30,8 @@ pub(crate) struct Events {
     /// Whether the object is being destroyed. A notification is a system call, so it waits for this.
     awaited: AtomicBool,
     none_left: Condvar,
+    /// Set while a queue pair is destroyed, which raises a last-WQE event that stock would not.
+    pub(crate) hides_last_wqe: AtomicBool,
 }
 
 impl Events {
@@ -39,6 +41,7 @@ impl Events {
             outstanding: Mutex::new(0),
             awaited: AtomicBool::new(false),
             none_left: Condvar::new(),
+            hides_last_wqe: AtomicBool::new(false),
         })
     }
 
@@ -79,9 +82,12 @@ impl Sources {
     }
 
     /// The object that `key` names. It stays alive until the event is acknowledged.
-    fn deliver(&self, key: u64) -> Option<*const ()> {
+    fn deliver(&self, key: u64, event: Option<EventType>) -> Option<*const ()> {
         let sources = locked(&self.0);
         let (object, events) = sources.get(&key)?;
+        if event == Some(EventType::QpLastWqeReached) && events.hides_last_wqe.load(Relaxed) {
+            return None;
+        }
         let mut outstanding = locked(&events.outstanding);
         *outstanding = outstanding.saturating_add(1);
         Some(object.get())
@@ -165,7 +171,7 @@ extern "C-unwind" fn ibv_get_cq_event(
         let woken = channel
             .registry
             .sources()
-            .deliver(event.cq_handle)?
+            .deliver(event.cq_handle, None)?
             .cast::<Cq>();
         // SAFETY: only CQs have completion events, and this one now waits for the acknowledgement.
         cq_context.write(unsafe { &*woken }.c.cq_context.get());
@@ -217,7 +223,8 @@ extern "C-unwind" fn ibv_get_async_event(
                 port_num: raw.element as c_int,
             },
             _ => c::Element {
-                object: context.registry.sources().deliver(raw.element)?,
+                object: (context.registry.sources())
+                    .deliver(raw.element, EventType::from_raw(raw.event_type))?,
             },
         };
         event.write(c::AsyncEvent {

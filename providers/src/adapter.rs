@@ -76,6 +76,11 @@ pub trait Adapter: Any + Debug + Send + Sync {
         &[]
     }
 
+    /// Whether a failed QP with an SRQ is sure to raise the last-WQE event.
+    fn raises_last_wqe_event(&self) -> bool {
+        true
+    }
+
     /// Whether a QP with outstanding sends is clean only after two moves to the reset state.
     fn needs_second_reset(&self) -> bool {
         false

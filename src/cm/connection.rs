@@ -67,6 +67,8 @@ pub struct Connection {
     ended: bool,
     /// A forked child must not end its parent's connection.
     process: u32,
+    #[cfg(feature = "tokio")]
+    registration: crate::sys::reactor::Registration,
 }
 
 impl Connection {
@@ -77,6 +79,8 @@ impl Connection {
             private_data,
             ended: false,
             process: std::process::id(),
+            #[cfg(feature = "tokio")]
+            registration: Default::default(),
         }
     }
 
@@ -152,7 +156,10 @@ impl Connection {
     /// [`wait_disconnected`](Self::wait_disconnected) as a future, which loses nothing if dropped.
     #[cfg(feature = "tokio")]
     pub async fn wait_disconnected_async(&mut self) -> Result<()> {
-        crate::sys::reactor::until(self, Self::try_disconnected).await
+        self.registration
+            .clone()
+            .until(self, Self::try_disconnected)
+            .await
     }
 
     fn try_disconnected(&mut self) -> Result<Option<()>> {

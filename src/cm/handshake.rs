@@ -64,7 +64,8 @@ impl Handshake {
     #[cfg(feature = "tokio")]
     pub async fn wait_async(mut self) -> Result<Connection, ConnectError> {
         let left = self.time_left();
-        let finished = crate::sys::reactor::until(&mut self, Self::try_finish);
+        let registration = crate::sys::reactor::Registration::default();
+        let finished = registration.until(&mut self, Self::try_finish);
         if let Ok(result) = tokio::time::timeout(left, finished).await {
             result?;
         }

@@ -23,6 +23,8 @@ pub struct Listener {
     /// The peers that `accept` has answered. They outlast the call, so it can be cancelled.
     answered: Watched<Answered>,
     connected: VecDeque<Peer>,
+    #[cfg(feature = "tokio")]
+    registration: crate::sys::reactor::Registration,
 }
 
 #[derive(Debug)]
@@ -42,6 +44,8 @@ impl Listener {
             options,
             answered,
             connected: VecDeque::new(),
+            #[cfg(feature = "tokio")]
+            registration: Default::default(),
         })
     }
 
@@ -103,13 +107,16 @@ impl Listener {
     /// [`accept`](Self::accept) as a future. Dropping it loses no peer: the next call goes on.
     #[cfg(feature = "tokio")]
     pub async fn accept_async(&mut self) -> Result<Peer> {
-        crate::sys::reactor::until(self, Self::try_accept).await
+        self.registration
+            .clone()
+            .until(self, Self::try_accept)
+            .await
     }
 
     /// [`wait`](Self::wait) as a future. Dropping it loses no request.
     #[cfg(feature = "tokio")]
     pub async fn wait_async(&mut self) -> Result<Incoming> {
-        crate::sys::reactor::until(self, Self::try_next).await
+        self.registration.clone().until(self, Self::try_next).await
     }
 
     /// Takes out the handshakes that have finished, so that they don't keep the descriptor readable.

@@ -1,19 +1,18 @@
 //! Completion channels: how a thread sleeps until a CQ has something.
 //!
 //! The kernel's descriptor reports CQEs. Completions that the library makes up, after an abort or
-//! a close, have none, so an eventfd reports those, and an epoll descriptor stands for both.
+//! a close, have none, so it holds events for those, and an epoll descriptor stands for both.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::io::Errno;
 use uverbs_abi::verbs::CompEventDesc;
 use uverbs_providers::CqControl;
 
-use crate::sys::lock;
+use crate::sys::{HeldEvents, lock};
 use crate::{Context, Error, ObjectId, Result, command};
 
 /// Gets an event whenever one of its CQs is [armed](crate::CompletionQueue::arm) and has a new
@@ -48,53 +47,24 @@ struct Shared {
     waker: Option<Waker>,
     members: Mutex<HashMap<ObjectId, Weak<dyn CqControl>>>,
     context: Context,
+    #[cfg(feature = "tokio")]
+    registration: crate::sys::reactor::Registration,
 }
 
 #[derive(Debug)]
 struct Waker {
     either: OwnedFd,
-    /// Readable exactly while `woken` is not empty.
-    signal: OwnedFd,
-    woken: Mutex<VecDeque<ObjectId>>,
+    woken: Mutex<HeldEvents<ObjectId>>,
 }
 
 impl Waker {
     fn new(kernel: &OwnedFd) -> rustix::io::Result<Self> {
         rustix::io::ioctl_fionbio(kernel, true)?;
-        let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let either = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        for fd in [kernel, &signal] {
-            epoll::add(
-                &either,
-                fd,
-                epoll::EventData::new_u64(0),
-                epoll::EventFlags::IN,
-            )?;
-        }
+        let mut woken = HeldEvents::new();
         Ok(Self {
-            either,
-            signal,
-            woken: Mutex::default(),
+            either: woken.watch_with(kernel.as_fd())?,
+            woken: Mutex::new(woken),
         })
-    }
-
-    fn push(&self, id: ObjectId) {
-        let mut woken = lock(&self.woken);
-        if !woken.contains(&id) {
-            woken.push_back(id);
-            // It fails only if the counter is full, and then it is readable.
-            let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
-        }
-    }
-
-    /// Takes the oldest id that `wanted` accepts.
-    fn take(&self, wanted: impl Fn(&ObjectId) -> bool) -> Option<ObjectId> {
-        let mut woken = lock(&self.woken);
-        let index = woken.iter().position(wanted)?;
-        if woken.len() == 1 {
-            let _ = rustix::io::read(&self.signal, &mut [0; size_of::<u64>()]);
-        }
-        woken.remove(index)
     }
 }
 
@@ -122,12 +92,14 @@ impl CompletionChannel {
             waker,
             members: Mutex::default(),
             context: context.clone(),
+            #[cfg(feature = "tokio")]
+            registration: Default::default(),
         }))
     }
 
     /// The CQ that the oldest event is about, if there is an event.
     pub fn try_next(&self) -> Result<Option<ObjectId>> {
-        if let Some(id) = self.0.waker.as_ref().and_then(|waker| waker.take(|_| true)) {
+        if let Some(id) = self.0.waker.as_ref().and_then(|it| lock(&it.woken).pop()) {
             return Ok(Some(id));
         }
         match self.read_event() {
@@ -181,14 +153,22 @@ impl CompletionChannel {
     pub(super) fn leave(&self, id: ObjectId) {
         lock(&self.0.members).remove(&id);
         if let Some(waker) = &self.0.waker {
-            waker.take(|&woken| woken == id);
+            lock(&waker.woken).withdraw(id, |_| true);
         }
     }
 
     pub(super) fn wake(&self, id: ObjectId) {
         if let Some(waker) = &self.0.waker {
-            waker.push(id);
+            let mut woken = lock(&waker.woken);
+            if !woken.has(id) {
+                woken.push(Some(id), id);
+            }
         }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn registration(&self) -> &crate::sys::reactor::Registration {
+        &self.0.registration
     }
 }
 

@@ -1,6 +1,7 @@
 //! The part of a CQ that its queue pairs share.
 
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use uverbs_providers::CqControl;
@@ -12,7 +13,8 @@ use crate::sys::Epoch;
 use crate::sys::lock;
 use crate::{Context, Error, ErrorKind, Level, ObjectId, Result, Safe};
 
-/// Names a [`CompletionQueue`](crate::CompletionQueue) when making queue pairs, on any thread.
+/// Names a [`CompletionQueue`](crate::CompletionQueue) on any thread, to make queue pairs or to wake
+/// its waiter.
 #[derive(Debug)]
 pub struct CqHandle<L: Level = Safe>(Arc<Shared<L>>);
 
@@ -25,6 +27,8 @@ struct Shared<L: Level> {
     /// Held from before a queue pair is destroyed until its letter is posted.
     turnover: Mutex<()>,
     events: Events,
+    /// Set by `wake`, until a wait has ended for it.
+    woken: AtomicBool,
     context: Context,
     epoch: Epoch,
 }
@@ -65,6 +69,7 @@ impl<L: Level> CqHandle<L> {
             mailbox,
             turnover: Mutex::new(()),
             events,
+            woken: AtomicBool::new(false),
             context: context.clone(),
             epoch: Epoch::current(),
         }))
@@ -78,6 +83,36 @@ impl<L: Level> CqHandle<L> {
     /// The open device.
     pub fn context(&self) -> &Context {
         &self.0.context
+    }
+
+    /// Ends the CQ's present wait, or else its next one, with
+    /// [`Interrupted`](ErrorKind::Interrupted). Calls before that count as one.
+    ///
+    /// Completions stay in the CQ. A channel that the CQ shares gets an event for it.
+    ///
+    /// ```
+    /// # let (_pool, mut a, _b) = uverbs::doctest::pair()?;
+    /// let handle = a.cq.handle().clone();
+    /// std::thread::spawn(move || handle.wake());
+    /// assert_eq!(a.cq.wait(None).unwrap_err().kind(), uverbs::ErrorKind::Interrupted);
+    /// # Ok::<(), uverbs::Error>(())
+    /// ```
+    pub fn wake(&self) {
+        self.0.woken.swap(true, Ordering::Release);
+        if let Some(channel) = self.channel() {
+            channel.wake(self.0.id);
+        }
+    }
+
+    /// Fails once for the calls of `wake` so far.
+    #[inline]
+    pub(crate) fn check_woken(&self) -> Result<()> {
+        let woken = &self.0.woken;
+        if woken.load(Ordering::Relaxed) && woken.swap(false, Ordering::Acquire) {
+            let message = "the wait for a completion was ended by CqHandle::wake";
+            return Err(Error::new(ErrorKind::Interrupted, message));
+        }
+        Ok(())
     }
 
     /// The kernel's handle.
@@ -140,6 +175,7 @@ impl<L: Level> Shared<L> {
             && self.epoch.is_current()
         {
             handle.destroy()?;
+            self.context.inbox().withdraw(self.id);
             if let Some(channel) = self.events.channel() {
                 channel.leave(self.id);
             }

@@ -141,6 +141,7 @@ impl<L: Level> CompletionQueue<L> {
     /// Waits for the next completion, for ever or until [`TimedOut`](ErrorKind::TimedOut).
     ///
     /// A CQ with [its own channel](CqBuilder::own_channel) sleeps. Any other polls and yields.
+    /// Another thread can end the wait with [`CqHandle::wake`].
     /// The completion may be a failed one: see [`Completion::check`].
     pub fn wait(&mut self, timeout: impl Into<Option<Duration>>) -> Result<Completion<L>> {
         let timeout = timeout.into();
@@ -163,6 +164,7 @@ impl<L: Level> CompletionQueue<L> {
 
     /// The next completion; or else, if the CQ has a channel of its own, the next one wakes it.
     pub(crate) fn poll_or_arm(&mut self) -> Result<Option<Completion<L>>> {
+        self.handle.check_woken()?;
         let completion = self.poll();
         if completion.is_some() || self.handle.own_channel().is_none() {
             return Ok(completion);

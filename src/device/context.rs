@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use uverbs_providers::{Adapter, OpenRequest};
 
+use super::inbox::EventInbox;
 use super::{Device, DeviceAttributes};
 use crate::Result;
 use crate::command::{self, ProviderHost};
@@ -32,7 +33,7 @@ pub struct Context(Arc<Shared>);
 struct Shared {
     provider: Box<dyn Adapter>,
     channel: Arc<Channel>,
-    events: OwnedFd,
+    events: EventInbox,
     device: Device,
     attributes: DeviceAttributes,
     completion_vectors: u32,
@@ -52,8 +53,9 @@ impl Context {
             completion_vectors = command::get_context(&channel, data)?;
             Ok(())
         })?;
+        let events = command::open_async_events(&channel)?;
         Ok(Self(Arc::new(Shared {
-            events: command::open_async_events(&channel)?,
+            events: EventInbox::new(events, provider.raises_last_wqe_event()),
             attributes: DeviceAttributes::new(command::query_device(&channel)?),
             device: device.clone(),
             provider,
@@ -101,10 +103,13 @@ impl Context {
         self.0.channel.fd()
     }
 
-    /// The descriptor of asynchronous events, which blocks unless [`events`](Self::events) has
-    /// been called.
+    /// The kernel's descriptor of asynchronous events, for a C program to read.
     pub(crate) fn event_fd(&self) -> BorrowedFd<'_> {
-        self.0.events.as_fd()
+        self.0.events.kernel_fd()
+    }
+
+    pub(crate) fn inbox(&self) -> &EventInbox {
+        &self.0.events
     }
 }
 

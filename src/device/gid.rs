@@ -8,6 +8,7 @@ use uverbs_abi::verbs as abi;
 
 use super::Context;
 use crate::command::{self, nonsense};
+use crate::sys::interfaces::LocalAddresses;
 use crate::{Error, ErrorKind, Result};
 
 /// The global address of a port or a multicast group.
@@ -217,8 +218,9 @@ impl Context {
 
     /// The GID of a port that is likeliest to reach a peer.
     ///
-    /// On Ethernet, RoCE v2 goes before v1, then a routable address before a link-local one, then
-    /// IPv4 before IPv6. On InfiniBand it is the first.
+    /// On Ethernet the table has the addresses of every network namespace, and the caller's own go
+    /// first. Among those, RoCE v2 goes before v1, then a routable address before a link-local one,
+    /// then IPv4 before IPv6. On InfiniBand it is the first.
     ///
     /// # Errors
     ///
@@ -226,8 +228,14 @@ impl Context {
     pub fn default_gid(&self, port: u8) -> Result<GidEntry> {
         // An address names its source GID in one byte.
         let usable = |entry: &GidEntry| u8::try_from(entry.index).is_ok();
-        let entries = self.gid_table(port)?.into_iter().filter(usable);
-        entries.min_by_key(GidEntry::rank).ok_or_else(|| {
+        let entries: Vec<_> = self.gid_table(port)?.into_iter().filter(usable).collect();
+        let on_interfaces = entries.iter().any(|entry| entry.interface != 0);
+        let local = match on_interfaces && !self.device().is_emulated() {
+            true => LocalAddresses::read(),
+            false => LocalAddresses::default(),
+        };
+        let rank = |it: &GidEntry| (local.ownership(it.gid.to_ip(), it.interface), it.rank());
+        entries.into_iter().min_by_key(rank).ok_or_else(|| {
             let name = self.device().name();
             let message = format!(
                 "port {port} of {name} has no GID; bring its interface up and give it an IP address"

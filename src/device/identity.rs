@@ -217,6 +217,16 @@ impl Device {
         Some(self.kernel()?.node())
     }
 
+    /// False if its character device is missing from `/dev`.
+    pub(crate) fn has_node(&self) -> bool {
+        self.kernel().is_none_or(KernelDevice::has_node)
+    }
+
+    /// Whether it has a provider, and this process may open its character device.
+    pub(crate) fn is_usable(&self) -> bool {
+        self.is_supported() && self.kernel().is_none_or(|device| device.open().is_ok())
+    }
+
     /// The kernel's index, if netlink found it.
     pub(crate) fn index(&self) -> Option<u32> {
         self.kernel()?.index

@@ -5,6 +5,7 @@ mod context;
 mod counters;
 mod gid;
 mod identity;
+mod inbox;
 mod port;
 
 pub use attributes::{Capabilities, DeviceAttributes, OdpCapabilities, OdpOperations};

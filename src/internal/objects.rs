@@ -22,6 +22,7 @@ expose! {
         fn sysfs_root() -> PathBuf;
         fn sysfs_directory(self: &Self) -> Option<&Path>;
         fn node(self: &Self) -> Option<PathBuf>;
+        fn has_node(self: &Self) -> bool;
         fn index(self: &Self) -> Option<u32>;
         fn board_id(self: &Self) -> Option<String>;
         fn firmware_version(self: &Self) -> Option<String>;

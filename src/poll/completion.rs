@@ -87,7 +87,8 @@ impl<L: Level> Completion<L> {
         self.status
     }
 
-    /// Turns a failure into an [`Error`] of kind [`WorkFailed`](ErrorKind::WorkFailed).
+    /// Turns a failure into an [`Error`] of kind [`WorkFailed`](ErrorKind::WorkFailed), which keeps
+    /// the [status](Error::status).
     #[inline]
     pub fn check(&self) -> Result<()> {
         match self.status {
@@ -168,7 +169,7 @@ impl<L: Level> Completion<L> {
 #[cold]
 fn failure(operation: Operation, qp_number: u32, status: Status) -> Error {
     let message = format!("{operation:?} failed on queue pair {qp_number:#x}: {status}");
-    Error::new(ErrorKind::WorkFailed, message)
+    Error::new(ErrorKind::WorkFailed, message).with_status_code(status as u8)
 }
 
 impl Completion<Safe> {

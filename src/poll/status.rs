@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Error;
+
 macro_rules! statuses {
     ($($(#[doc = $doc:literal])+ $name:ident = $code:literal, $advice:literal;)+) => {
         /// How a request ended. Its `Display` says what to check.
@@ -45,7 +47,8 @@ statuses! {
         check its key, bounds and protection domain";
     /// The queue pair failed or was aborted first. It may have been carried out even so.
     Flushed = 5, "the request was flushed, since its queue pair failed or was aborted: \
-        an earlier completion has the cause";
+        if no other completion has the cause, check the context's events and whether the peer \
+        disconnected";
     /// A memory window could not be bound.
     WindowBind = 6, "the memory window could not be bound: \
         check the region's bounds and its MW_BIND right";
@@ -91,5 +94,21 @@ impl Status {
             None | Some(Self::Success | Self::Cancelled | Self::Unmatched) => Self::General,
             Some(status) => status,
         }
+    }
+}
+
+impl Error {
+    /// How the request ended, if this came from [`Completion::check`](crate::Completion::check).
+    ///
+    /// ```
+    /// # let (pool, mut a, _b) = uverbs::doctest::pair()?;
+    /// a.qp.post_recv(1, pool.get().unwrap())?;
+    /// a.qp.abort()?;
+    /// let error = a.cq.wait(None)?.check().unwrap_err();
+    /// assert_eq!(error.status(), Some(uverbs::Status::Flushed));
+    /// # Ok::<(), uverbs::Error>(())
+    /// ```
+    pub fn status(&self) -> Option<Status> {
+        Status::from_code(self.status_code()?)
     }
 }

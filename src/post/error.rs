@@ -23,10 +23,12 @@ impl<P> PostError<P> {
     #[inline(always)]
     pub(crate) fn no_vacancy<E>(slots: &Producer<E>, payload: P) -> Self {
         let depth = slots.depth();
-        match slots.is_open() {
-            true => Self::new(PostErrorKind::Full { depth }, payload),
-            false => Self::new(PostErrorKind::NotReady, payload),
-        }
+        let kind = match (depth, slots.is_open()) {
+            (0, _) => PostErrorKind::NoSlots,
+            (_, true) => PostErrorKind::Full { depth },
+            (_, false) => PostErrorKind::NotReady,
+        };
+        Self::new(kind, payload)
     }
 
     /// Lets go of what was only borrowed, so that the error can outlive it.
@@ -109,6 +111,12 @@ pub enum PostErrorKind {
     /// The request does not fit the operation, or the adapter's format for it.
     #[error("the adapter cannot express this request: check its lengths, alignment and flags")]
     Malformed,
+    /// The queue never takes a request: its queue pair receives through an SRQ, or its depth is 0.
+    #[error(
+        "the queue has no slots: post receives on the queue pair's shared receive queue (SRQ) if \
+         it has one, or else give the queue a depth"
+    )]
+    NoSlots,
 }
 
 impl PostErrorKind {
@@ -149,6 +157,7 @@ impl<P> From<PostError<P>> for Error {
             PostErrorKind::Unregistered
             | PostErrorKind::ReadOnly
             | PostErrorKind::WrongDomain
+            | PostErrorKind::NoSlots
             | PostErrorKind::Malformed => ErrorKind::InvalidInput,
         };
         Self::new(kind, error.kind.to_string())

@@ -7,11 +7,13 @@
 use std::any::Any;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
 
 use uverbs_abi::verbs::{QpAttrMask, QpType};
 use uverbs_providers::{AnyView, Backing, Ops};
 
 use super::binding::Binding;
+use super::last_wqe::{self, Failure};
 use super::multicast::Groups;
 use super::registry::{self, Abort};
 use super::{QpAttributes, QpChanges, QpLimits, QpState, explain};
@@ -57,6 +59,8 @@ pub(super) struct State<L: Level> {
     live: Option<Live<L>>,
     /// The state that was last set. The adapter may have moved on to an error.
     pub(super) set: QpState,
+    /// When the error state was set, until a reset.
+    failed_at: Option<Instant>,
     /// Why the queue pair was aborted, until it is reset.
     aborted: Option<Error>,
     pub(super) resets: u64,
@@ -179,6 +183,9 @@ impl<L: Level> State<L> {
                 live.tables.sends.set_open(true);
             }
             self.set = state;
+            if state == QpState::Error {
+                self.failed_at.get_or_insert_with(Instant::now);
+            }
         }
         if changes.mask().contains(QpAttrMask::PORT) {
             self.binding.move_to(changes.0.port_num);
@@ -208,7 +215,23 @@ impl<L: Level> State<L> {
             .detach(qp.context(), self.kernel_handle()?, (gid, lid))
     }
 
+    /// Has the adapter complete what the queue pair took from its SRQ, if it may have taken any.
+    fn flush_shared_receives(&self, qp: &Identity<L>) {
+        let can_receive = !matches!(self.set, QpState::Reset | QpState::Init);
+        if let (Some(live), Some(_), None) = (&self.live, &qp.srq, &self.aborted)
+            && can_receive
+        {
+            let fail = Failure::Now(|| qp.move_to(live, QpState::Error).is_ok());
+            let failure = self.failed_at.map_or(fail, Failure::Since);
+            last_wqe::flush(qp.context(), qp.id, qp.typed, failure);
+        }
+    }
+
     pub(super) fn destroy(&mut self, qp: &Identity<L>) -> Result<()> {
+        // The kernel refuses to destroy a group's member, which must then go on working.
+        if self.groups.is_empty() {
+            self.flush_shared_receives(qp);
+        }
         let Some(live) = &mut self.live else {
             return Ok(());
         };
@@ -223,6 +246,7 @@ impl<L: Level> State<L> {
         qp.end(&live.tables, Ending::Gone);
         drop(held);
         self.live = None;
+        qp.context().inbox().withdraw(qp.id);
         if qp.typed {
             registry::remove(qp.id);
         }
@@ -246,6 +270,7 @@ impl<L: Level> Shared<L> {
                 kept: None,
             }),
             set: QpState::Reset,
+            failed_at: None,
             aborted: None,
             resets: 0,
             binding,
@@ -287,6 +312,7 @@ impl<L: Level> Shared<L> {
     pub(super) fn reset(&self, restart: impl FnOnce(SendSlots<L>, RecvSlots<L>)) -> Result<()> {
         let (qp, mut state) = (&self.identity, self.lock()?);
         let before = state.set;
+        state.flush_shared_receives(qp);
         let live = state.live.as_mut().ok_or_else(closed)?;
         let reset = || qp.move_to(live, QpState::Reset);
         // rxe lets a queue pair that is still draining go to the error state only.
@@ -302,7 +328,8 @@ impl<L: Level> Shared<L> {
         let (tables, send_slots, recv_slots) = qp.attach();
         live.tables = tables;
         restart(send_slots, recv_slots);
-        (state.set, state.aborted) = (QpState::Reset, None);
+        (state.set, state.failed_at, state.aborted) = (QpState::Reset, None, None);
+        qp.context().inbox().restart(qp.id);
         state.resets += 1;
         state.binding.renew_psn();
         Ok(())
@@ -326,7 +353,8 @@ impl<L: Level> Abort for Shared<L> {
             return Ok(());
         };
         live.tables.close();
-        // This flushes what the queue pair took from a shared queue. Some states don't allow it.
+        state.flush_shared_receives(qp);
+        // rxe lets a queue pair that is draining go to this state only. Others don't allow it.
         let _ = qp.move_to(live, QpState::Error);
         match qp.move_to(live, QpState::Reset) {
             Err(error) if error.kind() != ErrorKind::DeviceGone => return Err(error),

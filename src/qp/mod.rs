@@ -13,6 +13,7 @@ mod control;
 mod create;
 mod endpoint;
 mod explain;
+mod last_wqe;
 mod lifecycle;
 mod multicast;
 mod options;

@@ -20,6 +20,10 @@ struct Group {
 }
 
 impl Groups {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// With `source`, also joins the group in the IP network that this GID is on.
     pub(super) fn attach(
         &mut self,

@@ -118,6 +118,7 @@ impl<L: Level> Shared<L> {
             && self.epoch.is_current()
         {
             handle.destroy()?;
+            self.pd.context().inbox().withdraw(self.id);
             self.kernel = None;
         }
         Ok(())

@@ -51,18 +51,32 @@ impl KernelDevice {
     pub(crate) fn open(&self) -> Result<File> {
         let node = self.node();
         self.open_at(&node).or_else(|error| {
-            let by_number = format!("/dev/char/{}:{}", major(self.number), minor(self.number));
-            self.open_at(Path::new(&by_number))
+            self.open_at(&self.node_by_number())
                 .map_err(|_| self.explain(&node, &error))
         })
     }
 
-    fn open_at(&self, path: &Path) -> io::Result<File> {
-        // Looking first, because merely opening some other device can have effects.
+    /// Whether some file leads to its character device. A container may be given only some.
+    pub(crate) fn has_node(&self) -> bool {
+        let paths = [self.node(), self.node_by_number()];
+        paths.iter().any(|path| self.check_node(path).is_ok())
+    }
+
+    fn node_by_number(&self) -> PathBuf {
+        format!("/dev/char/{}:{}", major(self.number), minor(self.number)).into()
+    }
+
+    fn check_node(&self, path: &Path) -> io::Result<()> {
         let metadata = fs::metadata(path)?;
         if !metadata.file_type().is_char_device() || metadata.rdev() != self.number {
             return Err(rustix::io::Errno::NODEV.into());
         }
+        Ok(())
+    }
+
+    fn open_at(&self, path: &Path) -> io::Result<File> {
+        // Looking first, because merely opening some other device can have effects.
+        self.check_node(path)?;
         File::options().read(true).write(true).open(path)
     }
 

@@ -4,6 +4,8 @@ mod channel;
 mod chardev;
 pub(crate) mod env;
 mod epoch;
+mod held_events;
+pub(crate) mod interfaces;
 mod lock;
 mod log;
 pub(crate) mod memlock;
@@ -18,6 +20,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub(crate) use channel::Channel;
 pub(crate) use chardev::KernelDevice;
 pub(crate) use epoch::{Epoch, PerProcess};
+pub(crate) use held_events::HeldEvents;
 pub(crate) use lock::lock;
 
 /// Text from outside, with its control characters escaped so that it is safe to print.

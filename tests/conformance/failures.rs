@@ -41,6 +41,8 @@ fn a_wrong_key_fails_the_request_and_flushes_the_rest(rig: &Rig) {
     for (n, status) in (0..).zip(statuses) {
         let mut completion = ends(&mut a.cq, n.into(), status);
         assert_eq!(completion.operation(), Operation::Write);
+        let reported = completion.check().err().and_then(|error| error.status());
+        assert_eq!(reported.unwrap_or(Status::Success), status);
         assert_eq!(completion.qp_number(), a.qp.number());
         assert_eq!(completion.take::<BufMut>().unwrap()[..], [n]);
     }

@@ -38,6 +38,7 @@ macro_rules! on_every_device {
 
 mod completions;
 mod datagrams;
+mod endings;
 mod failures;
 mod first_contact;
 #[cfg(feature = "tokio")]
@@ -50,3 +51,4 @@ mod regions;
 mod rings;
 mod shared_receives;
 mod states;
+mod waking;

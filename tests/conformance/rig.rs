@@ -37,10 +37,11 @@ pub(crate) enum Feature {
     Multicast,
     Draining,
     LastWqeEvent,
+    SrqFlush,
 }
 
 impl Feature {
-    pub(crate) const TITLES: [(Self, &str); 15] = [
+    pub(crate) const TITLES: [(Self, &str); 16] = [
         (Self::Atomics, "Compare-and-swap, fetch-and-add"),
         (Self::AtomicWrite, "Atomic write"),
         (Self::Flush, "Flush"),
@@ -59,6 +60,7 @@ impl Feature {
         (Self::Multicast, "Multicast"),
         (Self::Draining, "The SQD state and its event"),
         (Self::LastWqeEvent, "The last-WQE event"),
+        (Self::SrqFlush, "A half-filled shared receive is flushed"),
     ];
 }
 
@@ -201,6 +203,7 @@ impl Rig {
             Feature::SrqResize => rxe.is_some(),
             Feature::Multicast => rxe.is_none_or(|kernel| kernel < (7, 0)),
             Feature::Draining => !mlx5,
+            Feature::SrqFlush => rxe.is_none_or(|kernel| kernel <= (6, 1)),
             Feature::LastWqeEvent => rxe.is_none_or(|kernel| kernel > (6, 1)),
         }
     }

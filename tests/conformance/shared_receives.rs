@@ -15,6 +15,7 @@ on_every_device!(
     a_closed_queue_pair_gives_back_slots_and_buffers,
     a_failed_queue_pair_says_when_it_takes_no_more,
     closing_returns_the_unused_buffers,
+    a_receive_on_the_queue_pair_is_sent_to_the_srq_and_not_retried,
 );
 
 /// A client, and a server that takes its receives from `srq`.
@@ -152,4 +153,13 @@ fn closing_returns_the_unused_buffers(rig: &Rig) {
         .map(|(n, buffers)| (*n, buffers.len()))
         .collect();
     assert_eq!(found, [(5, 1), (6, 1), (7, 1)]);
+}
+
+fn a_receive_on_the_queue_pair_is_sent_to_the_srq_and_not_retried(rig: &Rig) {
+    let srq = rig.b.pd.create_srq(4, 1).unwrap();
+    let (_client, mut server) = served(rig, &srq);
+    let refused = server.qp.post_recv(1, buffer_of(&rig.b.pd, b"kept"));
+    let refused = fails_with(refused, &["shared receive queue"]);
+    assert!(refused.kind() == PostErrorKind::NoSlots && !refused.is_full());
+    assert_eq!(&refused.into_payload()[..], b"kept");
 }

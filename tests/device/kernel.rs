@@ -1,7 +1,7 @@
 //! Discovery, queries and events on the lab's kernels.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -246,4 +246,62 @@ fn copy_of_this_program(mode: u32) -> tempfile::TempPath {
     chown(&copy, Some(NOBODY), None).unwrap();
     fs::set_permissions(&copy, Permissions::from_mode(mode)).unwrap();
     copy
+}
+
+/// Runs the calling test again in new namespaces, after the shell has run `prepare` there.
+fn rerun_unshared(namespaces: &str, prepare: &str) {
+    let mut unshare = Command::new("unshare");
+    let script = format!("{prepare}; exec \"$0\" \"$@\"");
+    unshare.args([namespaces, "sh", "-ec", &script]);
+    unshare.arg(std::env::current_exe().unwrap());
+    rerun_from(unshare, |child| child);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_default_device_is_one_whose_node_the_container_has() {
+    if is_child() {
+        assert_eq!(Device::first().unwrap().name(), "rxe1");
+        Device::first().unwrap().open().unwrap();
+        let left_out = Device::find("rxe0").unwrap().open();
+        assert_refused(left_out, ErrorKind::NotFound, &["--device"]);
+        return;
+    }
+    let node = Device::find("rxe1").unwrap().node().unwrap();
+    let number = fs::metadata(&node).unwrap().rdev();
+    let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
+    let node = node.display();
+    rerun_unshared(
+        "--mount",
+        &format!("mount -t tmpfs none /dev; mkdir /dev/infiniband; mknod {node} c {major} {minor}"),
+    );
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn kernel_6_1_the_default_gid_in_a_pod_is_its_own() {
+    let is_default = |address: &str| {
+        let context = Device::find("spare").unwrap().open().unwrap();
+        let has = |address: &str| {
+            let table = context.gid_table(1).unwrap();
+            table.iter().any(|it| it.gid() == address.parse().unwrap())
+        };
+        until(|| has("198.51.100.1") && has(address));
+        let default = context.default_gid(1).unwrap();
+        assert_eq!(default.gid(), address.parse().unwrap());
+    };
+    if is_child() {
+        return is_default("198.51.100.2");
+    }
+    let _spare = Spare::new();
+    run("ip address add 198.51.100.1 dev spare0");
+    is_default("198.51.100.1");
+    let host = format!("nsenter --net=/proc/{}/ns/net", std::process::id());
+    rerun_unshared(
+        "--net",
+        &format!(
+            "{host} ip link add pod0 link spare0 netns $$ type macvlan
+             ip link set pod0 up; ip address add 198.51.100.2 dev pod0"
+        ),
+    );
 }

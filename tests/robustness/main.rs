@@ -12,6 +12,8 @@ mod load;
 #[path = "../support/madvise.rs"]
 mod madvise;
 mod process;
+#[cfg(feature = "tokio")]
+mod registration;
 mod removal;
 
 use std::time::Duration;

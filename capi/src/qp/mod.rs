@@ -73,7 +73,9 @@ impl Object for Qp {
     }
 
     fn retire(&self) -> Result<()> {
-        self.control.try_close()?;
+        let hide = |hidden| self.events.hides_last_wqe.store(hidden, Relaxed);
+        hide(true);
+        self.control.try_close().inspect_err(|_| hide(false))?;
         self.settle();
         self.registry().sources().remove(&self.events);
         Ok(())

@@ -50,6 +50,11 @@ impl Adapter for Rxe {
         completion::create(&self.host, request.entries, submit)
     }
 
+    /// Linux 6.1 raises none.
+    fn raises_last_wqe_event(&self) -> bool {
+        false
+    }
+
     /// A reset notes where the send queue resumes before it empties that queue.
     fn needs_second_reset(&self) -> bool {
         true

@@ -12,10 +12,10 @@ use std::thread;
 use nix::sys::signal::SigSet;
 use rustix::io::Errno;
 
-use crate::sys::pages::maps::is_private_anonymous;
 use super::journal::Journal;
 use super::userfaultfd::Userfaultfd;
 use crate::sys::pages::Claims;
+use crate::sys::pages::maps::is_private_anonymous;
 use crate::sys::{Epoch, PerProcess};
 use crate::{Error, ErrorKind, Result};
 

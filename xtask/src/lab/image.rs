@@ -12,12 +12,13 @@ use super::{Device, unpack};
 use crate::process::Bounded;
 
 /// What every guest loads before its device's modules. A kernel may have any of these built in.
-const MODULES: [&str; 7] = [
+const MODULES: [&str; 8] = [
     "virtio_pci",
     "virtio_console",
     "9pnet_virtio",
     "9p",
     "veth",
+    "macvlan",
     "ib_uverbs",
     "rdma_ucm",
 ];
