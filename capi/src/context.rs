@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{Mlx5, Mthca, Provider};
+use uverbs::internal::{FastProvider, dispatch};
 
 use crate::boundary::{or_minus_one, or_null, required};
 use crate::device::Device;
@@ -35,13 +35,16 @@ struct Opened {
 
 const _: () = assert!(offset_of!(Opened, context) == size_of::<c::ExtendedOps>());
 
-/// Whether this is an mlx5 device, and the variable `name` of its stock provider has `value`.
-pub(crate) fn mlx5_setting(device: &uverbs::Device, name: &str, value: &str) -> bool {
-    device.driver() == "mlx5" && std::env::var_os(name).is_some_and(|found| found == value)
+/// Whether `name` is a variable of the device's stock provider, and has `value`.
+pub(crate) fn provider_setting(device: &uverbs::Device, name: &str, value: &str) -> bool {
+    device
+        .provider()
+        .is_some_and(|it| it.settings().contains(&name))
+        && std::env::var_os(name).is_some_and(|found| found == value)
 }
 
 fn threading(device: &uverbs::Device) -> Threading {
-    if mlx5_setting(device, "MLX5_SINGLE_THREADED", "1") {
+    if provider_setting(device, "MLX5_SINGLE_THREADED", "1") {
         // SAFETY: that is what the variable promises, for every queue of such a device.
         unsafe { Threading::promised() }
     } else {
@@ -49,21 +52,19 @@ fn threading(device: &uverbs::Device) -> Threading {
     }
 }
 
-/// The adapters' common requests and completions have functions of their own. Those of rxe cost
-/// little beside its system calls.
+/// A provider with a fast path has functions of its own for posting and polling.
 fn ops(device: &uverbs::Device) -> c::ContextOps {
-    match device.driver() {
-        "mlx5" => quick_ops::<Mlx5>(),
-        "mthca" => quick_ops::<Mthca>(),
-        _ => general_ops(),
-    }
+    device.provider().map_or_else(
+        general_ops,
+        |provider| dispatch!(AnyProvider, provider, _: P => fast_ops::<P>(), else => general_ops()),
+    )
 }
 
-fn quick_ops<P: Provider>() -> c::ContextOps {
+fn fast_ops<P: FastProvider>() -> c::ContextOps {
     c::ContextOps {
-        poll_cq: Some(cq::poll_quickly::<P>),
-        post_send: Some(qp::quick::post_send::<P>),
-        post_recv: Some(qp::quick::post_recv::<P>),
+        poll_cq: Some(cq::poll_fast::<P>),
+        post_send: Some(qp::fast::post_send::<P>),
+        post_recv: Some(qp::fast::post_recv::<P>),
         ..general_ops()
     }
 }

@@ -6,11 +6,10 @@
 
 use std::any::Any;
 use std::fmt::Debug;
-use std::sync::Arc;
 
 use crate::{
     AnyAddress, AnyCompletionRing, AnyRecvRing, AnySendRing, AnySharedRing, AnyView, Attribute,
-    CqControl, DriverData, Error, Host, Ops, Pages, Result, mlx5, mthca, rxe,
+    CqControl, DriverData, Error, Ops, Pages, Result,
 };
 
 /// Sends a command with the provider's private data.
@@ -20,50 +19,7 @@ pub type Submit<'a, T> = &'a mut dyn FnMut(DriverData<'_>) -> Result<T>;
 /// caller leaks it.
 pub type Backing = Box<dyn Any + Send + Sync>;
 
-/// The kernel drivers that have a provider.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Driver {
-    /// ConnectX-4 and later.
-    Mlx5,
-    /// InfiniHost; the PCI device id tells the generation.
-    Mthca {
-        /// The PCI device id.
-        pci_device: u16,
-    },
-    /// Soft-RoCE.
-    Rxe {
-        /// The node GUID, in host order, from which the port's MAC address follows.
-        node_guid: u64,
-    },
-}
-
-/// How to open a device.
-#[derive(Clone, Copy, Debug)]
-pub struct OpenRequest {
-    /// Its driver.
-    pub driver: Driver,
-    /// The version of the driver's private ABI.
-    pub abi_version: u32,
-    /// No two threads ever post at once, so shared registers need no lock.
-    ///
-    /// A false promise garbles doorbells, but touches no memory of the process.
-    pub single_threaded: bool,
-}
-
-/// Opens a context. `submit` sends the command that creates it.
-pub fn open(
-    request: &OpenRequest,
-    host: Arc<dyn Host>,
-    submit: Submit<'_, ()>,
-) -> Result<Box<dyn Adapter>> {
-    match request.driver {
-        Driver::Mlx5 => mlx5::open(request, host, submit),
-        Driver::Mthca { .. } => mthca::open(request, host, submit),
-        Driver::Rxe { .. } => rxe::open(request, host, submit),
-    }
-}
-
-/// An open device.
+/// An open device. The direct-verbs libraries downcast it.
 pub trait Adapter: Any + Debug + Send + Sync {
     /// Makes a protection domain. `submit` returns its handle.
     fn alloc_pd(&self, submit: Submit<'_, u32>) -> Result<Box<dyn Domain>>;
@@ -71,19 +27,9 @@ pub trait Adapter: Any + Debug + Send + Sync {
     /// Makes a completion queue.
     fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq>;
 
-    /// The private input of the command that registers a user's memory.
-    fn reg_mr_input(&self) -> &[u8] {
-        &[]
-    }
-
-    /// Whether a failed QP with an SRQ is sure to raise the last-WQE event.
-    fn raises_last_wqe_event(&self) -> bool {
-        true
-    }
-
-    /// Whether a QP with outstanding sends is clean only after two moves to the reset state.
-    fn needs_second_reset(&self) -> bool {
-        false
+    /// Sends the command that registers a user's memory.
+    fn reg_mr(&self, submit: Submit<'_, ()>) -> Result<()> {
+        submit(DriverData::default())
     }
 
     /// The private input of the command that sets a shared receive queue's limit.

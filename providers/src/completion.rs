@@ -14,7 +14,7 @@ pub trait CompletionRing: Debug + Send {
         Self: 'a;
 
     /// The oldest CQE, if there is one. The device read barrier follows the ownership check.
-    fn peek(&self) -> Option<Self::Entry<'_>>;
+    fn peek(&mut self) -> Option<Self::Entry<'_>>;
 
     /// Moves past the CQE that [`peek`](Self::peek) found. `view` is that of the CQE's QP.
     ///
@@ -34,6 +34,13 @@ pub trait CompletionRing: Debug + Send {
     /// How many CQEs were consumed, as a wrapping count.
     fn consumed(&self) -> u32;
 
+    /// Whether a CQE from before `end` is still waiting. If so, the next `peek` finds such a one.
+    ///
+    /// A CQ of several rings overrides this, and turns to a ring that is short of `end`.
+    fn seek_before(&mut self, end: &Position) -> bool {
+        end.total().wrapping_sub(self.consumed()).cast_signed() > 0
+    }
+
     /// Asks for one event at the next completion, or the next solicited or failed one.
     fn arm(&mut self, solicited_only: bool) -> Result<()>;
 
@@ -43,19 +50,39 @@ pub trait CompletionRing: Debug + Send {
     /// No [`CqControl::produced`] runs meanwhile, and earlier answers of it are not used again.
     fn resize(
         &mut self,
-        entries: u32,
-        submit: &mut dyn FnMut(u32, DriverData<'_>) -> Result<u32>,
-    ) -> Result<u32>;
+        _entries: u32,
+        _submit: &mut dyn FnMut(u32, DriverData<'_>) -> Result<u32>,
+    ) -> Result<u32> {
+        Err(crate::Error::Unsupported("resizing a completion queue"))
+    }
+}
+
+/// A place in a CQ: for each of its rings, the wrapping count of the CQEs before it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Position(pub Box<[u32]>);
+
+impl Position {
+    /// What [`CompletionRing::consumed`] is at this place.
+    pub fn total(&self) -> u32 {
+        self.0.iter().copied().fold(0, u32::wrapping_add)
+    }
+}
+
+/// A place in a CQ of one ring.
+impl From<u32> for Position {
+    fn from(count: u32) -> Self {
+        Self(Box::new([count]))
+    }
 }
 
 /// The part of a CQ that other threads use while it is being polled. It keeps all of the CQ's
 /// memory alive, and is dropped only after the kernel has destroyed the CQ.
 pub trait CqControl: Debug + Send + Sync {
-    /// What [`CompletionRing::consumed`] will be once every CQE written so far is consumed.
+    /// The place after the last CQE that has been written.
     ///
-    /// This is how a QP that was destroyed or reset marks where its completions end. It only
+    /// The CQEs of a QP that was just destroyed or reset all lie before it. It only
     /// reads the ring, and must be right while the poller consumes and publishes.
-    fn produced(&self) -> u32;
+    fn produced(&self) -> Position;
 
     /// Notes that a completion event of this CQ was read, which some adapters count.
     fn event_delivered(&self) {}
@@ -66,12 +93,17 @@ pub trait Entry: Copy {
     /// The QP that it belongs to.
     fn qp_number(&self) -> u32;
 
+    /// The SRQ that a receive came from, if the CQE tells. An XRC receive is routed by this, since
+    /// its QP may be another process's.
+    #[inline(always)]
+    fn srq_number(&self) -> Option<u32> {
+        None
+    }
+
     /// Whether it completes a send request, and not a receive.
-    ///
-    /// A failed rxe CQE has no valid opcode, so rxe keeps this in the request id that it echoes.
     fn is_send(&self) -> bool;
 
-    /// The tag of a send's WQE.
+    /// The tag of its WQE.
     fn tag(&self) -> u32;
 
     /// The slot of a shared receive queue's WQE.
@@ -80,16 +112,16 @@ pub trait Entry: Copy {
         self.tag()
     }
 
-    /// The number of the receive request, on devices that drop a CQE when their CQ is full.
+    /// Whether it completes the WQE with this tag in a QP's own receive queue.
     #[inline(always)]
-    fn receive_number(&self) -> Option<u32> {
-        None
+    fn names_receive(&self, tag: u32) -> bool {
+        self.tag() == tag
     }
 
-    /// Whether it has no failure, payload or receive number.
+    /// Whether it has neither a failure nor a payload.
     #[inline(always)]
     fn is_plain(&self) -> bool {
-        self.failure().is_none() && self.payload().is_none() && self.receive_number().is_none()
+        self.failure().is_none() && self.payload().is_none()
     }
 
     /// Whether it is plain, and completes a send request.
@@ -121,7 +153,7 @@ pub trait Entry: Copy {
 
     /// Copies [`payload`](Self::payload) to the addresses in the WQE, and says whether it fitted.
     ///
-    /// `index` is the WQE's tag, its slot in a shared queue, or else the receive's number.
+    /// `index` is the WQE's tag, or its slot in a shared queue.
     ///
     /// # Safety
     ///

@@ -1,4 +1,4 @@
-//! Rings and doorbells of the mlx5, mthca and rxe adapters.
+//! Rings and doorbells: one provider for each kernel driver.
 //!
 //! A provider sizes and lays out rings, writes work queue entries (WQEs), reads completion queue
 //! entries (CQEs) and rings doorbells. It knows nothing of cookies, buffers or flow control, and
@@ -6,35 +6,40 @@
 //!
 //! Set-up goes through the object-safe traits [`Adapter`] and [`Domain`]. The data path goes
 //! through the closed enums [`AnySendRing`], [`AnyRecvRing`], [`AnySharedRing`] and
-//! [`AnyCompletionRing`], so that it inlines. Common requests have a quicker way, through
-//! [`Provider`].
+//! [`AnyCompletionRing`], so that it inlines. Common requests have a fast path, through
+//! [`FastProvider`]. All of these come from the one list in `list.rs`.
 //!
 //! This crate is an internal part of `uverbs`, and outside its compatibility promise.
 
 mod adapter;
+mod any;
 pub mod barrier;
 mod completion;
 mod copy;
-mod dispatch;
 mod error;
+mod fast;
+mod hint;
 mod host;
+mod list;
 mod mlx5;
 mod mmio;
 mod mthca;
 mod pages;
-mod quick;
+mod provider;
 mod request;
 mod ring;
 mod rxe;
 
 pub use adapter::*;
 pub use completion::*;
-pub use dispatch::*;
 pub use error::*;
+pub use fast::*;
+pub use hint::*;
 pub use host::*;
+pub use list::*;
 pub use mlx5::direct as mlx5dv;
 pub use mmio::*;
 pub use pages::*;
-pub use quick::*;
+pub use provider::*;
 pub use request::*;
 pub use ring::*;

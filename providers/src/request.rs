@@ -182,15 +182,22 @@ impl Op {
     }
 }
 
-/// Where a datagram goes.
+/// Where a send request goes. `A` is a reference to an address.
 #[derive(Clone, Copy, Debug)]
-pub struct Destination<'a> {
-    /// The path.
-    pub address: &'a AnyAddress,
-    /// The peer's QP number.
-    pub qp_number: u32,
-    /// The peer's Q_Key.
-    pub qkey: u32,
+pub enum Destination<A> {
+    /// To the QP that this one is connected to.
+    Peer,
+    /// To any QP, as a datagram.
+    Datagram {
+        /// The path.
+        address: A,
+        /// The peer's QP number.
+        qp_number: u32,
+        /// The peer's Q_Key.
+        qkey: u32,
+    },
+    /// To the peer's XRC shared receive queue with this number.
+    Srq(u32),
 }
 
 /// One send request.
@@ -202,6 +209,6 @@ pub struct SendRequest<'a> {
     pub flags: SendFlags,
     /// With which local bytes.
     pub data: Data<'a>,
-    /// To whom: given on UD queues, and on no others.
-    pub destination: Option<Destination<'a>>,
+    /// To whom, in the form that the service type takes.
+    pub destination: Destination<&'a AnyAddress>,
 }

@@ -15,7 +15,8 @@ pub trait SendRing: Debug + Send {
     /// Writes a WQE and returns its tag: the number that [`Entry::tag`](crate::Entry::tag) will
     /// give for its CQE. Outstanding WQEs differ in the low 31 bits of their tags.
     ///
-    /// `number` counts this queue's requests from zero, since its creation or last reset.
+    /// `number` counts this queue's requests from zero, since its creation or last reset,
+    /// unless they complete in [any order](crate::Quirks::ANY_ORDER).
     ///
     /// # Safety
     ///
@@ -50,15 +51,16 @@ pub trait SendRing: Debug + Send {
     unsafe fn reset(&mut self);
 }
 
-/// A QP's receive queue. Its requests complete in order.
+/// A QP's receive queue.
 pub trait RecvRing: Debug + Send {
-    /// Writes the WQE of request `number`, counted from zero since creation or the last reset.
+    /// Writes the WQE of request `number`, counted as for sends. Returns its tag, which
+    /// [`Entry::names_receive`](crate::Entry::names_receive) will recognise.
     ///
     /// # Safety
     ///
     /// Fewer than the granted `max_recv_wr` requests are staged or outstanding, the segments
     /// number at most `max_recv_sge`, and the adapter may write them until the request completes.
-    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>);
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) -> u32;
 
     /// Announces the `count` staged WQEs. `next` is the number of the request that
     /// will follow them.

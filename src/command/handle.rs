@@ -68,7 +68,7 @@ impl Handle {
         Ok(())
     }
 
-    /// Destroys the object where nobody can be told of a failure, which therefore gets a second try.
+    /// Destroys the object for `Drop`, which can't report errors and so retries once.
     /// Says whether it is gone.
     pub(crate) fn retire(&mut self) -> bool {
         self.destroy().is_ok() || self.destroy().is_ok()

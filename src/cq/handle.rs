@@ -8,7 +8,7 @@ use uverbs_providers::CqControl;
 
 use super::CompletionChannel;
 use crate::command::Handle;
-use crate::poll::{Ending, Mailbox, Route};
+use crate::poll::{Ending, Mailbox, Owner, Route};
 use crate::sys::Epoch;
 use crate::sys::lock;
 use crate::{Context, Error, ErrorKind, Level, ObjectId, Result, Safe};
@@ -24,8 +24,8 @@ struct Shared<L: Level> {
     /// `None` once destroyed.
     kernel: Option<(Handle, Arc<dyn CqControl>)>,
     mailbox: Arc<Mailbox<L::Held>>,
-    /// Held from before a queue pair is destroyed until its letter is posted.
-    turnover: Mutex<()>,
+    /// Held from before a queue pair is destroyed until it is detached.
+    attaching: Mutex<()>,
     events: Events,
     /// Set by `wake`, until a wait has ended for it.
     woken: AtomicBool,
@@ -67,7 +67,7 @@ impl<L: Level> CqHandle<L> {
             id,
             kernel: Some((handle, control)),
             mailbox,
-            turnover: Mutex::new(()),
+            attaching: Mutex::new(()),
             events,
             woken: AtomicBool::new(false),
             context: context.clone(),
@@ -130,25 +130,23 @@ impl<L: Level> CqHandle<L> {
             .filter(|_| matches!(self.0.events, Events::Own(_)))
     }
 
-    /// Keeps new queue pairs from arriving. The kernel can give a number out again the moment that
-    /// it is free, and the poller must hear of the old owner's end first.
-    pub(crate) fn hold_arrivals(&self) -> MutexGuard<'_, ()> {
-        lock(&self.0.turnover)
+    /// Blocks [`attach`](Self::attach). The kernel can give a number out again the moment that it
+    /// is free, and the poller must see the old owner detached first.
+    pub(crate) fn block_attaching(&self) -> MutexGuard<'_, ()> {
+        lock(&self.0.attaching)
     }
 
-    pub(crate) fn qp_arrived(&self, qp_number: u32, route: Route<L::Held>) {
-        let _in_turn = self.hold_arrivals();
-        self.0.mailbox.arrived(qp_number, route);
+    pub(crate) fn attach(&self, owner: Owner, route: Route<L::Held>) {
+        let _in_turn = self.block_attaching();
+        self.0.mailbox.attach(owner, route);
     }
 
-    /// The adapter must have let go of the queue pair's requests.
-    pub(crate) fn qp_ended(&self, qp_number: u32, ending: Ending) {
+    /// The adapter must have stopped using the owner's requests.
+    pub(crate) fn detach(&self, owner: Owner, ending: Ending) {
         let Some((_, control)) = &self.0.kernel else {
             return;
         };
-        self.0
-            .mailbox
-            .ended(qp_number, ending, || control.produced());
+        self.0.mailbox.detach(owner, ending, || control.produced());
         // The completions that this brings have no CQE to wake a sleeper.
         if let Some(channel) = self.channel()
             && (L::HOLDS_BUFFERS || ending == Ending::Aborted)
@@ -187,7 +185,7 @@ impl<L: Level> Shared<L> {
 
 impl<L: Level> Drop for Shared<L> {
     fn drop(&mut self) {
-        // Nobody hears of a failure here, so a passing one gets a second try.
+        // `Drop` can't report errors, so retry once.
         let _ = self.destroy().or_else(|_| self.destroy());
         // If it is still there, the adapter may write to its ring, or the ring is the parent's.
         mem::forget(self.kernel.take());

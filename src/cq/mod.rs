@@ -4,16 +4,15 @@ mod builder;
 mod channel;
 mod handle;
 
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use uverbs_providers::{AnyCompletionRing, CompletionRing, Provider, with_ring};
+use uverbs_providers::{AnyCompletionRing, CompletionRing, dispatch};
 
 pub use builder::CqBuilder;
 pub use channel::CompletionChannel;
 pub use handle::CqHandle;
 
-use crate::poll::{Glance, Poller};
+use crate::poll::Poller;
 use crate::sys::memlock::pinning_rings;
 use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command};
 
@@ -41,8 +40,8 @@ use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct CompletionQueue<L: Level = Safe> {
-    ring: AnyCompletionRing,
-    poller: Poller<L>,
+    pub(crate) ring: AnyCompletionRing,
+    pub(crate) poller: Poller<L>,
     capacity: u32,
     handle: CqHandle<L>,
 }
@@ -68,74 +67,6 @@ impl<L: Level> CompletionQueue<L> {
             count += 1;
         }
         count
-    }
-
-    /// Like `poll_each`, for an `each` that posts nothing: an adapter gets the CQEs back at the
-    /// end, as it does from the stock providers.
-    ///
-    /// The count starts at `found`: what `poll_plain` had when it broke off, or else zero.
-    #[inline(always)]
-    pub(crate) fn poll_batch(
-        &mut self,
-        found: usize,
-        max: usize,
-        mut each: impl FnMut(Completion<L>),
-    ) -> usize {
-        if let AnyCompletionRing::Rxe(_) = self.ring {
-            // As the stock provider does, and there it costs only a store.
-            return found + self.poll_each(max.saturating_sub(found), each);
-        }
-        let (start, mut count) = (self.ring.consumed(), found);
-        while count < max
-            && let Some(completion) = self.poller.next::<false>(&mut self.ring)
-        {
-            each(completion);
-            count += 1;
-        }
-        if found != 0 || self.ring.consumed() != start {
-            with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.publish());
-        }
-        count
-    }
-
-    /// Whether a poll is sure to find nothing, on provider `P`.
-    #[inline(always)]
-    pub(crate) fn is_idle<P: Provider>(&mut self) -> bool {
-        P::completions(&mut self.ring).is_some_and(|ring| self.poller.is_idle(ring))
-    }
-
-    /// Like `poll_batch`, for provider `P`'s plain completions only, and with no call.
-    ///
-    /// At anything else it breaks off, and `poll_batch` must finish.
-    #[inline(always)]
-    #[expect(
-        clippy::redundant_closure,
-        reason = "`&mut each` would not be inlined twice"
-    )]
-    pub(crate) fn poll_plain<P: Provider>(
-        &mut self,
-        max: usize,
-        mut each: impl FnMut(Completion<L>),
-    ) -> ControlFlow<usize, usize> {
-        let Some(ring) = P::completions(&mut self.ring) else {
-            return ControlFlow::Break(0);
-        };
-        let mut count = 0;
-        while count < max {
-            match self.poller.glance::<false, _>(
-                ring,
-                #[inline(always)]
-                |completion| each(completion),
-            ) {
-                Glance::Plain(()) => count += 1,
-                Glance::Empty => break,
-                Glance::Other => return ControlFlow::Break(count),
-            }
-        }
-        if count != 0 {
-            ring.publish();
-        }
-        ControlFlow::Continue(count)
     }
 
     /// Waits for the next completion, for ever or until [`TimedOut`](ErrorKind::TimedOut).
@@ -179,13 +110,13 @@ impl<L: Level> CompletionQueue<L> {
     /// Completions that are there already may raise none, so poll again before sleeping.
     #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&mut self) -> Result<()> {
-        Ok(with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.arm(false))?)
+        Ok(dispatch!(AnyCompletionRing, &mut self.ring, ring => ring.arm(false))?)
     }
 
     /// Like [`arm`](Self::arm), for the next failure or [solicited](crate::Request::solicited)
     /// message only.
     pub fn arm_solicited(&mut self) -> Result<()> {
-        Ok(with_ring!(AnyCompletionRing, &mut self.ring, ring => ring.arm(true))?)
+        Ok(dispatch!(AnyCompletionRing, &mut self.ring, ring => ring.arm(true))?)
     }
 
     /// Makes room for at least `capacity` completions, keeping those that are waiting.
@@ -203,8 +134,8 @@ impl<L: Level> CompletionQueue<L> {
             )?)
         };
         let poller = &mut self.poller;
-        self.capacity = with_ring!(AnyCompletionRing, &mut self.ring, ring => {
-            poller.while_settled(ring, |ring| pinning_rings(|| ring.resize(capacity, submit)))
+        self.capacity = dispatch!(AnyCompletionRing, &mut self.ring, ring: A => {
+            poller.while_settled::<A, _>(ring, |ring| pinning_rings(|| ring.resize(capacity, submit)))
         })?;
         Ok(())
     }
@@ -250,7 +181,7 @@ impl<L: Level> CompletionQueue<L> {
     /// Clears out what queue pairs that were reset or closed left behind, as the next poll would.
     pub(crate) fn settle(&mut self) {
         let poller = &mut self.poller;
-        with_ring!(AnyCompletionRing, &mut self.ring, ring => poller.settle(ring));
+        dispatch!(AnyCompletionRing, &mut self.ring, ring: A => poller.settle::<A>(ring));
     }
 }
 

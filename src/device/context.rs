@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use uverbs_providers::{Adapter, OpenRequest};
+use uverbs_providers::{Adapter, Quirks};
 
 use super::inbox::EventInbox;
 use super::{Device, DeviceAttributes};
@@ -31,7 +31,8 @@ use crate::sys::Channel;
 pub struct Context(Arc<Shared>);
 
 struct Shared {
-    provider: Box<dyn Adapter>,
+    adapter: Box<dyn Adapter>,
+    quirks: Quirks,
     channel: Arc<Channel>,
     events: EventInbox,
     device: Device,
@@ -41,24 +42,25 @@ struct Shared {
 
 impl Context {
     pub(crate) fn open(device: &Device, single_threaded: bool) -> Result<Self> {
-        let request = OpenRequest {
-            driver: device.provider_driver()?,
-            abi_version: device.abi_version(),
-            single_threaded,
-        };
+        let (provider, mut request) = device.open_request()?;
+        request.single_threaded = single_threaded;
         let channel = Arc::new(device.open_channel()?);
         let host = Arc::new(ProviderHost::new(Arc::clone(&channel)));
         let mut completion_vectors = 0;
-        let provider = uverbs_providers::open(&request, host, &mut |data| {
+        let adapter = uverbs_providers::open(&request, host, &mut |data| {
             completion_vectors = command::get_context(&channel, data)?;
             Ok(())
         })?;
         let events = command::open_async_events(&channel)?;
         Ok(Self(Arc::new(Shared {
-            events: EventInbox::new(events, provider.raises_last_wqe_event()),
+            events: EventInbox::new(
+                events,
+                !provider.quirks().contains(Quirks::NO_LAST_WQE_EVENT),
+            ),
             attributes: DeviceAttributes::new(command::query_device(&channel)?),
             device: device.clone(),
-            provider,
+            adapter,
+            quirks: provider.quirks(),
             channel,
             completion_vectors,
         })))
@@ -95,7 +97,11 @@ impl Context {
     }
 
     pub(crate) fn provider(&self) -> &dyn Adapter {
-        &*self.0.provider
+        &*self.0.adapter
+    }
+
+    pub(crate) fn quirks(&self) -> Quirks {
+        self.0.quirks
     }
 
     /// The open character device. An emulated device has none.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use uverbs_abi::DriverId;
-use uverbs_providers::Driver;
+use uverbs_providers::{AnyProvider, OpenRequest};
 
 use super::Context;
 use crate::sys::{Channel, KernelDevice, sysfs};
@@ -113,7 +113,7 @@ impl Device {
 
     /// Whether this library has a provider for it.
     pub fn is_supported(&self) -> bool {
-        self.provider_driver().is_ok()
+        self.open_request().is_ok()
     }
 
     /// Whether it exists only in this process.
@@ -153,10 +153,6 @@ impl Device {
         }
     }
 
-    pub(super) fn abi_version(&self) -> u32 {
-        self.0.abi_version
-    }
-
     pub(super) fn open_channel(&self) -> Result<Channel> {
         match &self.0.source {
             Source::Kernel(device) => Channel::open(device),
@@ -165,25 +161,33 @@ impl Device {
         }
     }
 
-    pub(super) fn provider_driver(&self) -> Result<Driver> {
-        match self.0.driver {
-            DriverId::MLX5 => Ok(Driver::Mlx5),
-            DriverId::RXE => Ok(Driver::Rxe {
-                node_guid: self.guid().0,
-            }),
-            DriverId::MTHCA => match self.pci_device() {
-                Some(pci_device) => Ok(Driver::Mthca { pci_device }),
-                None => Err(self.unsupported("sysfs doesn't tell its generation; mount /sys")),
-            },
-            other => {
-                let driver = (other.name().map(str::to_owned))
-                    .or_else(|| sysfs::bus_driver(self.sysfs_directory()?))
-                    .unwrap_or_else(|| "unknown".to_owned());
-                Err(self.unsupported(&format!(
-                    "its driver ({driver}) has no provider here; mlx5, mthca and rxe have"
-                )))
-            }
-        }
+    /// Its provider, and how to open it with that.
+    pub(super) fn open_request(&self) -> Result<(AnyProvider, OpenRequest)> {
+        let Some(provider) = self.provider() else {
+            let driver = (self.0.driver.name().map(str::to_owned))
+                .or_else(|| sysfs::bus_driver(self.sysfs_directory()?))
+                .unwrap_or_else(|| "unknown".to_owned());
+            let supported = AnyProvider::ALL.iter().filter_map(|it| it.driver().name());
+            let supported = supported.collect::<Vec<_>>().join(", ");
+            return Err(self.unsupported(&format!(
+                "its driver ({driver}) has no provider here; these have: {supported}"
+            )));
+        };
+        let request = OpenRequest {
+            driver: self.0.driver,
+            abi_version: self.0.abi_version,
+            node_guid: self.guid().0,
+            pci_device: self.pci_device(),
+            single_threaded: false,
+        };
+        provider
+            .check(&request)
+            .map_err(|cause| self.unsupported(cause))?;
+        Ok((provider, request))
+    }
+
+    pub(crate) fn provider(&self) -> Option<AnyProvider> {
+        AnyProvider::of(self.0.driver)
     }
 
     fn pci_device(&self) -> Option<u16> {

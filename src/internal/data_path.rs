@@ -1,19 +1,17 @@
-//! Posting and polling in the steps that C's calls need.
+//! Posting and polling in steps that borrow nothing, as C's calls need them.
 
-#![allow(
-    unsafe_code,
-    missing_docs,
-    clippy::missing_safety_doc,
-    reason = "it only forwards"
-)]
+#![allow(unsafe_code)]
 
 use std::ops::ControlFlow;
 
-use super::{Arrival, Op, Provider, SendFlags, Untyped};
+use uverbs_providers::{CompletionRing, dispatch};
+
+use super::{Arrival, Destination, FastProvider, Op, SendFlags, Untyped};
+use crate::poll::FastPoll;
 use crate::{
-    AddressHandle, Completion, CompletionQueue, Level, Payload, PostError, Raw, RecvQueue, Request,
-    Result, SendQueue, Target,
+    AddressHandle, Completion, CompletionQueue, Level, Payload, PostError, Raw, RecvQueue,
 };
+use crate::{Request, Result, SendQueue, Target};
 
 expose! {
     impl[L: Level] CompletionExt for Completion<L> {
@@ -21,37 +19,46 @@ expose! {
     }
 }
 
+/// A request whose transport is chosen at run time.
 pub trait RequestExt<'a, P> {
-    fn untyped(
-        op: Op,
-        flags: SendFlags,
-        payload: P,
-        to: Option<(&'a AddressHandle, u32, u32)>,
-    ) -> Self;
+    /// Any request.
+    fn untyped(op: Op, flags: SendFlags, payload: P, to: Destination<&'a AddressHandle>) -> Self;
 }
 
 impl<'a, P> RequestExt<'a, P> for Request<'a, Untyped, P> {
     #[inline(always)]
-    fn untyped(
-        op: Op,
-        flags: SendFlags,
-        payload: P,
-        to: Option<(&'a AddressHandle, u32, u32)>,
-    ) -> Self {
+    fn untyped(op: Op, flags: SendFlags, payload: P, to: Destination<&'a AddressHandle>) -> Self {
         Self::untyped(op, flags, payload, to)
     }
 }
 
+/// A batch of sends.
 pub trait SendQueueExt {
+    /// Writes a request's WQE.
+    ///
+    /// # Safety
+    /// As for a raw `post`. Inline pieces are readable, and an address handle outlives its requests.
     unsafe fn stage<P: Payload<Raw>>(
         &mut self,
         request: Request<'_, Untyped, P>,
     ) -> Result<(), PostError<P::Returned>>;
-    unsafe fn try_quickly<A: Provider, const ALONE: bool, P: Payload<Raw>>(
+
+    /// Stages a common request on provider `A`, or with `ALONE` posts it, and says whether it did.
+    ///
+    /// # Safety
+    /// As for [`stage`](Self::stage).
+    unsafe fn try_fast<A: FastProvider, const ALONE: bool, P: Payload<Raw>>(
         &mut self,
         request: Request<'_, Untyped, P>,
     ) -> bool;
+
+    /// Rings the doorbell for the staged requests.
     fn ring(&mut self) -> Result<()>;
+
+    /// The same, for a queue of provider `A`.
+    fn ring_fast<A: FastProvider>(&mut self) -> Result<()>;
+
+    /// Forgets the staged requests.
     fn unstage(&mut self);
 }
 
@@ -62,36 +69,52 @@ impl SendQueueExt for SendQueue<Untyped, Raw> {
         request: Request<'_, Untyped, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.stage(request) }
+        unsafe { self.sender.stage(request) }.map_err(PostError::returned)
     }
 
     #[inline(always)]
-    unsafe fn try_quickly<A: Provider, const ALONE: bool, P: Payload<Raw>>(
+    unsafe fn try_fast<A: FastProvider, const ALONE: bool, P: Payload<Raw>>(
         &mut self,
         request: Request<'_, Untyped, P>,
     ) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.try_quickly::<A, ALONE, P>(request) }
+        unsafe { self.sender.try_fast::<A, ALONE, _, _>(request) }.is_ok()
     }
 
     #[inline(always)]
     fn ring(&mut self) -> Result<()> {
-        self.ring()
+        Ok(self.sender.ring()?)
     }
 
     #[inline(always)]
+    fn ring_fast<A: FastProvider>(&mut self) -> Result<()> {
+        Ok(self.sender.ring_fast::<A>()?)
+    }
+
     fn unstage(&mut self) {
-        self.unstage();
+        self.sender.unstage();
     }
 }
 
+/// A batch of receives.
 pub trait RecvQueueExt {
+    /// Writes a request's WQE.
+    ///
+    /// # Safety
+    /// As for a raw `post`.
     unsafe fn stage<P: Target<Raw>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>>;
-    unsafe fn try_quickly<A: Provider, const ALONE: bool, P: Target<Raw>>(
+
+    /// Stages a common request on provider `A`, or with `ALONE` posts it, and says whether it did.
+    ///
+    /// # Safety
+    /// As for a raw `post`.
+    unsafe fn try_fast<A: FastProvider, const ALONE: bool, P: Target<Raw>>(
         &mut self,
         cookie: u64,
         target: P,
-    ) -> Result<(), P>;
+    ) -> bool;
+
+    /// Announces the staged requests.
     fn ring(&mut self);
 }
 
@@ -99,52 +122,98 @@ impl RecvQueueExt for RecvQueue<Untyped, Raw> {
     #[inline(always)]
     unsafe fn stage<P: Target<Raw>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
         // SAFETY: the caller's promise.
-        unsafe { self.stage(cookie, target) }
+        unsafe { self.receiver.stage(cookie, target) }
     }
 
     #[inline(always)]
-    unsafe fn try_quickly<A: Provider, const ALONE: bool, P: Target<Raw>>(
+    unsafe fn try_fast<A: FastProvider, const ALONE: bool, P: Target<Raw>>(
         &mut self,
         cookie: u64,
         target: P,
-    ) -> Result<(), P> {
+    ) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { self.try_quickly::<A, ALONE, P>(cookie, target) }
+        unsafe { self.receiver.try_fast::<A, ALONE, P>(cookie, target) }.is_ok()
     }
 
     #[inline(always)]
     fn ring(&mut self) {
-        self.ring();
+        self.receiver.ring();
     }
 }
 
+/// Polling for a caller that posts nothing meanwhile, so that the CQEs can be handed back at the
+/// end, as the stock providers do.
 pub trait PollExt {
-    fn poll_batch(&mut self, found: usize, max: usize, each: impl FnMut(Completion<Raw>)) -> usize;
-    fn is_idle<P: Provider>(&mut self) -> bool;
-    fn poll_plain<P: Provider>(
+    /// Whether a poll is sure to find nothing, on provider `A`.
+    fn is_idle<A: FastProvider>(&mut self) -> bool;
+
+    /// Passes up to `max` of provider `A`'s plain completions to `each`, and counts them.
+    ///
+    /// At anything else it breaks off, and `poll_batch` must finish.
+    fn poll_plain<A: FastProvider>(
         &mut self,
         max: usize,
         each: impl FnMut(Completion<Raw>),
     ) -> ControlFlow<usize, usize>;
+
+    /// The same for any completions. The count starts at `found`: what `poll_plain` had, or zero.
+    fn poll_batch(&mut self, found: usize, max: usize, each: impl FnMut(Completion<Raw>)) -> usize;
 }
 
 impl PollExt for CompletionQueue<Raw> {
     #[inline(always)]
-    fn poll_batch(&mut self, found: usize, max: usize, each: impl FnMut(Completion<Raw>)) -> usize {
-        self.poll_batch(found, max, each)
+    fn is_idle<A: FastProvider>(&mut self) -> bool {
+        A::completion_ring(&mut self.ring).is_some_and(|ring| self.poller.is_idle(ring))
     }
 
     #[inline(always)]
-    fn is_idle<P: Provider>(&mut self) -> bool {
-        self.is_idle::<P>()
-    }
-
-    #[inline(always)]
-    fn poll_plain<P: Provider>(
+    #[expect(
+        clippy::redundant_closure,
+        reason = "`&mut each` would not be inlined twice"
+    )]
+    fn poll_plain<A: FastProvider>(
         &mut self,
         max: usize,
-        each: impl FnMut(Completion<Raw>),
+        mut each: impl FnMut(Completion<Raw>),
     ) -> ControlFlow<usize, usize> {
-        self.poll_plain::<P>(max, each)
+        let Some(ring) = A::completion_ring(&mut self.ring) else {
+            return ControlFlow::Break(0);
+        };
+        let mut count = 0;
+        while count < max {
+            match self.poller.try_fast::<A, false, _>(
+                ring,
+                #[inline(always)]
+                |completion| each(completion),
+            ) {
+                FastPoll::Found(()) => count += 1,
+                FastPoll::Empty => break,
+                FastPoll::Declined => return ControlFlow::Break(count),
+            }
+        }
+        if count != 0 {
+            ring.publish();
+        }
+        ControlFlow::Continue(count)
+    }
+
+    #[inline(always)]
+    fn poll_batch(
+        &mut self,
+        found: usize,
+        max: usize,
+        mut each: impl FnMut(Completion<Raw>),
+    ) -> usize {
+        let (start, mut count) = (self.ring.consumed(), found);
+        while count < max
+            && let Some(completion) = self.poller.next::<false>(&mut self.ring)
+        {
+            each(completion);
+            count += 1;
+        }
+        if found != 0 || self.ring.consumed() != start {
+            dispatch!(AnyCompletionRing, &mut self.ring, ring => ring.publish());
+        }
+        count
     }
 }

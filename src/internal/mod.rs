@@ -31,8 +31,8 @@ pub mod mlx5dv;
 mod objects;
 
 pub use uverbs_providers::{
-    Arrival, ArrivalFlags, Bind, Mlx5, Mthca, Op, Ops, Provider, Remote, SendFlags, Service,
-    outlined, unlikely,
+    self as providers, AnyProvider, Arrival, ArrivalFlags, Bind, Destination, FastProvider, Op,
+    Ops, Quirks, Remote, SendFlags, Service, dispatch, outlined, unlikely,
 };
 
 pub use crate::memory::fork::{dofork_range, dontfork_range, make_fork_protection_opt_in};

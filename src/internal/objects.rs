@@ -7,7 +7,7 @@ use uverbs_abi::verbs::{
     AhAttr, ExQueryDeviceResp, ModifyQp, QpDest, QueryPortRespEx, QueryQpResp,
 };
 
-use super::{Arrival, Ops, Service, Untyped};
+use super::{AnyProvider, Arrival, Ops, Quirks, Service, Untyped};
 use crate::memory::{DeviceMemory, MemoryWindow, Mr};
 use crate::{Address, AddressHandle, CompletionChannel, CompletionQueue, Context, CqHandle};
 use crate::{
@@ -19,6 +19,7 @@ use crate::{SendQueue, SharedReceiveQueue, SrqHandle};
 expose! {
     impl[] DeviceExt for Device {
         fn list_in_sysfs(root: &Path) -> Result<Vec<Self>>;
+        fn provider(self: &Self) -> Option<AnyProvider>;
         fn sysfs_root() -> PathBuf;
         fn sysfs_directory(self: &Self) -> Option<&Path>;
         fn node(self: &Self) -> Option<PathBuf>;
@@ -28,6 +29,7 @@ expose! {
         fn firmware_version(self: &Self) -> Option<String>;
     }
     impl[] ContextExt for Context {
+        fn quirks(self: &Self) -> Quirks;
         fn command_fd(self: &Self) -> Option<BorrowedFd<'_>>;
         fn event_fd(self: &Self) -> BorrowedFd<'_>;
         fn create_kernel_channel(self: &Self) -> Result<CompletionChannel>;

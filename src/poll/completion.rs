@@ -51,7 +51,15 @@ impl<L: Level> Completion<L> {
             label,
             held,
         } = slot;
-        let mut completion = Self::of_recv(qp_number, RecvSlot { cookie, held }, status);
+        let mut completion = Self::of_recv(
+            qp_number,
+            RecvSlot {
+                cookie,
+                tag: 0,
+                held,
+            },
+            status,
+        );
         (completion.operation, completion.signaled) = (label.operation, label.is_signaled());
         (completion.arrival.flags).set(ArrivalFlags::IMMEDIATE, label.has_immediate);
         completion
@@ -68,10 +76,30 @@ impl<L: Level> Completion<L> {
         Held::set_filled(&mut self.held, filled);
     }
 
+    /// A receive that got no message.
+    pub(super) fn flushed(qp_number: u32, mut slot: RecvSlot<L::Held>) -> Self {
+        Held::set_filled(&mut slot.held, 0);
+        Self::of_recv(qp_number, slot, Status::Flushed)
+    }
+
+    /// Whether the caller has a use for it.
+    #[inline(always)]
+    pub(super) fn is_wanted(&self) -> bool {
+        self.signaled || self.status != Status::Success || !Held::holds_nothing(&self.held)
+    }
+
     #[cold]
     pub(super) fn unmatched(qp_number: u32) -> Self {
         let held = L::Held::default();
-        Self::of_recv(qp_number, RecvSlot { cookie: 0, held }, Status::Unmatched)
+        Self::of_recv(
+            qp_number,
+            RecvSlot {
+                cookie: 0,
+                tag: 0,
+                held,
+            },
+            Status::Unmatched,
+        )
     }
 
     /// The number that the request was posted with.

@@ -1,77 +1,80 @@
-//! How queue pairs tell a CQ's poller that they came or went.
+//! How QPs and SRQs tell a CQ's poller that they were attached or detached.
 //!
 //! The poller may be on another thread and takes no lock, so nobody else can edit its routes or
-//! sweep its ring. They leave letters and raise a flag, which the poller reads after each CQE's
-//! owner bit. A queue pair's letter is posted before its first request, so no CQE can be seen
-//! ahead of the letter that explains it.
+//! sweep its ring. They queue a notification and raise a flag, which the poller reads after each
+//! CQE's owner bit. A QP's notification is queued before its first request, so no CQE can be seen
+//! ahead of it.
 //!
-//! A letter that ends a queue pair says how far the adapter had written by then. CQEs before that
-//! mark are the old queue pair's, and those after it belong to whichever takes the number next.
+//! A detach notification has the position that the adapter had reached. CQEs before it are the old
+//! QP's, and those after it belong to whichever takes the number next.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
-use super::Route;
+use uverbs_providers::Position;
+
+use super::{Owner, Route};
 use crate::slots::CacheLine;
+use crate::sys::lock;
 
 #[derive(Debug)]
-pub(super) enum Letter<H> {
-    Arrived {
-        qp_number: u32,
+pub(super) enum Notification<H> {
+    Attached {
+        owner: Owner,
         route: Route<H>,
     },
-    Ended {
-        qp_number: u32,
+    Detached {
+        owner: Owner,
         ending: Ending,
-        /// What the ring's consumed count is once all of the queue pair's CQEs are read.
-        mark: u32,
+        /// All of the owner's CQEs lie before it.
+        end: Position,
     },
 }
 
-/// Why the adapter has let go of a queue pair's requests.
+/// Why the adapter has stopped using a QP's requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     /// It still exists. Its completions count, and the rest of its requests are flushed.
     Aborted,
-    /// It was reset or destroyed. Its completions go.
+    /// It was reset or destroyed. Its completions are dropped.
     Gone,
 }
 
 /// `None` once the poller is gone.
-type Letters<H> = Option<Vec<Letter<H>>>;
+type Queue<H> = Option<Vec<Notification<H>>>;
 
 #[derive(Debug)]
 pub(crate) struct Mailbox<H> {
     flag: CacheLine<AtomicBool>,
-    letters: Mutex<Letters<H>>,
+    queue: Mutex<Queue<H>>,
 }
 
 impl<H> Mailbox<H> {
     pub(crate) fn new() -> Self {
         Self {
             flag: CacheLine::default(),
-            letters: Mutex::new(Some(Vec::new())),
+            queue: Mutex::new(Some(Vec::new())),
         }
     }
 
-    pub(crate) fn arrived(&self, qp_number: u32, route: Route<H>) {
-        self.post(|| Letter::Arrived { qp_number, route });
+    pub(crate) fn attach(&self, owner: Owner, route: Route<H>) {
+        self.notify(|| Notification::Attached { owner, route });
     }
 
-    /// `produced` runs under the lock, which keeps marks in order and keeps resizing out.
-    pub(crate) fn ended(&self, qp_number: u32, ending: Ending, produced: impl FnOnce() -> u32) {
-        self.post(|| Letter::Ended {
-            qp_number,
+    /// `produced` runs under the lock, which keeps positions in order and blocks resizing.
+    pub(crate) fn detach(&self, owner: Owner, ending: Ending, produced: impl FnOnce() -> Position) {
+        self.notify(|| Notification::Detached {
+            owner,
             ending,
-            mark: produced(),
+            end: produced(),
         });
     }
 
-    fn post(&self, letter: impl FnOnce() -> Letter<H>) {
-        if let Some(letters) = self.lock().as_mut() {
-            // First, so that a running poller stops at the lock while the ring is surveyed.
+    fn notify(&self, notification: impl FnOnce() -> Notification<H>) {
+        if let Some(queue) = lock(&self.queue).as_mut() {
+            // First, so that a running poller stops at the lock while the ring is scanned.
             self.raise();
-            letters.push(letter());
+            queue.push(notification());
         }
     }
 
@@ -84,21 +87,17 @@ impl<H> Mailbox<H> {
         self.flag.0.store(true, Ordering::SeqCst);
     }
 
-    /// Takes the letters and lowers the flag. No more can come while the guard lives.
-    pub(super) fn collect(&self) -> (Vec<Letter<H>>, MutexGuard<'_, Letters<H>>) {
-        let mut guard = self.lock();
+    /// Takes the notifications and lowers the flag. No more can come while the guard lives.
+    pub(super) fn collect(&self) -> (Vec<Notification<H>>, MutexGuard<'_, Queue<H>>) {
+        let mut guard = lock(&self.queue);
         self.flag.0.store(false, Ordering::Relaxed);
-        let letters = guard.as_mut().map(std::mem::take).unwrap_or_default();
-        (letters, guard)
+        let notifications = guard.as_mut().map(std::mem::take).unwrap_or_default();
+        (notifications, guard)
     }
 
-    /// Turns all letters away from now on, so that they pin no buffers.
+    /// Discards all notifications from now on, so that they hold no buffers.
     pub(crate) fn close(&self) {
-        let unread = self.lock().take();
+        let unread = lock(&self.queue).take();
         drop(unread);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Letters<H>> {
-        self.letters.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,27 +1,36 @@
-//! Matches one CQE with the slot of its request.
+//! The general path of polling: matches any CQE with the slot of its request.
 
 #![allow(unsafe_code)]
 
 use std::iter;
 
-use uverbs_providers::{AnyView, CompletionRing, Entry};
+use uverbs_providers::{AnyView, CompletionRing, Entry, Provider, Quirks};
 
-use super::routes::{Rest, Routes};
-use super::{Completion, Route, Status};
+use super::route::Rest;
+use super::routes::Routes;
+use super::{Completion, Owner, Route, Status, late_reads};
 use crate::Level;
 use crate::memory::Held;
 use crate::slots::{Claim, Consumer, Release, SendSlot};
 
-/// A CQE that has told all that it had to tell.
-pub(super) struct Spent<'r> {
+/// A decoded CQE, ready to consume.
+pub(super) struct Decoded<'r> {
     view: &'r AnyView,
     slot: Option<Release<'r>>,
     shared_slot: Option<Claim<'r>>,
 }
 
-impl Spent<'_> {
-    /// Moves the ring on, which may take a last look at the WQE, and with `PUBLISH` hands the CQE
-    /// back. Only then is the slot free: a request that took it sooner could overrun the CQ.
+impl Decoded<'_> {
+    /// For a CQE that frees no slot. Without a view, one that stands for a chain of WQEs is
+    /// consumed whole.
+    const ALONE: Self = Self {
+        view: &AnyView::None,
+        slot: None,
+        shared_slot: None,
+    };
+
+    /// Moves the ring on, which may read the WQE once more, and with `PUBLISH` hands the CQE back.
+    /// Only then is the slot free: a request that took it sooner could overrun the CQ.
     #[inline(always)]
     pub(super) fn consume<const PUBLISH: bool>(self, ring: &mut impl CompletionRing) {
         ring.consume(self.view);
@@ -32,74 +41,100 @@ impl Spent<'_> {
     }
 }
 
-/// Gives the completion of the CQE's request, which spends the CQE; or else that of an
-/// older request of the same queue, which the CQE retires too, and then the CQE stays.
-#[inline(always)]
-pub(super) fn resolve<'r, L: Level>(
-    routes: &'r mut Routes<Route<L::Held>>,
-    older: &mut Older,
-    entry: impl Entry,
-) -> (Completion<L>, Option<Spent<'r>>) {
-    let qp_number = entry.qp_number();
-    let route = routes.get(qp_number);
-    let found = match entry.is_send() {
-        true => resolve_send(route, older, qp_number, &entry),
-        false => resolve_recv(route, qp_number, &entry),
-    };
-    // Without a view, a CQE that stands for a chain of WQEs is consumed whole.
-    let whole = || Spent {
-        view: &AnyView::None,
-        slot: None,
-        shared_slot: None,
-    };
-    found.unwrap_or_else(|| (Completion::unmatched(qp_number), Some(whole())))
+/// What a CQE comes to.
+pub(super) enum Resolved<'r, L: Level> {
+    /// Its own request's completion.
+    Own(Completion<L>, Decoded<'r>),
+    /// That of an older request of the same queue, which it retires too. The CQE stays.
+    Older(Completion<L>),
+    /// Nothing yet: see [`late_reads`].
+    HeldBack(Decoded<'r>),
 }
 
 #[inline(always)]
-fn resolve_send<'r, L: Level>(
+pub(super) fn resolve<'r, A: Provider, L: Level>(
+    routes: &'r mut Routes<Route<L::Held>>,
+    search: &mut TagSearch,
+    entry: impl Entry,
+) -> Resolved<'r, L> {
+    let (qp_number, is_send) = (entry.qp_number(), entry.is_send());
+    let mut owner = Owner::Qp(qp_number);
+    if !is_send
+        && !routes.get(owner).has_receives()
+        && let Some(number) = entry.srq_number()
+    {
+        owner = Owner::Srq(number);
+    }
+    let route = routes.get(owner);
+    let found = match is_send {
+        true => resolve_send::<A, L>(route, search, qp_number, &entry),
+        false => resolve_recv::<A, L>(route, qp_number, &entry),
+    };
+    found.unwrap_or_else(|| Resolved::Own(Completion::unmatched(qp_number), Decoded::ALONE))
+}
+
+#[inline(always)]
+fn resolve_send<'r, A: Provider, L: Level>(
     route: &'r mut Route<L::Held>,
-    older: &mut Older,
+    search: &mut TagSearch,
     qp_number: u32,
     entry: &impl Entry,
-) -> Option<(Completion<L>, Option<Spent<'r>>)> {
-    let (sends, view) = (route.sends.as_mut()?, &route.rest.as_ref()?.view);
-    let tag = entry.tag();
-    let Some(slot) = sends.take_if(|slot| slot.label.has_tag(tag)) else {
-        let slot = pop_older(sends, older, tag)?;
-        // A signalled request is passed over only if its CQE was lost in an overrun.
-        let status = match slot.label.is_signaled() {
-            true => Status::Flushed,
-            false => Status::Success,
+) -> Option<Resolved<'r, L>> {
+    let (rest, tag) = (route.rest.as_deref_mut()?, entry.tag());
+    let (slot, release) = if A::QUIRKS.contains(Quirks::ANY_ORDER) {
+        let sends = rest.unordered_sends.as_mut()?;
+        (sends.take(tag)?, sends.release())
+    } else {
+        let sends = route.sends.as_mut()?;
+        let Some(slot) = sends.take_if(|slot| slot.label.has_tag(tag)) else {
+            // Nothing is given back for a CQE that names no outstanding request.
+            let older = search.count_older(sends, tag)?;
+            if A::QUIRKS.contains(Quirks::SENDS_PASS_READS)
+                && entry.failure().is_none()
+                && late_reads::hold_back(A::QUIRKS, sends, rest, older)
+            {
+                return Some(Resolved::HeldBack(Decoded::ALONE));
+            }
+            let slot = pop_older(sends, older)?;
+            // A request that was to get a CQE is passed over only after an overrun or a failure.
+            let status = match slot.label.is_signaled()
+                || late_reads::is_late(A::QUIRKS, rest.typed, &slot)
+            {
+                true => Status::Flushed,
+                false => Status::Success,
+            };
+            return Some(Resolved::Older(Completion::of_send(
+                qp_number, slot, status,
+            )));
         };
-        return Some((Completion::of_send(qp_number, slot, status), None));
+        (slot, sends.release())
     };
-    let mut completion = Completion::of_send(qp_number, slot, Status::Success);
+    let view = &rest.view;
     // SAFETY: the slot is not released yet.
-    finish(&mut completion, entry, unsafe {
-        scatter::<L>(entry, view, tag)
-    });
-    let slot = Some(sends.release());
-    Some((
+    let scattered = unsafe { scatter::<L>(entry, view, tag) };
+    let mut completion = Completion::of_send(qp_number, slot, Status::Success);
+    finish(&mut completion, entry, scattered);
+    Some(Resolved::Own(
         completion,
-        Some(Spent {
+        Decoded {
             view,
-            slot,
+            slot: Some(release),
             shared_slot: None,
-        }),
+        },
     ))
 }
 
 /// Remembers which request a CQE names, while the older ones that it retires are given out.
 #[derive(Debug, Default)]
-pub(super) struct Older {
+pub(super) struct TagSearch {
     /// Only a guess, which is checked before use.
     named: u32,
 }
 
-impl Older {
+impl TagSearch {
     /// How many outstanding requests come before that of `tag`.
     #[inline]
-    fn count<H>(&mut self, sends: &Consumer<SendSlot<H>>, tag: u32) -> Option<u32> {
+    fn count_older<H>(&mut self, sends: &Consumer<SendSlot<H>>, tag: u32) -> Option<u32> {
         let is_named = |offset: &u32| {
             sends
                 .peek(*offset)
@@ -114,54 +149,52 @@ impl Older {
     }
 }
 
-/// Takes the next slot before that of `tag` that has something to report, or else the last one.
+/// Takes the first of the `count` oldest slots that has something to report, or else the last.
 #[inline]
-fn pop_older<H: Held>(
-    sends: &mut Consumer<SendSlot<H>>,
-    older: &mut Older,
-    tag: u32,
-) -> Option<SendSlot<H>> {
-    // Nothing is given back on the word of a CQE that names no outstanding request.
-    let mut left = older.count(sends, tag)?;
+fn pop_older<H: Held>(sends: &mut Consumer<SendSlot<H>>, mut count: u32) -> Option<SendSlot<H>> {
     loop {
-        left = left.checked_sub(1)?;
+        count = count.checked_sub(1)?;
         let slot = sends.pop()?;
-        if left == 0 || slot.label.is_signaled() || !H::holds_nothing(&slot.held) {
+        if count == 0 || slot.label.is_signaled() || !H::holds_nothing(&slot.held) {
             return Some(slot);
         }
     }
 }
 
 #[inline(always)]
-fn resolve_recv<'r, L: Level>(
+fn resolve_recv<'r, A: Provider, L: Level>(
     route: &'r mut Route<L::Held>,
     qp_number: u32,
     entry: &impl Entry,
-) -> Option<(Completion<L>, Option<Spent<'r>>)> {
-    let Rest { shared, view } = route.rest.as_deref()?;
-    let (slot, index, release, claim) = match &mut route.receives {
-        Some(receives) => {
-            let oldest = receives.tail();
-            if let Some(number) = entry.receive_number()
-                && number != oldest
-            {
-                // The oldest request's CQE was lost in an overrun.
-                let known = number.wrapping_sub(oldest) < receives.outstanding();
-                let mut slot = known.then(|| receives.pop())??;
-                Held::set_filled(&mut slot.held, 0);
-                return Some((Completion::of_recv(qp_number, slot, Status::Flushed), None));
-            }
-            let slot = receives.take_if(|_| true)?;
-            (slot, oldest, Some(receives.release()), None)
-        }
-        None => {
-            let index = entry.shared_slot(view);
-            let (slot, claim) = shared.as_ref()?.take(index)?;
-            (slot, index, None, Some(claim))
-        }
+) -> Option<Resolved<'r, L>> {
+    let Rest {
+        unordered_receives,
+        shared,
+        view,
+        ..
+    } = route.rest.as_deref_mut()?;
+    let (slot, release, claim) = if let Some(receives) = &mut route.receives {
+        let Some(slot) = receives.take_if(|slot| entry.names_receive(slot.tag)) else {
+            // If it names a later request, the oldest one's CQE was lost in an overrun.
+            let is_named = |offset| {
+                receives
+                    .peek(offset)
+                    .is_some_and(|slot| entry.names_receive(slot.tag))
+            };
+            let is_lost =
+                A::QUIRKS.contains(Quirks::DROPS_CQES) && (0..receives.outstanding()).any(is_named);
+            let oldest = is_lost.then(|| receives.pop())??;
+            return Some(Resolved::Older(Completion::flushed(qp_number, oldest)));
+        };
+        (slot, Some(receives.release()), None)
+    } else if let Some(receives) = unordered_receives {
+        (receives.take(entry.tag())?, Some(receives.release()), None)
+    } else {
+        let (slot, claim) = shared.as_ref()?.take(entry.shared_slot(view))?;
+        (slot, None, Some(claim))
     };
     // SAFETY: the slot is not released yet.
-    let scattered = unsafe { scatter::<L>(entry, view, index) };
+    let scattered = unsafe { scatter::<L>(entry, view, slot.tag) };
 
     let mut completion = Completion::<L>::of_recv(qp_number, slot, Status::Success);
     if finish(&mut completion, entry, scattered) {
@@ -169,13 +202,13 @@ fn resolve_recv<'r, L: Level>(
     } else {
         Held::set_filled(&mut completion.held, 0);
     }
-    Some((
+    Some(Resolved::Own(
         completion,
-        Some(Spent {
+        Decoded {
             view,
             slot: release,
             shared_slot: claim,
-        }),
+        },
     ))
 }
 

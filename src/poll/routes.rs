@@ -1,75 +1,43 @@
-//! The poller's own map from a QP number to that queue pair's slots.
+//! The poller's own map from a CQE's owner to its route.
+//!
+//! It is no `HashMap`, since a look-up is on the fast path: with many QPs, each CQE takes one.
 
 #![allow(unsafe_code)]
 
 use std::mem;
-use std::sync::Arc;
 
-use uverbs_providers::{AnyView, unlikely};
+use uverbs_providers::unlikely;
 
-use crate::slots::{Consumer, RecvSlot, SendSlot, SharedTable};
+use super::Route;
 
-/// The work queues of one queue pair that report to this CQ.
-#[derive(Debug)]
-pub(crate) struct Route<H> {
-    pub(super) sends: Option<Consumer<SendSlot<H>>>,
-    pub(super) receives: Option<Consumer<RecvSlot<H>>>,
-    pub(super) rest: Option<Box<Rest<H>>>,
+/// What a CQE belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// The QP with this number.
+    Qp(u32),
+    /// The XRC SRQ with this number, whose messages come through any process's QPs.
+    Srq(u32),
 }
 
-/// What plain completions don't need.
-#[derive(Debug)]
-pub(super) struct Rest<H> {
-    pub(super) shared: Option<Arc<SharedTable<RecvSlot<H>>>>,
-    pub(super) view: AnyView,
-}
-
-#[derive(Debug)]
-pub(crate) enum Receives<H> {
-    /// They report to another CQ.
-    Elsewhere,
-    Own(Consumer<RecvSlot<H>>),
-    Shared(Arc<SharedTable<RecvSlot<H>>>),
-}
-
-impl<H> Route<H> {
-    pub(crate) fn new(
-        sends: Option<Consumer<SendSlot<H>>>,
-        receives: Receives<H>,
-        view: AnyView,
-    ) -> Self {
-        let (receives, shared) = match receives {
-            Receives::Elsewhere => (None, None),
-            Receives::Own(own) => (Some(own), None),
-            Receives::Shared(table) => (None, Some(table)),
-        };
-        Self {
-            sends,
-            receives,
-            rest: Some(Box::new(Rest { shared, view })),
+impl Owner {
+    /// Both kinds of number take 24 bits.
+    #[inline(always)]
+    fn key(self) -> u32 {
+        match self {
+            Self::Qp(number) => number,
+            Self::Srq(number) => number | 1 << 31,
         }
     }
 }
 
-/// A route that leads nowhere.
-impl<H> Default for Route<H> {
-    fn default() -> Self {
-        Self {
-            sends: None,
-            receives: None,
-            rest: None,
-        }
-    }
-}
-
-/// No queue pair has this number: they take 24 bits.
+/// No owner has this key.
 const VACANT: u32 = u32::MAX;
 
 /// One cache line, of its own since the poller writes to it.
 #[derive(Debug)]
 #[repr(C, align(64))]
 struct Line<R> {
-    qp_number: u32,
+    key: u32,
     route: R,
 }
 
@@ -78,7 +46,7 @@ const _: () = assert!(size_of::<Line<Route<()>>>() == 64);
 /// The routes side by side, and an index that is small enough to stay in the cache.
 #[derive(Debug)]
 pub(super) struct Routes<R> {
-    /// The first has the default route, and belongs to no queue pair.
+    /// The first has the default route, and has no owner.
     lines: Vec<Line<R>>,
     /// Each has the index of a line, which is zero if it is vacant. They are open-addressed, a power
     /// of two and at most half full, so a look-up is nearly always one probe.
@@ -96,7 +64,7 @@ unsafe impl<R: Sync> Sync for Routes<R> {}
 impl<R: Default> Routes<R> {
     pub(super) fn new() -> Self {
         let mut lines = vec![Line {
-            qp_number: VACANT,
+            key: VACANT,
             route: R::default(),
         }];
         Self {
@@ -108,23 +76,23 @@ impl<R: Default> Routes<R> {
 
     /// The first bucket to try.
     #[inline(always)]
-    fn home(&self, qp_number: u32) -> usize {
+    fn home(&self, key: u32) -> usize {
         // Multiplying by 2^32 over the golden ratio spreads numbers of any stride evenly.
-        let hash = u64::from(qp_number.wrapping_mul(0x9e37_79b9));
+        let hash = u64::from(key.wrapping_mul(0x9e37_79b9));
         ((hash * self.buckets.len() as u64) >> u32::BITS) as usize
     }
 
-    /// The bucket that leads to `qp_number`, or else the vacant one where it would go; and its line.
+    /// The bucket that leads to `key`, or else the vacant one where it would go; and its line.
     #[inline(always)]
-    fn find(&self, qp_number: u32) -> (usize, usize) {
-        let mut index = self.home(qp_number);
+    fn find(&self, key: u32) -> (usize, usize) {
+        let mut index = self.home(key);
         loop {
             // SAFETY: `home` and `after` give the index of a bucket, and that has one of a line.
             let (line, found) = unsafe {
                 let line = *self.buckets.get_unchecked(index) as usize;
-                (line, self.lines.get_unchecked(line).qp_number)
+                (line, self.lines.get_unchecked(line).key)
             };
-            if found == qp_number || found == VACANT {
+            if found == key || found == VACANT {
                 return (index, line);
             }
             index = self.after(index);
@@ -136,15 +104,16 @@ impl<R: Default> Routes<R> {
         (index + 1) & (self.buckets.len() - 1)
     }
 
-    /// The queue pair's route, or else the default one.
+    /// The owner's route, or else the default one.
     #[inline(always)]
-    pub(super) fn get(&mut self, qp_number: u32) -> &mut R {
+    pub(super) fn get(&mut self, owner: Owner) -> &mut R {
+        let key = owner.key();
         // SAFETY: `recent` and `find` each name a line, and the borrow of `self` covers that.
         unsafe {
             let mut line = self.recent;
-            if (*line).qp_number != qp_number {
+            if (*line).key != key {
                 unlikely();
-                let (_, found) = self.find(qp_number);
+                let (_, found) = self.find(key);
                 line = self.lines.as_mut_ptr().add(found);
                 self.recent = line;
             }
@@ -154,17 +123,18 @@ impl<R: Default> Routes<R> {
 
     /// Makes a bucket lead to `line`.
     fn index(&mut self, line: usize) {
-        let (bucket, _) = self.find(self.lines[line].qp_number);
+        let (bucket, _) = self.find(self.lines[line].key);
         self.buckets[bucket] = line as u32;
     }
 
-    pub(super) fn insert(&mut self, qp_number: u32, route: R) {
-        if qp_number == VACANT {
+    pub(super) fn insert(&mut self, owner: Owner, route: R) {
+        let key = owner.key();
+        if key == VACANT {
             return;
         }
-        self.remove(qp_number);
+        self.remove(owner);
         let new = self.lines.len();
-        self.lines.push(Line { qp_number, route });
+        self.lines.push(Line { key, route });
         self.recent = self.lines.as_mut_ptr();
         if 2 * new > self.buckets.len() {
             self.buckets = vec![0; 2 * self.buckets.len()].into();
@@ -173,8 +143,8 @@ impl<R: Default> Routes<R> {
         self.index(new);
     }
 
-    pub(super) fn remove(&mut self, qp_number: u32) {
-        let (mut bucket, line @ 1..) = self.find(qp_number) else {
+    pub(super) fn remove(&mut self, owner: Owner) {
+        let (mut bucket, line @ 1..) = self.find(owner.key()) else {
             return;
         };
         // Those that had to pass this bucket must find their place anew.
@@ -189,7 +159,7 @@ impl<R: Default> Routes<R> {
         // The last line moves into the gap.
         let last = self.lines.len() - 1;
         if line != last {
-            let (bucket, _) = self.find(self.lines[last].qp_number);
+            let (bucket, _) = self.find(self.lines[last].key);
             self.buckets[bucket] = line as u32;
         }
         self.recent = self.lines.as_mut_ptr();
@@ -210,14 +180,14 @@ mod tests {
         for step in 0..20_000 {
             let number = random.u32(..300) << random.u32(..12);
             if random.bool() {
-                routes.insert(number, Some(step));
+                routes.insert(Owner::Qp(number), Some(step));
                 model.insert(number, step);
             } else {
-                routes.remove(number);
+                routes.remove(Owner::Qp(number));
                 model.remove(&number);
             }
             let probe = random.u32(..300) << random.u32(..12);
-            assert_eq!(*routes.get(probe), model.get(&probe).copied());
+            assert_eq!(*routes.get(Owner::Qp(probe)), model.get(&probe).copied());
             assert_eq!(routes.lines.len(), model.len() + 1);
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! Request `n` uses cell `n` modulo the cell count. There are at least as many cells as the queue
 //! has slots, so a cell is reused only after its last request has retired, signalled or not.
+//! Where requests complete in any order, `n` is a tag that no outstanding request has.
 
 use uverbs_providers::Segment;
 

@@ -1,13 +1,14 @@
 //! Posting: requests, what they carry, and how they get into a work queue.
 
 mod bounce;
-mod checks;
 mod error;
 mod payload;
+mod receiver;
 mod request;
+mod retained;
 mod sender;
 mod signaling;
-mod writer;
+mod validate;
 
 use uverbs_providers::{Segments, unlikely};
 
@@ -15,11 +16,12 @@ pub(crate) use bounce::Bounce;
 pub use error::{PostError, PostErrorKind};
 pub(crate) use payload::{Extent, Gather};
 pub use payload::{InlineSges, Payload, Target};
+pub(crate) use receiver::Receiver;
 pub use request::{FlushScope, Request};
 pub(crate) use sender::Sender;
-pub(crate) use writer::SendLimits;
+pub(crate) use validate::SendLimits;
 
-/// The quick way's answer to a request that it leaves to the general one.
+/// The fast path's answer to a request that it leaves to the general path.
 #[cold]
 #[inline(always)]
 pub(crate) fn declined<P>(payload: P) -> Result<(), P> {
@@ -27,9 +29,9 @@ pub(crate) fn declined<P>(payload: P) -> Result<(), P> {
     Err(payload)
 }
 
-/// Whether the quick way takes these. A lone segment must spare it every detour.
+/// The fast path needs a single SGE's length to be nonzero and below 2 GiB.
 #[inline(always)]
-pub(crate) fn is_ordinary(segments: Segments<'_>) -> bool {
+fn is_ordinary(segments: Segments<'_>) -> bool {
     match segments {
         Segments::One(only) => only.is_ordinary(),
         Segments::List(_) => true,

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use uverbs_providers::{Bind, Op, Remote, SendFlags};
+use uverbs_providers::{Bind, Destination, Op, Remote, SendFlags};
 
 use crate::memory::{RKey, RemoteBuf};
 use crate::transport::Untyped;
@@ -48,8 +48,7 @@ pub(crate) struct Header<'a> {
     pub(crate) flags: SendFlags,
     /// The length of the peer's buffer, for operations that have one.
     pub(crate) remote_len: u64,
-    /// A datagram's address, QP number and Q_Key.
-    pub(crate) to: Option<(&'a AddressHandle, u32, u32)>,
+    pub(crate) to: Destination<&'a AddressHandle>,
 }
 
 /// What a [flush](Request::flush) makes sure of.
@@ -79,7 +78,7 @@ impl<'a, T, P> Request<'a, T, P> {
             op,
             flags: SendFlags::SIGNALED,
             remote_len: u64::MAX,
-            to: None,
+            to: Destination::Peer,
         };
         Self::from_parts(header, payload)
     }
@@ -97,7 +96,11 @@ impl<'a, T, P> Request<'a, T, P> {
 
     #[inline(always)]
     fn addressed(mut self, address: &'a AddressHandle, qp_number: u32, qkey: u32) -> Self {
-        self.header.to = Some((address, qp_number, qkey));
+        self.header.to = Destination::Datagram {
+            address,
+            qp_number,
+            qkey,
+        };
         self
     }
 
@@ -278,13 +281,13 @@ impl<'a, P> Request<'a, Ud, P> {
 }
 
 impl<'a, P> Request<'a, Untyped, P> {
-    /// Any request. `to` is a datagram's address, QP number and Q_Key.
+    /// Any request.
     #[inline(always)]
     pub(crate) fn untyped(
         op: Op,
         flags: SendFlags,
         payload: P,
-        to: Option<(&'a AddressHandle, u32, u32)>,
+        to: Destination<&'a AddressHandle>,
     ) -> Self {
         let mut request = Self::new(op, payload);
         request.header.flags = flags;

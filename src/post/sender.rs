@@ -2,29 +2,28 @@
 
 #![allow(unsafe_code)]
 
-use uverbs_providers::{
-    AnySendRing, Data, Ops, Provider, QuickRing, QuickSends, SendRequest, SendRing, Service,
-};
+use std::mem;
 
-use super::checks::inline_len;
+use uverbs_providers::{AnySendRing, FastProvider, FastRing, FastSendRing, Ops, SendRing, Service};
+
 use super::request::Header;
+use super::retained::Retained;
 use super::signaling::{Signal, Signaling};
-use super::writer::{Lent, Writer};
+use super::validate::Validator;
 use super::{
-    Bounce, Extent, Gather, Payload, PostError, Request, SendLimits, declined, is_ordinary,
+    Bounce, Extent, Gather, Payload, PostError, PostErrorKind, Request, SendLimits, declined,
 };
 use crate::memory::Held;
 use crate::slots::{Label, Producer, SendSlot};
 use crate::{Level, Transport};
 
-/// The writer comes first, so that its ring's address takes no register of its own.
+/// The ring comes first, so that its address takes no register of its own.
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct Sender<L: Level> {
-    pub(crate) writer: Writer,
+    pub(crate) ring: AnySendRing,
+    validator: Validator,
     pub(crate) slots: Producer<SendSlot<L::Held>>,
-    /// The granted operations that may go the quick way now, with a segment.
-    quick_ops: Ops,
     signaling: Signaling,
 }
 
@@ -41,36 +40,36 @@ impl<L: Level> Sender<L> {
             Service::Rc | Service::Uc => Box::default(),
         };
         let mut sender = Self {
-            writer: Writer {
-                ring,
+            ring,
+            validator: Validator {
                 limits,
+                fast_ops: Ops::empty(),
                 gather,
-                lent: Lent { bounce, addresses },
+                retained: Retained { bounce, addresses },
             },
             slots,
-            quick_ops: Ops::empty(),
             signaling: Signaling::new(limits.signal_all),
         };
-        sender.review_quick_ops();
+        sender.update_fast_ops();
         sender
     }
 
     #[inline(never)]
-    fn review_quick_ops(&mut self) {
-        self.quick_ops = match self.writer.gather.check_count(1) {
-            Ok(()) => self.writer.limits.ops & self.writer.ring.quick_ops(),
+    fn update_fast_ops(&mut self) {
+        self.validator.fast_ops = match self.validator.gather.check_count(1) {
+            Ok(()) => self.validator.limits.ops & self.ring.fast_ops(),
             Err(_) => Ops::empty(),
         };
     }
 
-    /// Stages a common request on provider `A`, or with `ALONE` posts it. At anything else it gives
-    /// the payload back, and [`stage`](Self::stage) will do the work or tell what is wrong.
+    /// The fast path: stages a common request on provider `A`, or with `ALONE` posts it. At anything
+    /// else it gives the payload back, and [`stage`](Self::stage) does the work or says what is wrong.
     ///
     /// # Safety
     /// As for `stage`.
     #[inline(always)]
-    pub(crate) unsafe fn try_quickly<
-        A: Provider,
+    pub(crate) unsafe fn try_fast<
+        A: FastProvider,
         const ALONE: bool,
         T: Transport,
         P: Payload<L>,
@@ -79,12 +78,9 @@ impl<L: Level> Sender<L> {
         request: Request<'_, T, P>,
     ) -> Result<(), P> {
         let (header, payload) = (request.header, request.payload);
-        let Some(ring) = A::sends(&mut self.writer.ring) else {
+        let Some(ring) = A::send_ring(&mut self.ring) else {
             return declined(payload);
         };
-        if !self.quick_ops.intersects(header.op.flag()) {
-            return declined(payload);
-        }
         let signal = self.signaling.decide::<L, _>(header.flags, &self.slots);
         let Some(slot) = self.slots.vacancy() else {
             return declined(payload);
@@ -92,30 +88,13 @@ impl<L: Level> Sender<L> {
         if ALONE && !slot.is_first() {
             return declined(payload);
         }
-        let (number, pd_id) = (slot.number(), self.writer.gather.pd_id());
-        let Ok(data) = P::describe(&payload, header.extent(), &mut self.writer.gather) else {
+        let (number, validator) = (slot.number(A::QUIRKS), &mut self.validator);
+        let Ok(request) =
+            validator.validate::<true, L, T, P>(A::QUIRKS, number, &header, &signal, &payload)
+        else {
             return declined(payload);
         };
-        let fits = match data {
-            Data::Segments(segments) => is_ordinary(segments),
-            _ => inline_len(data) <= Some(self.writer.limits.native_inline.into()),
-        };
-        if !fits {
-            return declined(payload);
-        }
-        if header.check::<T>(data).is_err() {
-            return declined(payload);
-        }
-        let Ok(destination) = self.writer.lent.destination::<T>(&header, number, pd_id) else {
-            return declined(payload);
-        };
-        let request = SendRequest {
-            op: header.op,
-            flags: signal.flags,
-            data,
-            destination,
-        };
-        // SAFETY: as in `stage`; `quick_ops` vouches for the operation and for one segment.
+        // SAFETY: as in `stage`, and the operation is among the ring's `fast_ops`.
         let Some((wqe, tag)) = (unsafe { ring.write(number, &request) }) else {
             return declined(payload);
         };
@@ -135,7 +114,8 @@ impl<L: Level> Sender<L> {
         Ok(())
     }
 
-    /// Writes any request's WQE, which the adapter sees at the next [`ring`](Self::ring).
+    /// The general path: writes any request's WQE, which the adapter sees at the next
+    /// [`ring`](Self::ring).
     ///
     /// # Safety
     /// At the raw level, the memory that the request names is valid until it has completed.
@@ -149,18 +129,23 @@ impl<L: Level> Sender<L> {
         let Some(slot) = self.slots.vacancy() else {
             return Err(PostError::no_vacancy(&self.slots, payload));
         };
-        // SAFETY: the slot is vacant. Buffers go into it below, where they stay until the request
-        // retires; raw memory is the caller's promise.
-        match unsafe {
-            self.writer
-                .write::<L, T, P>(slot.number(), &header, signal.flags, &payload)
-        } {
-            Ok(tag) => slot.fill(slot_of(&header, &signal, tag, P::hold(payload))),
+        let (quirks, validator) = (self.validator.limits.quirks, &mut self.validator);
+        let number = slot.number(quirks);
+        let valid =
+            validator.validate::<false, L, T, P>(quirks, number, &header, &signal, &payload);
+        let staged = match valid {
+            // SAFETY: the slot is vacant and the limits hold. Buffers go into the slot below, where
+            // they stay until the request retires; raw memory is the caller's promise.
+            Ok(request) => unsafe { self.ring.stage(number, &request) },
             Err(kind) => return Err(PostError::new(kind, payload)),
+        };
+        match staged {
+            Ok(tag) => slot.fill(slot_of(&header, &signal, tag, P::hold(payload))),
+            Err(why) => return Err(PostError::new(PostErrorKind::of_refusal(why), payload)),
         }
         self.signaling.note(signal);
-        if !self.quick_ops.intersects(header.op.flag()) {
-            self.review_quick_ops();
+        if !self.validator.fast_ops.intersects(header.op.flag()) {
+            self.update_fast_ops();
         }
         Ok(())
     }
@@ -172,24 +157,44 @@ impl<L: Level> Sender<L> {
         match self.slots.publish() {
             0 => Ok(()),
             // SAFETY: each staged WQE has one slot.
-            count => unsafe { self.writer.ring.ring(count, next) },
+            count => unsafe { self.ring.ring(count, next) },
         }
     }
 
+    /// Like [`ring`](Self::ring), with provider `A`'s code alone.
+    #[inline(always)]
+    pub(crate) fn ring_fast<A: FastProvider>(&mut self) -> uverbs_providers::Result<()> {
+        let (next, Some(ring)) = (self.slots.next(), A::send_ring(&mut self.ring)) else {
+            return Err(uverbs_providers::Error::Invalid(
+                "the queue is another provider's",
+            ));
+        };
+        match self.slots.publish() {
+            0 => Ok(()),
+            // SAFETY: as above.
+            count => unsafe { ring.ring(count, next) },
+        }
+    }
+
+    /// Gives up what must outlive the requests in flight.
+    pub(crate) fn take_retained(&mut self) -> Retained {
+        mem::take(&mut self.validator.retained)
+    }
+
     pub(crate) fn unstage(&mut self) {
-        self.writer.ring.unstage();
+        self.ring.unstage();
         self.slots.unstage();
-        self.review_quick_ops();
+        self.update_fast_ops();
     }
 
     /// # Safety
     /// The queue pair is in the reset state.
     pub(crate) unsafe fn reset(&mut self, slots: Producer<SendSlot<L::Held>>) {
         // SAFETY: the caller's promise.
-        unsafe { self.writer.ring.reset() };
+        unsafe { self.ring.reset() };
         self.slots = slots;
         self.signaling.reset();
-        self.review_quick_ops();
+        self.update_fast_ops();
     }
 }
 

@@ -4,7 +4,8 @@ use uverbs_abi::verbs::QpType;
 use uverbs_providers::Ops;
 
 use super::binding::Binding;
-use super::lifecycle::{Identity, State};
+use super::identity::Identity;
+use super::lifecycle::State;
 use super::{ConnectOptions, Endpoint, QpChanges, QpControl, QpState};
 use crate::memory::Access;
 use crate::{Address, Connected, Error, ErrorKind, Level, Result, Transport};

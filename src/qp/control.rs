@@ -83,8 +83,8 @@ impl<T: Transport, L: Level> QpControl<T, L> {
         Ok(self.0.lock()?.resets)
     }
 
-    pub(crate) fn keep(&self, lent: impl Any + Send) {
-        self.0.keep(lent);
+    pub(crate) fn keep(&self, retained: impl Any + Send) {
+        self.0.keep(retained);
     }
 
     fn join_group(&self, gid: Gid, lid: u16) -> Result<()> {

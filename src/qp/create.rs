@@ -4,10 +4,11 @@ use uverbs_abi::verbs::{QpCap, QpCreateFlags, QpType};
 use uverbs_providers::{self as providers, DriverData, NewQp, Ops, QpCreated, QpRequest, QpSize};
 use uverbs_providers::{INLINE_DATA, Service};
 
-use super::lifecycle::{Identity, Shared};
+use super::identity::Identity;
+use super::lifecycle::Shared;
 use super::{QpBuilder, QpControl, QpLimits, QueuePair};
 use crate::command::{self, Handle};
-use crate::post::{Bounce, Gather, SendLimits, Sender};
+use crate::post::{Bounce, Gather, Receiver, SendLimits, Sender};
 use crate::sys::memlock::pinning_rings;
 use crate::{Capabilities, Error, ErrorKind, Level, ObjectId};
 use crate::{RecvQueue, Result, SendQueue, SrqHandle, Transport};
@@ -167,8 +168,8 @@ impl<L: Level> QpBuilder<L> {
             ops,
             view: parts.view,
             srq: self.srq.clone(),
-            send_cq: self.send_cq.clone(),
-            recv_cq: self.recv_cq.clone(),
+            send_cq: Some(self.send_cq.clone()),
+            recv_cq: Some(self.recv_cq.clone()),
             pd: self.pd.clone(),
         };
         let mut binding = self.binding;
@@ -177,8 +178,10 @@ impl<L: Level> QpBuilder<L> {
             Shared::new(identity, handle, parts.backing, binding);
         let control = QpControl::new(shared);
 
+        let quirks = self.pd.context().quirks();
         let send_limits = SendLimits {
             ops,
+            quirks,
             native_inline: limits.native_inline,
             max_inline: limits.max_inline,
             signal_all: self.signal_all,
@@ -186,9 +189,10 @@ impl<L: Level> QpBuilder<L> {
         let gather = |max_segments| Gather::new::<L>(self.pd.id(), max_segments);
         let send_gather = gather(limits.max_send_sge);
         let sender = Sender::new::<T>(parts.send, send_slots, send_limits, send_gather, bounce);
+        let receiver = Receiver::new(parts.recv, recv_slots, gather(limits.max_recv_sge), quirks);
         Ok(QueuePair {
             send: SendQueue::new(sender, control.clone()),
-            recv: RecvQueue::new(parts.recv, recv_slots, gather(limits.max_recv_sge), control),
+            recv: RecvQueue::new(receiver, control),
         })
     }
 

@@ -1,49 +1,28 @@
 //! A queue pair's state, and what each change of it means for the slots and the CQs.
 //!
-//! Buffers go back to their owners only once the adapter has let go of them, which a destroy or a
+//! Buffers go back to their owners only once the adapter has stopped using them, which a destroy or a
 //! move to the reset state guarantees. The error state does not: its flush is asynchronous, and
 //! skips unsignalled requests that had succeeded. So an abort goes through both.
+//! On iWARP the move to the error state is itself synchronous, and final.
 
 use std::any::Any;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use uverbs_abi::verbs::{QpAttrMask, QpType};
-use uverbs_providers::{AnyView, Backing, Ops};
+use uverbs_abi::verbs::QpAttrMask;
+use uverbs_providers::{Backing, Quirks};
 
 use super::binding::Binding;
+use super::identity::{Identity, RecvSlots, SendSlots, Tables};
 use super::last_wqe::{self, Failure};
 use super::multicast::Groups;
 use super::registry::{self, Abort};
-use super::{QpAttributes, QpChanges, QpLimits, QpState, explain};
+use super::{QpAttributes, QpChanges, QpState, explain};
 use crate::command::{self, Handle};
-use crate::poll::{Ending, Receives, Route};
-use crate::slots::{Producer, RecvSlot, SendSlot, Table};
-use crate::sys::Epoch;
-use crate::sys::lock;
-use crate::{Context, CqHandle, Error, ErrorKind, Gid, Level, ObjectId, ProtectionDomain};
-use crate::{Result, SrqHandle};
-
-pub(super) type SendSlots<L> = Producer<SendSlot<<L as crate::level::sealed::Level>::Held>>;
-pub(super) type RecvSlots<L> = Producer<RecvSlot<<L as crate::level::sealed::Level>::Held>>;
-
-/// What never changes about a queue pair.
-#[derive(Debug)]
-pub(super) struct Identity<L: Level> {
-    pub(super) id: ObjectId,
-    pub(super) number: u32,
-    pub(super) transport: QpType,
-    /// False for the C interface, whose queues take requests in any state.
-    pub(super) typed: bool,
-    pub(super) limits: QpLimits,
-    pub(super) ops: Ops,
-    pub(super) view: AnyView,
-    pub(super) srq: Option<SrqHandle<L>>,
-    pub(super) send_cq: CqHandle<L>,
-    pub(super) recv_cq: CqHandle<L>,
-    pub(super) pd: ProtectionDomain,
-}
+use crate::poll::Ending;
+use crate::sys::{Epoch, lock};
+use crate::{Context, CqHandle, Error, ErrorKind, Gid, Level, ObjectId, Result};
 
 /// What the halves and the control handles share.
 #[derive(Debug)]
@@ -77,72 +56,6 @@ struct Live<L: Level> {
     kept: Option<Box<dyn Any + Send>>,
 }
 
-#[derive(Debug)]
-struct Tables<L: Level> {
-    sends: Arc<Table<SendSlot<L::Held>>>,
-    receives: Arc<Table<RecvSlot<L::Held>>>,
-}
-
-impl<L: Level> Identity<L> {
-    pub(super) fn context(&self) -> &Context {
-        self.pd.context()
-    }
-
-    fn has_one_cq(&self) -> bool {
-        self.send_cq.id() == self.recv_cq.id()
-    }
-
-    /// Makes empty slot tables, and tells the pollers of them.
-    fn attach(&self) -> (Tables<L>, SendSlots<L>, RecvSlots<L>) {
-        let (sends, send_slots, send_end) = Table::new(self.limits.send_depth);
-        let (receives, recv_slots, recv_end) = Table::new(self.limits.recv_depth);
-        sends.set_open(!self.typed);
-        receives.set_open(!self.typed);
-
-        let recv_end = match &self.srq {
-            Some(srq) => Receives::Shared(Arc::clone(srq.table())),
-            None => Receives::Own(recv_end),
-        };
-        let announce = |cq: &CqHandle<L>, sends, receives| {
-            let route = Route::new(sends, receives, self.view.clone());
-            cq.qp_arrived(self.number, route);
-        };
-        if self.has_one_cq() {
-            announce(&self.send_cq, Some(send_end), recv_end);
-        } else {
-            announce(&self.send_cq, Some(send_end), Receives::Elsewhere);
-            announce(&self.recv_cq, None, recv_end);
-        }
-        (Tables { sends, receives }, send_slots, recv_slots)
-    }
-
-    /// The adapter must have let go of the requests.
-    fn end(&self, tables: &Tables<L>, ending: Ending) {
-        tables.close();
-        self.send_cq.qp_ended(self.number, ending);
-        if !self.has_one_cq() {
-            self.recv_cq.qp_ended(self.number, ending);
-        }
-    }
-
-    fn submit(&self, live: &Live<L>, changes: &QpChanges) -> Result<()> {
-        let mut command = changes.0;
-        command.qp_handle = live.handle.id();
-        command::modify_qp(self.context().channel(), &command)
-    }
-
-    fn move_to(&self, live: &Live<L>, state: QpState) -> Result<()> {
-        self.submit(live, &QpChanges::new().state(state))
-    }
-}
-
-impl<L: Level> Tables<L> {
-    fn close(&self) {
-        self.sends.set_open(false);
-        self.receives.set_open(false);
-    }
-}
-
 fn closed() -> Error {
     Error::new(ErrorKind::InvalidState, "the queue pair is closed")
 }
@@ -172,23 +85,30 @@ impl<L: Level> State<L> {
             explain::check_mtu(qp.context(), self.binding.port, changes)?;
         }
         let live = self.live()?;
-        qp.submit(live, changes).map_err(|error| {
+        qp.submit(&live.handle, changes).map_err(|error| {
             let now = self.query(qp).map_or(self.set, |found| found.state());
             explain::failed_modify(error, qp.context(), qp.transport, now, changes)
         })?;
 
         if let Some(state) = changes.new_state() {
-            live.tables.receives.set_open(true);
-            if matches!(state, QpState::ReadyToSend | QpState::Error) {
-                live.tables.sends.set_open(true);
-            }
-            self.set = state;
-            if state == QpState::Error {
-                self.failed_at.get_or_insert_with(Instant::now);
-            }
+            self.enter(state)?;
         }
         if changes.mask().contains(QpAttrMask::PORT) {
             self.binding.move_to(changes.0.port_num);
+        }
+        Ok(())
+    }
+
+    /// Records that the QP is in `state`, and opens the queues that take requests there.
+    pub(super) fn enter(&mut self, state: QpState) -> Result<()> {
+        let tables = &self.live()?.tables;
+        tables.receives.set_open(true);
+        if matches!(state, QpState::ReadyToSend | QpState::Error) {
+            tables.sends.set_open(true);
+        }
+        self.set = state;
+        if state == QpState::Error {
+            self.failed_at.get_or_insert_with(Instant::now);
         }
         Ok(())
     }
@@ -221,7 +141,7 @@ impl<L: Level> State<L> {
         if let (Some(live), Some(_), None) = (&self.live, &qp.srq, &self.aborted)
             && can_receive
         {
-            let fail = Failure::Now(|| qp.move_to(live, QpState::Error).is_ok());
+            let fail = Failure::Now(|| qp.move_to(&live.handle, QpState::Error).is_ok());
             let failure = self.failed_at.map_or(fail, Failure::Since);
             last_wqe::flush(qp.context(), qp.id, qp.typed, failure);
         }
@@ -235,15 +155,13 @@ impl<L: Level> State<L> {
         let Some(live) = &mut self.live else {
             return Ok(());
         };
-        // In a fixed order, since another queue pair may have the same two CQs the other way round.
-        let mut cqs = [&qp.send_cq, &qp.recv_cq];
-        cqs.sort_by_key(|cq| cq.id());
-        let held = (
-            cqs[0].hold_arrivals(),
-            (!qp.has_one_cq()).then(|| cqs[1].hold_arrivals()),
-        );
+        let held: Vec<_> = qp
+            .cqs()
+            .into_iter()
+            .map(CqHandle::block_attaching)
+            .collect();
         live.handle.destroy()?;
-        qp.end(&live.tables, Ending::Gone);
+        qp.detach(&live.tables, Ending::Gone);
         drop(held);
         self.live = None;
         qp.context().inbox().withdraw(qp.id);
@@ -296,35 +214,46 @@ impl<L: Level> Shared<L> {
         Ok(lock(&self.state))
     }
 
-    /// Keeps `lent` for as long as the adapter may read it.
-    pub(super) fn keep(&self, lent: impl Any + Send) {
+    /// Keeps `retained` for as long as the adapter may read it.
+    pub(super) fn keep(&self, retained: impl Any + Send) {
         match self.lock() {
             Ok(mut state) => {
                 if let Some(live) = &mut state.live {
-                    live.kept = Some(Box::new(lent));
+                    live.kept = Some(Box::new(retained));
                 }
             }
-            Err(_) => mem::forget(lent),
+            Err(_) => mem::forget(retained),
         }
     }
 
     /// Resets the queue pair, and lets `restart` give the halves their new slots.
     pub(super) fn reset(&self, restart: impl FnOnce(SendSlots<L>, RecvSlots<L>)) -> Result<()> {
         let (qp, mut state) = (&self.identity, self.lock()?);
+        if qp.has(Quirks::IWARP) {
+            return match qp.typed {
+                true => Err(Error::unsupported("resetting a queue pair")
+                    .with_advice("an iWARP queue pair is connected once: make a new one")),
+                // The kernel ignores it, so the rings must stay as they are.
+                false => qp.move_to(&state.live()?.handle, QpState::Reset),
+            };
+        }
         let before = state.set;
         state.flush_shared_receives(qp);
         let live = state.live.as_mut().ok_or_else(closed)?;
-        let reset = || qp.move_to(live, QpState::Reset);
-        // rxe lets a queue pair that is still draining go to the error state only.
-        reset().or_else(|error| match before {
-            QpState::SendDraining => qp.move_to(live, QpState::Error).and_then(|()| reset()),
-            _ => Err(error),
+        let reset = || qp.move_to(&live.handle, QpState::Reset);
+        let may_be_draining =
+            before == QpState::SendDraining && qp.has(Quirks::NO_RESET_WHILE_DRAINING);
+        reset().or_else(|error| match may_be_draining {
+            true => qp
+                .move_to(&live.handle, QpState::Error)
+                .and_then(|()| reset()),
+            false => Err(error),
         })?;
-        if qp.context().provider().needs_second_reset() {
-            // The adapter has let go already, so the reset must be seen through.
+        if qp.has(Quirks::NEEDS_SECOND_RESET) {
+            // The first has stopped the adapter, so a failure here must not fail the reset.
             let _ = reset();
         }
-        qp.end(&live.tables, Ending::Gone);
+        qp.detach(&live.tables, Ending::Gone);
         let (tables, send_slots, recv_slots) = qp.attach();
         live.tables = tables;
         restart(send_slots, recv_slots);
@@ -354,11 +283,16 @@ impl<L: Level> Abort for Shared<L> {
         };
         live.tables.close();
         state.flush_shared_receives(qp);
-        // rxe lets a queue pair that is draining go to this state only. Others don't allow it.
-        let _ = qp.move_to(live, QpState::Error);
-        match qp.move_to(live, QpState::Reset) {
+        // Some drivers let a draining queue pair go to this state only. Some states don't allow it.
+        let _ = qp.move_to(&live.handle, QpState::Error);
+        let stopped = if qp.has(Quirks::IWARP) {
+            QpState::Error
+        } else {
+            QpState::Reset
+        };
+        match qp.move_to(&live.handle, stopped) {
             Err(error) if error.kind() != ErrorKind::DeviceGone => return Err(error),
-            _ => qp.end(&live.tables, Ending::Aborted),
+            _ => qp.detach(&live.tables, Ending::Aborted),
         }
         let message = format!("the queue pair was aborted ({why}), and needs a reset");
         state.aborted = Some(Error::new(ErrorKind::InvalidState, message));
@@ -366,7 +300,7 @@ impl<L: Level> Abort for Shared<L> {
     }
 
     fn reports_to(&self, cq: ObjectId) -> bool {
-        [self.identity.send_cq.id(), self.identity.recv_cq.id()].contains(&cq)
+        self.identity.cqs().iter().any(|own| own.id() == cq)
     }
 
     fn context(&self) -> &Context {
@@ -376,7 +310,7 @@ impl<L: Level> Abort for Shared<L> {
 
 impl<L: Level> Drop for Shared<L> {
     fn drop(&mut self) {
-        // Nobody hears of a failure here, so a passing one gets a second try.
+        // `Drop` can't report errors, so retry once.
         let destroy = || self.leave_groups_and_destroy();
         let _ = destroy().or_else(|_| destroy());
         let state = self.state.get_mut();

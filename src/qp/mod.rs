@@ -13,6 +13,7 @@ mod control;
 mod create;
 mod endpoint;
 mod explain;
+mod identity;
 mod last_wqe;
 mod lifecycle;
 mod multicast;
@@ -119,8 +120,8 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         control.shared().reset(|sends, receives| {
             // SAFETY: this runs in the reset state, and under the lock that guards the state.
             unsafe {
-                send.reset(sends);
-                recv.reset(receives);
+                send.sender.reset(sends);
+                recv.receiver.reset(receives);
             }
         })
     }

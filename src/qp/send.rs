@@ -2,20 +2,16 @@
 
 #![allow(unsafe_code)]
 
-use std::mem;
+use uverbs_providers::{AnySendRing, dispatch, outlined};
 
-use uverbs_providers::{AnySendRing, Mlx5, Mthca, Provider, outlined};
-
-use crate::post::{Payload, PostError, Request, Sender};
-use crate::slots::{Producer, SendSlot};
-use crate::transport::Untyped;
+use crate::post::{Payload, PostError, Request, Sender, declined};
 use crate::{Level, QpControl, Raw, Rc, Result, Safe, Transport};
 
 /// The send half of a [`QueuePair`](crate::QueuePair). It can move to a thread of its own.
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct SendQueue<T: Transport = Rc, L: Level = Safe> {
-    sender: Sender<L>,
+    pub(crate) sender: Sender<L>,
     control: QpControl<T, L>,
 }
 
@@ -42,10 +38,10 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
     }
 
     pub(crate) fn for_provider(&self) -> &AnySendRing {
-        &self.sender.writer.ring
+        &self.sender.ring
     }
 
-    /// Stages a request, and with `RING` posts it. Each adapter's quick way is inlined, and what
+    /// Stages a request, and with `RING` posts it. Each provider's fast path is inlined, and what
     /// that declines takes a call.
     ///
     /// # Safety
@@ -56,13 +52,10 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         let (header, sender) = (request.header, &mut self.sender);
-        // SAFETY: the caller's promise.
-        let outcome = unsafe {
-            match sender.writer.ring {
-                AnySendRing::Mlx5(_) => sender.try_quickly::<Mlx5, RING, T, P>(request),
-                _ => sender.try_quickly::<Mthca, RING, T, P>(request),
-            }
-        };
+        let outcome = dispatch!(AnySendRing, sender.ring, _: A => {
+            // SAFETY: the caller's promise.
+            unsafe { sender.try_fast::<A, RING, T, P>(request) }
+        }, else => declined(request.payload));
         let Err(payload) = outcome else { return Ok(()) };
         let request = Request::<T, P>::from_parts(header, payload);
         outlined(move || {
@@ -82,13 +75,6 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         if let Err(cause) = self.sender.ring() {
             self.control.abort_after(cause);
         }
-    }
-
-    /// # Safety
-    /// The queue pair is in the reset state.
-    pub(crate) unsafe fn reset(&mut self, slots: Producer<SendSlot<L::Held>>) {
-        // SAFETY: the caller's promise.
-        unsafe { self.sender.reset(slots) };
     }
 }
 
@@ -145,51 +131,10 @@ impl<T: Transport> SendQueue<T, Raw> {
     }
 }
 
-/// A batch in steps that borrow nothing, as C's `ibv_wr_*` calls need it.
-impl SendQueue<Untyped, Raw> {
-    /// Writes a request's WQE.
-    ///
-    /// # Safety
-    /// As for [`post`](Self::post). Inline pieces are readable, and an address handle outlives
-    /// its requests.
-    #[inline(always)]
-    pub(crate) unsafe fn stage<P: Payload<Raw>>(
-        &mut self,
-        request: Request<'_, Untyped, P>,
-    ) -> Result<(), PostError<P::Returned>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.sender.stage(request) }.map_err(PostError::returned)
-    }
-
-    /// Stages a common request on provider `A`, or with `ALONE` posts it, and says whether it did.
-    ///
-    /// # Safety
-    /// As for [`stage`](Self::stage).
-    #[inline(always)]
-    pub(crate) unsafe fn try_quickly<A: Provider, const ALONE: bool, P: Payload<Raw>>(
-        &mut self,
-        request: Request<'_, Untyped, P>,
-    ) -> bool {
-        // SAFETY: the caller's promise.
-        unsafe { self.sender.try_quickly::<A, ALONE, _, _>(request) }.is_ok()
-    }
-
-    /// Announces the staged requests.
-    #[inline(always)]
-    pub(crate) fn ring(&mut self) -> Result<()> {
-        Ok(self.sender.ring()?)
-    }
-
-    /// Forgets the staged requests.
-    pub(crate) fn unstage(&mut self) {
-        self.sender.unstage();
-    }
-}
-
 impl<T: Transport, L: Level> Drop for SendQueue<T, L> {
     fn drop(&mut self) {
         // The other handles may keep the queue pair going, with requests still in flight.
-        self.control.keep(mem::take(&mut self.sender.writer.lent));
+        self.control.keep(self.sender.take_retained());
     }
 }
 

@@ -3,19 +3,22 @@
 //! Posters and pollers may be different threads, and share nothing else on the data path.
 
 mod operation;
-mod ordered;
+mod ring;
 mod send;
-mod unordered;
+mod shared;
 
 pub use operation::Operation;
-pub(crate) use ordered::{Consumer, Producer, Release, Table};
+pub(crate) use ring::unordered::Unordered;
+pub(crate) use ring::{Consumer, Producer, Release, Table};
 pub(crate) use send::{Label, SendSlot};
-pub(crate) use unordered::{Claim, SharedProducer, SharedTable};
+pub(crate) use shared::{Claim, SharedProducer, SharedTable};
 
 /// What a receive request leaves behind.
 #[derive(Debug)]
 pub(crate) struct RecvSlot<H> {
     pub(crate) cookie: u64,
+    /// The provider's name for the WQE.
+    pub(crate) tag: u32,
     pub(crate) held: H,
 }
 

@@ -127,7 +127,7 @@ impl<L: Level> Shared<L> {
 
 impl<L: Level> Drop for Shared<L> {
     fn drop(&mut self) {
-        // Nobody hears of a failure here, so a passing one gets a second try.
+        // `Drop` can't report errors, so retry once.
         let _ = self.destroy().or_else(|_| self.destroy());
         if let Some(kernel) = self.kernel.take() {
             // The adapter may still use the ring and the buffers, or they are the parent's.

@@ -43,7 +43,7 @@ use crate::{
 #[derive(Debug)]
 #[repr(align(64))]
 pub struct SharedReceiveQueue<L: Level = Safe> {
-    ring: AnySharedRing,
+    pub(crate) ring: AnySharedRing,
     slots: SharedProducer<RecvSlot<L::Held>>,
     staged: u32,
     size: SrqSize,
@@ -185,14 +185,14 @@ impl<L: Level> SharedReceiveQueue<L> {
             let depth = self.size.max_wr;
             return Err(PostError::new(PostErrorKind::Full { depth }, target));
         }
-        let index = match self.gather.scatter(&target) {
+        let tag = match self.gather.scatter(&target) {
             // SAFETY: a slot is free and the segments are few enough. Buffers go into the slot
             // below; raw memory is the caller's promise.
             Ok(segments) => unsafe { self.ring.stage(segments) },
             Err(kind) => return Err(PostError::new(kind, target)),
         };
         let held = P::hold(target);
-        self.slots.fill(index, RecvSlot { cookie, held });
+        self.slots.fill(tag, RecvSlot { cookie, tag, held });
         self.staged += 1;
         Ok(())
     }
@@ -225,7 +225,9 @@ impl SharedReceiveQueue<Safe> {
     #[doc(alias = "ibv_destroy_srq")]
     pub fn close(mut self) -> Result<Vec<(u64, Buffers)>> {
         self.try_close()?;
-        let unused = |RecvSlot { cookie, mut held }| {
+        let unused = |RecvSlot {
+                          cookie, mut held, ..
+                      }| {
             Held::set_filled(&mut held, 0);
             (cookie, held)
         };

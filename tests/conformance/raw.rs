@@ -4,7 +4,7 @@ use std::cell::UnsafeCell;
 use std::ops::Range;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{InlineSges, Op, SendFlags, Service};
+use uverbs::internal::{Destination, InlineSges, Op, SendFlags, Service};
 use uverbs::memory::{Access, LKey, Mr, WindowType};
 use uverbs::{Connected, DEFAULT_QKEY, FlushScope, GRH_LEN, Operation, PostErrorKind, QpBuilder};
 use uverbs::{Raw, Rc, Request, Sge, Status, Transport, Uc, Ud};
@@ -328,7 +328,12 @@ fn inline_pieces_are_added_up_in_64_bits(rig: &Rig) {
     for len in [limit, 1 << 31] {
         let piece = Sge::new(bytes.as_ptr() as u64, len, LKey::new(0));
         let pieces = [piece; 2];
-        let request = Request::untyped(Op::Send, SendFlags::empty(), InlineSges(&pieces), None);
+        let request = Request::untyped(
+            Op::Send,
+            SendFlags::empty(),
+            InlineSges(&pieces),
+            Destination::Peer,
+        );
         // SAFETY: the request is refused before any byte is read, which is what is tested.
         let refused = unsafe { qp.post_send(request) }.unwrap_err().kind();
         let len = 2 * u64::from(len);

@@ -107,7 +107,7 @@ fn an_adapter_without_a_provider_is_named_with_its_driver() {
     assert_refused(
         device.open(),
         ErrorKind::Unsupported,
-        &["rdmap0s6", "(efa)", "mlx5, mthca and rxe"],
+        &["rdmap0s6", "(efa)", "mlx5, mthca, "],
     );
 }
 

@@ -10,10 +10,10 @@ use uverbs::internal::prelude::*;
 use uverbs::{CompletionQueue, CqHandle, Raw};
 
 use self::poll::{Polling, this_thread};
-pub(crate) use self::poll::{poll_cq, poll_quickly};
+pub(crate) use self::poll::{poll_cq, poll_fast};
 use crate::boundary::{Failure, Result, only, or_errno, or_null, posted, required};
 use crate::c;
-use crate::context::{Context, mlx5_setting};
+use crate::context::{Context, provider_setting};
 use crate::event::{Channel, Events};
 use crate::lock::{Lock, Threading};
 use crate::object::{Doomed, Object, Registry, locked};
@@ -114,7 +114,7 @@ pub(crate) fn create(
     if attributes.wc_flags & c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP != 0 {
         builder = builder.timestamps();
     }
-    if wide.unwrap_or_else(|| mlx5_setting(context.context.device(), "MLX5_CQE_SIZE", "128")) {
+    if wide.unwrap_or_else(|| provider_setting(context.context.device(), "MLX5_CQE_SIZE", "128")) {
         builder = builder.wide_entries();
     }
     let queue = builder.build()?;

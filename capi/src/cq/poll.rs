@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
-use uverbs::internal::Provider;
+use uverbs::internal::FastProvider;
 use uverbs::internal::prelude::*;
 use uverbs::{Completion, CompletionQueue, Raw};
 
@@ -78,7 +78,7 @@ pub(crate) unsafe extern "C" fn poll_cq(cq: &Cq, room: c_int, next: *mut c::Wc) 
 }
 
 /// `ibv_poll_cq` for provider `P`. Most polls find nothing, and those save no register.
-pub(crate) unsafe extern "C" fn poll_quickly<P: Provider>(
+pub(crate) unsafe extern "C" fn poll_fast<P: FastProvider>(
     cq: &Cq,
     room: c_int,
     next: *mut c::Wc,
@@ -101,7 +101,11 @@ pub(crate) unsafe extern "C" fn poll_quickly<P: Provider>(
 ///
 /// As for that, with none found so far.
 #[inline(never)]
-unsafe extern "C" fn poll_plain<P: Provider>(cq: &Cq, room: c_int, mut next: *mut c::Wc) -> c_int {
+unsafe extern "C" fn poll_plain<P: FastProvider>(
+    cq: &Cq,
+    room: c_int,
+    mut next: *mut c::Wc,
+) -> c_int {
     guard_data_path(
         |errno| -errno,
         #[inline(always)]

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use uverbs::internal::Service;
 use uverbs::internal::prelude::*;
+use uverbs::internal::{Quirks, Service};
 use uverbs_abi::verbs::QpType;
 
 use super::builder::{self, Sends};
 use super::{Qp, RESET, capabilities};
 use crate::boundary::{Failure, Result, only, or_null, required};
 use crate::c;
-use crate::context::{Context, mlx5_setting};
+use crate::context::{Context, provider_setting};
 use crate::domain::Pd;
 use crate::event::Events;
 use crate::lock::Lock;
@@ -61,7 +61,7 @@ fn create(
     }
     builder = match scatter {
         Some(Scatter::Always) => builder.scatter_answers_to_cqe(),
-        None if mlx5_setting(domain.context().device(), "MLX5_SCATTER_TO_CQE", "1") => {
+        None if provider_setting(domain.context().device(), "MLX5_SCATTER_TO_CQE", "1") => {
             builder.scatter_to_cqe()
         }
         _ => builder,
@@ -76,7 +76,7 @@ fn create(
 
     attributes.cap = capabilities(&control);
     let (sends, receives) = queue_pair.split();
-    let driver = domain.context().device().driver();
+    let quirks = domain.context().quirks();
     let qp = Arc::new(Qp {
         c: builder::extend(
             c::Qp {
@@ -94,11 +94,11 @@ fn create(
                 cond: Default::default(),
                 events_completed: 0.into(),
             },
-            driver,
+            domain.context().device().provider(),
         ),
         extended: send_ops.is_some(),
         signals_all,
-        refuses_receives_in_reset: driver == "rxe",
+        refuses_receives_in_reset: quirks.contains(Quirks::NO_RECEIVES_IN_RESET),
         sends: Lock::new(
             Sends::new(sends, send_ops.map(|_| attributes.cap).unwrap_or_default()),
             pd.threading,

@@ -2,8 +2,8 @@
 
 mod builder;
 mod create;
+pub(crate) mod fast;
 mod post;
-pub(crate) mod quick;
 
 use std::ffi::c_int;
 use std::sync::Arc;

@@ -14,8 +14,7 @@ use crate::boundary::{Failure, Result, array, posted, required};
 use crate::c::{self, Sge};
 use crate::memory::Mw;
 
-/// The address of a datagram: the path, the QP number and the Q_Key.
-pub(super) type Destination<'a> = (&'a uverbs::AddressHandle, u32, u32);
+pub(super) type Destination<'a> = uverbs::internal::Destination<&'a uverbs::AddressHandle>;
 
 /// A send request, but for its data.
 #[derive(Clone, Copy)]
@@ -23,7 +22,7 @@ pub(super) struct Header<'a> {
     pub(super) cookie: u64,
     pub(super) op: Op,
     pub(super) flags: u32,
-    pub(super) to: Option<Destination<'a>>,
+    pub(super) to: Destination<'a>,
 }
 
 impl<'a> Header<'a> {
@@ -198,7 +197,11 @@ unsafe fn rdma(request: &c::SendWr) -> Remote {
 pub(super) unsafe fn datagram(request: &c::SendWr) -> Option<Destination<'_>> {
     // SAFETY: the caller's promise.
     let (to, ah): (_, &Ah) = unsafe { (request.wr.ud, request.wr.ud.ah.as_ref()?) };
-    Some((&ah.handle, to.remote_qpn, to.remote_qkey))
+    Some(Destination::Datagram {
+        address: &ah.handle,
+        qp_number: to.remote_qpn,
+        qkey: to.remote_qkey,
+    })
 }
 
 /// # Safety
@@ -213,8 +216,8 @@ unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<(
             op: operation(request.opcode, request)?,
             flags: request.send_flags,
             to: match qp.is_datagram() {
-                true => Some(required(datagram(request))?),
-                false => None,
+                true => required(datagram(request))?,
+                false => Destination::Peer,
             },
         };
         let entries: &[Sge] = array(request.sg_list, request.num_sge as usize)?;
@@ -301,7 +304,7 @@ pub(crate) unsafe extern "C" fn bind_mw(qp: &Qp, window: &Mw, bind: &c::MwBind) 
                 cookie: bind.wr_id,
                 op,
                 flags: bind.send_flags,
-                to: None,
+                to: Destination::Peer,
             }
             .stage(queue, ())?;
         }

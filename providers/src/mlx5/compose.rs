@@ -13,7 +13,8 @@ use zerocopy::{Immutable, IntoBytes};
 use super::window::Umr;
 use super::wqes::{Position, SendWqes, UNITS_PER_BLOCK, data_entry, store};
 use crate::{
-    AnyAddress, Bind, Data, Op, Refusal, Remote, Segment, SendFlags, SendRequest, for_each_segment,
+    AnyAddress, Bind, Data, Destination, Op, Refusal, Remote, Segment, SendFlags, SendRequest,
+    for_each_segment,
 };
 
 /// The units that come before the payload, for each kind of WQE.
@@ -122,15 +123,18 @@ impl Wqe {
             }
             Op::AtomicWrite(..) | Op::Flush { .. } => return Err(Refusal::Unsupported),
         };
-        if let Some(destination) = request.destination {
-            let AnyAddress::Mlx5(address) = destination.address else {
-                return Err(Refusal::Address);
-            };
-            self.put(
-                SEND_HEADER_UNITS,
-                address.to(destination.qp_number, destination.qkey),
-            );
-            self.units = DATAGRAM_HEADER_UNITS;
+        match request.destination {
+            Destination::Peer => {}
+            Destination::Datagram {
+                address: AnyAddress::Mlx5(address),
+                qp_number,
+                qkey,
+            } => {
+                self.put(SEND_HEADER_UNITS, address.to(qp_number, qkey));
+                self.units = DATAGRAM_HEADER_UNITS;
+            }
+            Destination::Datagram { .. } => return Err(Refusal::Address),
+            Destination::Srq(_) => return Err(Refusal::Unsupported),
         }
         match request.data {
             Data::Segments(list) => for_each_segment!(segment in list => self.gather(segment)?),

@@ -38,7 +38,7 @@ pub struct Device {
     pub(super) clock: ClockPages,
 }
 
-pub(crate) fn open(
+pub(super) fn open(
     request: &OpenRequest,
     host: Arc<dyn Host>,
     submit: Submit<'_, ()>,

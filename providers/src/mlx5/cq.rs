@@ -21,7 +21,7 @@ use super::uar::CqRegister;
 use super::{check, exchange};
 use crate::{
     AnyCompletionRing, AnyView, CompletionRing, CqControl, CqRequest, DriverData, Error, Host,
-    NewCq, Pages, Result, SubmitCq, barrier,
+    NewCq, Pages, Position, Result, SubmitCq, barrier,
 };
 
 /// What the poller shares with other threads.
@@ -63,10 +63,10 @@ impl Counters {
 }
 
 impl CqControl for Arc<Shared> {
-    fn produced(&self) -> u32 {
+    fn produced(&self) -> Position {
         if self.handed_over.load(Ordering::Relaxed) {
             // A position that the poller has passed, so that it consumes nothing.
-            return self.counters.lap.get();
+            return self.counters.lap.get().into();
         }
         let ring = self.ring.lock().unwrap_or_else(PoisonError::into_inner);
         let (slots, _) = *ring;
@@ -82,7 +82,7 @@ impl CqControl for Arc<Shared> {
             barrier::from_device();
             let published = self.counters.get();
             if published.wrapping_sub(start) <= waiting {
-                return start.wrapping_add(waiting);
+                return start.wrapping_add(waiting).into();
             }
             start = published;
         }
@@ -179,8 +179,8 @@ impl CompletionQueue {
         })
     }
 
-    /// Moves the waiting entries to `target`, where the adapter has gone on after leaving a mark
-    /// in the old ring. Each moves up by one to close the mark's gap. Says whether it was found.
+    /// Moves the waiting entries to `target`, where the adapter has gone on after writing a
+    /// resize CQE to the old ring. Each moves up by one to take its place. Says whether it was found.
     ///
     /// # Safety
     ///
@@ -193,7 +193,7 @@ impl CompletionQueue {
             match unsafe { self.slots.arrived(number) } {
                 None => break,
                 Some(op_own) if op_own.kind() == Some(Kind::Resize) => return true,
-                // SAFETY: the adapter has left the old ring, and starts behind the mark's slot.
+                // SAFETY: the adapter has left the old ring, and starts behind the resize CQE.
                 Some(op_own) => unsafe { self.slots.move_up(number, op_own, target) },
             }
         }
@@ -205,7 +205,7 @@ impl CompletionRing for CompletionQueue {
     type Entry<'a> = Completion<'a>;
 
     #[inline(always)]
-    fn peek(&self) -> Option<Completion<'_>> {
+    fn peek(&mut self) -> Option<Completion<'_>> {
         let cqe = self.cursor.cqe();
         let wide = self.slots.entry_size() as usize > size_of::<Cqe>();
         // SAFETY: `shared` keeps the ring, and the adapter leaves an entry alone until `publish`
@@ -270,7 +270,7 @@ impl CompletionRing for CompletionQueue {
             return Ok(capacity);
         }
         self.publish();
-        if self.shared.produced().wrapping_sub(self.consumed) > capacity {
+        if self.shared.produced().total().wrapping_sub(self.consumed) > capacity {
             return Err(Error::Invalid(
                 "more completions are waiting than the new size would hold: poll them first",
             ));
@@ -285,8 +285,8 @@ impl CompletionRing for CompletionQueue {
         exchange::<_, ()>(&command, |data| submit(capacity, data))?;
 
         // SAFETY: `pages` is alive.
-        let marked = unsafe { self.carry_over(slots) };
-        // Marked or not, the adapter writes to the new ring from now on.
+        let found = unsafe { self.carry_over(slots) };
+        // Either way, the adapter writes to the new ring from now on.
         *self
             .shared
             .ring
@@ -296,9 +296,9 @@ impl CompletionRing for CompletionQueue {
         self.counters.lap.set(next);
         self.publish();
         check(
-            "the number of resize marks in the old ring",
-            u8::from(marked),
-            |marks| marks == 1,
+            "the number of resize CQEs in the old ring",
+            u8::from(found),
+            |count| count == 1,
         )?;
         Ok(capacity)
     }

@@ -115,7 +115,7 @@ impl Slots {
     }
 }
 
-/// One entry is kept free, for the mark that a resize leaves.
+/// One entry is kept free, for the CQE that a resize writes.
 pub(super) fn entries_for(capacity: u32) -> Result<u32> {
     if capacity >= MAX_RING {
         return Err(Error::Limit {

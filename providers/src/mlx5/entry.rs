@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::slice;
 
+use uverbs_abi::mlx5::NUMBER_MASK;
 use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Kind, OpOwn, Scatter, Syndrome};
 use uverbs_abi::mlx5::wqe::{ATOMIC_SIZE, Opcode};
 use uverbs_abi::verbs::WcStatus;
@@ -85,6 +86,11 @@ impl Entry for Completion<'_> {
     }
 
     #[inline(always)]
+    fn srq_number(&self) -> Option<u32> {
+        Some(self.cqe().srqn_uidx.get() & NUMBER_MASK).filter(|&number| number != 0)
+    }
+
+    #[inline(always)]
     fn is_send(&self) -> bool {
         matches!(
             self.op_own.kind(),
@@ -95,6 +101,11 @@ impl Entry for Completion<'_> {
     #[inline(always)]
     fn tag(&self) -> u32 {
         self.cqe().wqe_counter.get().into()
+    }
+
+    #[inline(always)]
+    fn names_receive(&self, tag: u32) -> bool {
+        self.cqe().wqe_counter.get() == tag as u16
     }
 
     #[inline(always)]

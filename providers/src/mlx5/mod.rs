@@ -24,16 +24,46 @@ mod uar;
 mod window;
 mod wqes;
 
-pub(crate) use address::Address;
-pub(crate) use context::open;
-pub(crate) use cq::CompletionQueue;
-pub(crate) use receive::{RecvQueue, SharedQueue};
-pub(crate) use scatter::View;
-pub(crate) use send::SendQueue;
+use address::Address;
+use cq::CompletionQueue;
+use receive::{RecvQueue, SharedQueue};
+use scatter::View;
+use send::SendQueue;
 
+use std::sync::Arc;
+
+use uverbs_abi::DriverId;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{DriverData, Error, Result};
+use crate::{Adapter, DriverData, Error, Host, OpenRequest, Provider, Result, Submit};
+
+/// Connect-IB, ConnectX-4 and later.
+#[derive(Clone, Copy, Debug)]
+pub struct Mlx5;
+
+impl Provider for Mlx5 {
+    const DRIVER: DriverId = DriverId::MLX5;
+    const SETTINGS: &[&str] = &[
+        "MLX5_CQE_SIZE",
+        "MLX5_SCATTER_TO_CQE",
+        "MLX5_SINGLE_THREADED",
+    ];
+
+    type Send = SendQueue;
+    type Recv = RecvQueue;
+    type Shared = SharedQueue;
+    type Cq = CompletionQueue;
+    type Address = Address;
+    type View = View;
+
+    fn open(
+        request: &OpenRequest,
+        host: Arc<dyn Host>,
+        submit: Submit<'_, ()>,
+    ) -> Result<Box<dyn Adapter>> {
+        context::open(request, host, submit)
+    }
+}
 
 /// Sends `command` as driver-private data, and returns the generic and the private answer.
 fn exchange<T, Response: Default + FromBytes + IntoBytes>(

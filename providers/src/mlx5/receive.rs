@@ -20,7 +20,7 @@ use super::direct;
 use super::record::Word;
 use super::scatter::Rings;
 use super::wqes::{RecvWqes, Unit, data_entry, store};
-use crate::{QuickReceives, QuickRing, RecvRing, Segments, SharedRing, barrier, for_each_segment};
+use crate::{FastRecvRing, FastRing, RecvRing, Segments, SharedRing, barrier, for_each_segment};
 
 pub(super) const SRQ_HEADER_UNITS: usize = size_of::<SrqNext>() / UNIT;
 
@@ -31,7 +31,7 @@ pub(super) const SRQ_HEADER_UNITS: usize = size_of::<SrqNext>() / UNIT;
 /// The list is writable, and has room for all segments and for at least one.
 #[inline(always)]
 unsafe fn write_scatter_list(list: NonNull<Unit>, room: usize, segments: Segments<'_>) {
-    // SAFETY: no more entries than segments are written, and the end mark only if it fits.
+    // SAFETY: no more entries than segments are written, and the terminator only if it fits.
     unsafe {
         let mut written = 0;
         for_each_segment!(segment in segments => if let Some(entry) = data_entry(segment) {
@@ -73,9 +73,10 @@ impl RecvQueue {
 
 impl RecvRing for RecvQueue {
     #[inline(always)]
-    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) {
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) -> u32 {
         // SAFETY: the caller says that the WQE is free and that the segments fit.
         unsafe { write_scatter_list(self.wqes.wqe(number), self.wqes.units_per_wqe(), segments) };
+        number
     }
 
     #[inline(always)]
@@ -88,15 +89,15 @@ impl RecvRing for RecvQueue {
     }
 }
 
-impl QuickReceives for RecvQueue {
+impl FastRecvRing for RecvQueue {
     #[inline(always)]
-    unsafe fn write(&mut self, number: u32, segments: Segments<'_>) {
+    unsafe fn write(&mut self, number: u32, segments: Segments<'_>) -> ((), u32) {
         // SAFETY: the caller's promises are passed on.
-        unsafe { self.stage(number, segments) };
+        ((), unsafe { self.stage(number, segments) })
     }
 }
 
-impl QuickRing for RecvQueue {
+impl FastRing for RecvQueue {
     type Written = ();
 
     #[inline(always)]

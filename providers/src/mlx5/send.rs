@@ -17,7 +17,7 @@ use super::record::Word;
 use super::scatter::Rings;
 use super::uar::SendRegister;
 use super::wqes::{Position, SendWqes, UNITS_PER_BLOCK};
-use crate::{Ops, QuickRing, QuickSends, Refusal, Result, SendRequest, SendRing, barrier};
+use crate::{FastRing, FastSendRing, Ops, Refusal, Result, SendRequest, SendRing, barrier};
 
 /// The WQE after one of these may use the key, so it has to wait.
 const CHANGE_KEYS: Ops = Ops::BIND.union(Ops::LOCAL_INVALIDATE);
@@ -175,9 +175,9 @@ impl SendRing for SendQueue {
     }
 }
 
-impl QuickSends for SendQueue {
+impl FastSendRing for SendQueue {
     #[inline(always)]
-    fn quick_ops(&self) -> Ops {
+    fn fast_ops(&self) -> Ops {
         match self.state.fence_due {
             true => Ops::empty(),
             false => Ops::all() - CHANGE_KEYS,
@@ -191,7 +191,7 @@ impl QuickSends for SendQueue {
     }
 }
 
-impl QuickRing for SendQueue {
+impl FastRing for SendQueue {
     type Written = Written;
 
     #[inline(always)]

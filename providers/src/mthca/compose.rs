@@ -64,9 +64,14 @@ pub(super) unsafe fn compose(
     let place = cursor.next();
     // SAFETY: the place is this cursor's.
     let (header, body) = unsafe { cursor.wqe(place) };
-    let rest = match &request.destination {
-        Some(to) => destination(body, generation, to).ok_or(Refusal::Address)?,
-        None => body,
+    let rest = match request.destination {
+        Destination::Peer => body,
+        Destination::Datagram {
+            address,
+            qp_number,
+            qkey,
+        } => datagram(body, generation, address, qp_number, qkey).ok_or(Refusal::Address)?,
+        Destination::Srq(_) => return Err(Refusal::Unsupported),
     };
     let (opcode, immediate, mut rest) = operation(rest, &request.op)?;
     let put = |rest: Option<_>| rest.ok_or(Refusal::Malformed);
@@ -99,15 +104,17 @@ pub(super) unsafe fn compose(
 }
 
 #[inline(always)]
-fn destination<'a>(
+fn datagram<'a>(
     body: Rest<'a>,
     generation: Generation,
-    to: &Destination<'_>,
+    address: &AnyAddress,
+    qp_number: u32,
+    qkey: u32,
 ) -> Option<Rest<'a>> {
-    let AnyAddress::Mthca(Address(vector)) = to.address else {
+    let AnyAddress::Mthca(Address(vector)) = address else {
         return None;
     };
-    let (qpn, qkey) = (to.qp_number.into(), to.qkey.into());
+    let (qpn, qkey) = (qp_number.into(), qkey.into());
     match (vector, generation) {
         (&Vector::Arbel(vector), Generation::Arbel) => store(
             body,

@@ -12,8 +12,8 @@ use super::memory::Words;
 use super::records::{Slot, Table};
 use super::{cq, granted, number, qp, srq};
 use crate::{
-    Adapter, AnyAddress, CqRequest, Domain, Driver, DriverData, Error, Host, KernelObject, NewCq,
-    NewQp, NewSrq, OpenRequest, Path, QpRequest, Register, RegisterPage, Result, RingRegistration,
+    Adapter, AnyAddress, CqRequest, Domain, DriverData, Error, Host, KernelObject, NewCq, NewQp,
+    NewSrq, OpenRequest, Path, QpRequest, Register, RegisterPage, Result, RingRegistration,
     SrqSize, Submit, SubmitCq, SubmitQp, SubmitSrq, barrier,
 };
 
@@ -131,15 +131,12 @@ fn answer_into<T: IntoBytes + zerocopy::FromBytes>(response: &mut T) -> DriverDa
     }
 }
 
-pub(crate) fn open(
+pub(super) fn open(
     request: &OpenRequest,
     host: Arc<dyn Host>,
     submit: Submit<'_, ()>,
 ) -> Result<Box<dyn Adapter>> {
-    let generation = match request.driver {
-        Driver::Mthca { pci_device } => Generation::of_part(pci_device),
-        _ => None,
-    };
+    let generation = request.pci_device.and_then(Generation::of_part);
     let generation = generation.ok_or(Error::Invalid(
         "the PCI device id is not that of a known InfiniHost adapter",
     ))?;
@@ -154,7 +151,7 @@ pub(crate) fn open(
     let uar = RegisterPage::map(&*host, UAR_OFFSET, host.page_size())?;
     let mut domain = AllocPdResponse::default();
     let cq_domain = host.alloc_pd(answer_into(&mut domain))?;
-    Ok(Box::new(Mthca(Arc::new(Context {
+    Ok(Box::new(Device(Arc::new(Context {
         records: (generation == Generation::Arbel)
             .then(|| Table::new(Arc::clone(&host), response.uarc_size)),
         host,
@@ -173,9 +170,9 @@ impl DomainId {
 }
 
 #[derive(Debug)]
-struct Mthca(Arc<Context>);
+struct Device(Arc<Context>);
 
-impl Adapter for Mthca {
+impl Adapter for Device {
     fn alloc_pd(&self, submit: Submit<'_, u32>) -> Result<Box<dyn Domain>> {
         let mut response = AllocPdResponse::default();
         let handle = submit(answer_into(&mut response))?;
@@ -190,8 +187,11 @@ impl Adapter for Mthca {
         cq::create(&self.0, request, submit)
     }
 
-    fn reg_mr_input(&self) -> &[u8] {
-        PLAIN_REGION.as_bytes()
+    fn reg_mr(&self, submit: Submit<'_, ()>) -> Result<()> {
+        submit(DriverData {
+            input: PLAIN_REGION.as_bytes(),
+            output: &mut [],
+        })
     }
 
     fn alloc_mw(&self, _: Submit<'_, ()>) -> Result<()> {

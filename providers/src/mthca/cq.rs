@@ -23,7 +23,7 @@ use super::records::Slot;
 use super::{TOO_LARGE, granted, number};
 use crate::{
     AnyCompletionRing, AnyView, CompletionRing, CqControl, CqRequest, DriverData, Error, NewCq,
-    Result, SubmitCq, barrier,
+    Position, Result, SubmitCq, barrier,
 };
 
 const CQE_WORDS: usize = size_of::<Cqe>() / WORD;
@@ -110,7 +110,7 @@ impl Shared {
 }
 
 impl CqControl for Arc<Shared> {
-    fn produced(&self) -> u32 {
+    fn produced(&self) -> Position {
         let (ring, _) = &*self.ring();
         loop {
             let start = self.consumed.load(Ordering::Acquire);
@@ -118,7 +118,7 @@ impl CqControl for Arc<Shared> {
             // The poller counts an entry before it hands it back. So unless the count has passed
             // the entry that ended the search, that one had not been written yet.
             if self.consumed.load(Ordering::Acquire).wrapping_sub(start) <= waiting {
-                return start.wrapping_add(waiting);
+                return start.wrapping_add(waiting).into();
             }
         }
     }
@@ -232,7 +232,7 @@ impl CompletionRing for CompletionQueue {
     type Entry<'a> = Cqe;
 
     #[inline(always)]
-    fn peek(&self) -> Option<Cqe> {
+    fn peek(&mut self) -> Option<Cqe> {
         let entry = self.ring.entry(self.consumed);
         is_written(entry).then(|| {
             barrier::from_device();

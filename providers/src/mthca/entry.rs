@@ -83,6 +83,12 @@ impl Entry for Cqe {
     }
 
     #[inline(always)]
+    fn names_receive(&self, tag: u32) -> bool {
+        // Some firmware gives a failed receive in the last slot the address before the first.
+        self.tag() == tag || self.error().is_some() && self.wqe.get().cast_signed() < 0
+    }
+
+    #[inline(always)]
     fn shared_slot(&self, view: &AnyView) -> u32 {
         let AnyView::Mthca(view) = view else {
             return NO_SLOT;

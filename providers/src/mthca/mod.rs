@@ -17,19 +17,48 @@ mod send;
 mod srq;
 mod wqes;
 
-pub(crate) use address::Address;
-pub(crate) use context::open;
-pub(crate) use cq::CompletionQueue;
-pub(crate) use entry::View;
-pub(crate) use recv::RecvQueue;
-pub(crate) use send::SendQueue;
-pub(crate) use srq::SharedQueue;
+use address::Address;
+use cq::CompletionQueue;
+use entry::View;
+use recv::RecvQueue;
+use send::SendQueue;
+use srq::SharedQueue;
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
+use uverbs_abi::DriverId;
 use uverbs_abi::mthca::NUMBER_MASK;
 
-use crate::{Error, Result};
+use crate::{Adapter, Error, Host, OpenRequest, Provider, Result, Submit};
+
+/// InfiniHost adapters.
+#[derive(Clone, Copy, Debug)]
+pub struct Mthca;
+
+impl Provider for Mthca {
+    const DRIVER: DriverId = DriverId::MTHCA;
+
+    type Send = SendQueue;
+    type Recv = RecvQueue;
+    type Shared = SharedQueue;
+    type Cq = CompletionQueue;
+    type Address = Address;
+    type View = View;
+
+    fn check(request: &OpenRequest) -> std::result::Result<(), &'static str> {
+        let unknown = "sysfs doesn't tell its generation; mount /sys";
+        request.pci_device.map(drop).ok_or(unknown)
+    }
+
+    fn open(
+        request: &OpenRequest,
+        host: Arc<dyn Host>,
+        submit: Submit<'_, ()>,
+    ) -> Result<Box<dyn Adapter>> {
+        context::open(request, host, submit)
+    }
+}
 
 /// Accepts a value from the kernel only if the rings that were laid out can honour it.
 fn granted(what: &'static str, value: u32, possible: RangeInclusive<u32>) -> Result<u32> {

@@ -1,7 +1,7 @@
 //! A QP's receive queue.
 //!
 //! Tavor learns each WQE's size from the link before it, and takes a doorbell that counts them.
-//! Arbel's WQEs all have the largest size and end their lists with a mark; a record counts them.
+//! Arbel's WQEs all have the largest size and end their lists with a terminator; a record counts them.
 
 #![allow(unsafe_code)]
 
@@ -16,9 +16,9 @@ use super::cursor::Cursor;
 use super::memory::store;
 use super::records::Counter;
 use super::wqes::{self, Wqes};
-use crate::{QuickReceives, QuickRing, RecvRing, Result, Segments, barrier};
+use crate::{FastRecvRing, FastRing, RecvRing, Result, Segments, barrier};
 
-/// A QP's receive queue.
+/// A QP's receive queue. A WQE's tag is its offset.
 #[derive(Debug)]
 pub struct RecvQueue {
     cursor: Cursor,
@@ -135,11 +135,12 @@ impl RecvQueue {
 
 impl RecvRing for RecvQueue {
     #[inline(always)]
-    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) {
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) -> u32 {
         // SAFETY: the caller's promises are passed on, and the WQE is the latest.
         unsafe {
-            let wqe = self.write(number, segments);
+            let (wqe, tag) = self.write(number, segments);
             self.add(wqe);
+            tag
         }
     }
 
@@ -159,16 +160,16 @@ impl RecvRing for RecvQueue {
     }
 }
 
-impl QuickReceives for RecvQueue {
+impl FastRecvRing for RecvQueue {
     #[inline(always)]
-    unsafe fn write(&mut self, _: u32, segments: Segments<'_>) -> u64 {
+    unsafe fn write(&mut self, _: u32, segments: Segments<'_>) -> (u64, u32) {
         let (place, cursor) = (self.cursor.next(), &mut self.cursor);
         let offset = place.offset();
         // SAFETY: the place is this cursor's.
         let (lead, (header, body)) = unsafe { (cursor.pass(place), cursor.wqe(place)) };
         if let Announcer::Arbel(_) = self.announcer {
             wqes::scatter_terminated(body, segments);
-            return 0;
+            return (0, offset);
         }
         let link_to = |offset, segments| Link {
             offset,
@@ -188,11 +189,11 @@ impl QuickReceives for RecvQueue {
         let link = link_to(offset, wqes::size(body, wqes::scatter(body, segments)));
         // SAFETY: the lead is this cursor's.
         unsafe { cursor.set_link(lead, link.encode()) };
-        link.encode()
+        (link.encode(), offset)
     }
 }
 
-impl QuickRing for RecvQueue {
+impl FastRing for RecvQueue {
     /// Tavor's link to it, encoded.
     type Written = u64;
 

@@ -21,7 +21,7 @@ use super::cursor::{Cursor, Place};
 use super::records::Counter;
 use super::wqes::Wqes;
 use crate::{
-    Ops, QuickRing, QuickSends, Refusal, Result, SendRequest, SendRing, barrier, unlikely,
+    FastRing, FastSendRing, Ops, Refusal, Result, SendRequest, SendRing, barrier, unlikely,
 };
 
 /// A QP's send queue. A WQE's tag is its offset.
@@ -188,9 +188,9 @@ impl SendRing for SendQueue {
     }
 }
 
-impl QuickSends for SendQueue {
+impl FastSendRing for SendQueue {
     #[inline(always)]
-    fn quick_ops(&self) -> Ops {
+    fn fast_ops(&self) -> Ops {
         Ops::all()
     }
 
@@ -202,7 +202,7 @@ impl QuickSends for SendQueue {
     }
 }
 
-impl QuickRing for SendQueue {
+impl FastRing for SendQueue {
     type Written = Written;
 
     #[inline(always)]

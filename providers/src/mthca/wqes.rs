@@ -100,7 +100,7 @@ fn scatter_one(body: &[AtomicU64], segment: Segment) -> &[AtomicU64] {
     }
 }
 
-/// Writes a scatter list, and its end mark unless it fills `body`.
+/// Writes a scatter list, and its terminator unless it fills `body`.
 #[inline(always)]
 pub(super) fn scatter_terminated(body: &[AtomicU64], segments: Segments<'_>) {
     store(scatter(body, segments), &DataSegment::END);

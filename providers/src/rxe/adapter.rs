@@ -11,33 +11,33 @@ use super::ring::Ring;
 use super::{Address, RecvQueue, SendQueue, SharedQueue, completion, receive, segments};
 use crate::{
     Adapter, AnyAddress, AnyRecvRing, AnySendRing, AnySharedRing, AnyView, CqRequest, Domain,
-    Driver, DriverData, Error, Host, INLINE_DATA, NewCq, NewQp, NewSrq, OpenRequest, Ops, Path,
-    QpRequest, QpSize, Result, Service, SrqSize, Submit, SubmitCq, SubmitQp, SubmitSrq,
+    DriverData, Error, Host, INLINE_DATA, NewCq, NewQp, NewSrq, OpenRequest, Ops, Path, QpRequest,
+    QpSize, Result, Service, SrqSize, Submit, SubmitCq, SubmitQp, SubmitSrq,
 };
 
 /// A context, and equally a protection domain: a domain adds no state.
 #[derive(Clone, Debug)]
-struct Rxe {
+struct Device {
     host: Arc<dyn Host>,
     node_guid: u64,
 }
 
-pub(crate) fn open(
+pub(super) fn open(
     request: &OpenRequest,
     host: Arc<dyn Host>,
     submit: Submit<'_, ()>,
 ) -> Result<Box<dyn Adapter>> {
-    let Driver::Rxe { node_guid } = request.driver else {
-        return Err(Error::Invalid("the device's driver is not rxe"));
-    };
     if !ABI_VERSIONS.contains(&request.abi_version) {
         return Err(Error::Unsupported("this version of the rxe driver's ABI"));
     }
     submit(DriverData::default())?;
-    Ok(Box::new(Rxe { host, node_guid }))
+    Ok(Box::new(Device {
+        host,
+        node_guid: request.node_guid,
+    }))
 }
 
-impl Adapter for Rxe {
+impl Adapter for Device {
     fn alloc_pd(&self, submit: Submit<'_, u32>) -> Result<Box<dyn Domain>> {
         submit(DriverData::default())?;
         Ok(Box::new(self.clone()))
@@ -50,22 +50,12 @@ impl Adapter for Rxe {
         completion::create(&self.host, request.entries, submit)
     }
 
-    /// Linux 6.1 raises none.
-    fn raises_last_wqe_event(&self) -> bool {
-        false
-    }
-
-    /// A reset notes where the send queue resumes before it empties that queue.
-    fn needs_second_reset(&self) -> bool {
-        true
-    }
-
     fn modify_srq_input(&self) -> &[u8] {
         &[0; size_of::<ModifySrq>()]
     }
 }
 
-impl Domain for Rxe {
+impl Domain for Device {
     fn create_qp(&self, request: &QpRequest<'_>, submit: SubmitQp<'_>) -> Result<NewQp> {
         // Without room for a segment, the kernel also fails inline sends and atomic writes.
         let asked = QpSize {

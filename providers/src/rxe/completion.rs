@@ -11,7 +11,7 @@ use super::request_id::RequestId;
 use super::ring::{Indices, Ring};
 use crate::{
     AnyCompletionRing, AnyView, Arrival, ArrivalFlags, CompletionRing, CqControl, DriverData,
-    Entry, Failure, Host, NewCq, Result, SubmitCq,
+    Entry, Failure, Host, NewCq, Position, Result, SubmitCq,
 };
 
 /// The poller's side of a CQ.
@@ -41,14 +41,14 @@ impl Progress {
 }
 
 impl CqControl for Arc<Progress> {
-    fn produced(&self) -> u32 {
+    fn produced(&self) -> Position {
         let indices = self.indices();
         // The producer is less than a lap ahead of `published`, but only while that stands still.
         loop {
             let published = self.published.load(Ordering::Acquire);
             let ahead = indices.produced_since(published);
             if self.published.load(Ordering::Acquire) == published {
-                return published.wrapping_add(ahead);
+                return published.wrapping_add(ahead).into();
             }
         }
     }
@@ -85,13 +85,15 @@ pub(super) fn create(host: &Arc<dyn Host>, entries: u32, submit: SubmitCq<'_>) -
 impl CompletionRing for CompletionQueue {
     type Entry<'a> = Completion;
 
-    fn peek(&self) -> Option<Completion> {
+    fn peek(&mut self) -> Option<Completion> {
         let waiting = self.ring.indices().produced_since(self.consumed);
         (waiting != 0).then(|| Completion(self.ring.read(self.consumed)))
     }
 
     fn consume(&mut self, _view: &AnyView) {
         self.consumed = self.consumed.wrapping_add(1);
+        // At once, as the stock provider does: it costs only a store.
+        self.publish();
     }
 
     fn publish(&mut self) {
@@ -168,13 +170,6 @@ impl Entry for Completion {
         match self.id() {
             Some(RequestId::Send(tag) | RequestId::Receive(tag) | RequestId::Shared(tag)) => tag,
             None => u32::MAX,
-        }
-    }
-
-    fn receive_number(&self) -> Option<u32> {
-        match self.id() {
-            Some(RequestId::Receive(number)) => Some(number),
-            _ => None,
         }
     }
 

@@ -52,7 +52,7 @@ impl RecvQueue {
 }
 
 impl RecvRing for RecvQueue {
-    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) {
+    unsafe fn stage(&mut self, number: u32, segments: Segments<'_>) -> u32 {
         if let Some(ring) = &mut self.ring {
             write_wqe(
                 ring,
@@ -61,6 +61,7 @@ impl RecvRing for RecvQueue {
                 segments,
             );
         }
+        number
     }
 
     unsafe fn ring(&mut self, _count: u32, next: u32) {

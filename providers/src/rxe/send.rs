@@ -10,7 +10,9 @@ use uverbs_abi::rxe::{Atomic, Dma, Flush, MAX_MESSAGE, Opcode, Rdma, SendWqe, Wi
 use super::request_id::RequestId;
 use super::ring::Ring;
 use super::segments;
-use crate::{AnyAddress, Data, Host, Op, Refusal, Remote, Result, SendRequest, SendRing};
+use crate::{
+    AnyAddress, Data, Destination, Host, Op, Refusal, Remote, Result, SendRequest, SendRing,
+};
 
 /// Where inline bytes start in an entry.
 const INLINE_OFFSET: usize = size_of::<SendWqe>();
@@ -91,11 +93,17 @@ impl SendRing for SendQueue {
             ..SendWqe::default()
         };
         wqe.opcode = describe(&mut wqe, request.op).raw();
-        if let Some(to) = request.destination {
-            let AnyAddress::Rxe(address) = to.address else {
-                return Err(Refusal::Address);
-            };
-            wqe.set_operands(address.datagram(to.qp_number, to.qkey));
+        match request.destination {
+            Destination::Peer => {}
+            Destination::Datagram {
+                address: AnyAddress::Rxe(address),
+                qp_number,
+                qkey,
+            } => {
+                wqe.set_operands(address.datagram(qp_number, qkey));
+            }
+            Destination::Datagram { .. } => return Err(Refusal::Address),
+            Destination::Srq(_) => return Err(Refusal::Unsupported),
         }
         match request.op {
             Op::AtomicWrite(_, value) => {

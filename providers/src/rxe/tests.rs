@@ -12,9 +12,9 @@ use uverbs_abi::rxe::{Cqe, CreateQpResponse, MapInfo, Opcode, RingHeader, SendWq
 use uverbs_abi::verbs::WcStatus;
 use zerocopy::IntoBytes;
 
+use super::CompletionQueue;
 use super::request_id::RequestId;
 use super::ring::Ring;
-use super::{CompletionQueue, open};
 use crate::*;
 
 const RING_BYTES: u32 = 8192;
@@ -54,9 +54,9 @@ impl Kernel {
 
     fn open(self: &Arc<Self>) -> Box<dyn Adapter> {
         let request = OpenRequest {
-            driver: Driver::Rxe { node_guid: 0 },
+            driver: Rxe::DRIVER,
             abi_version: 2,
-            single_threaded: false,
+            ..OpenRequest::default()
         };
         open(&request, self.clone(), &mut |_| Ok(())).unwrap()
     }
@@ -181,7 +181,7 @@ fn stage(qp: &mut NewQp, number: u32, data: Data<'_>) -> std::result::Result<u32
         op: Op::Send,
         flags: SendFlags::SIGNALED,
         data,
-        destination: None,
+        destination: Destination::Peer,
     };
     // SAFETY: the tests keep within the granted sizes, and nothing follows the addresses.
     unsafe { qp.send.stage(number, &request) }
@@ -284,7 +284,7 @@ fn the_count_of_completions_goes_on_past_each_lap() {
     complete(&mut ring, 0);
     for tag in 0..20 {
         complete(&mut ring, tag + 1);
-        assert_eq!(control.produced(), tag + 2);
+        assert_eq!(control.produced().total(), tag + 2);
         assert_eq!(poll(&mut cq), Some(tag));
         assert_eq!(ring.indices().consumer(), (tag + 1) % 4);
     }
@@ -306,7 +306,7 @@ fn a_resize_whose_mapping_fails_repeats_no_completion() {
     assert!(resize(&mut cq, MapInfo { offset: 99, ..new }).is_err());
     assert_eq!(poll(&mut cq), None);
     assert_eq!(resize(&mut cq, new).unwrap(), 7);
-    assert_eq!(control.produced().wrapping_sub(cq.consumed()), 1);
+    assert_eq!(control.produced().total().wrapping_sub(cq.consumed()), 1);
     assert_eq!((poll(&mut cq), poll(&mut cq)), (Some(9), None));
 }
 
@@ -314,7 +314,7 @@ fn a_resize_whose_mapping_fails_repeats_no_completion() {
 fn a_completion_that_names_no_request_is_a_general_error() {
     let kernel = Arc::new(Kernel::default());
     let info = kernel.allocate_ring(6, 3);
-    let ((cq, _), mut ring) = (kernel.create_cq(info).unwrap(), kernel.view(info));
+    let ((mut cq, _), mut ring) = (kernel.create_cq(info).unwrap(), kernel.view(info));
     ring.produce(1);
     let wr_id = RequestId::Receive(0).encode();
     for cqe in [

@@ -14,7 +14,7 @@ pub(crate) mod kernel;
 
 use std::sync::Arc;
 
-use kernel::{Kernel, Memory};
+use kernel::{Driver, Kernel, Memory};
 use uverbs_abi::mthca::Generation;
 use uverbs_providers::*;
 
@@ -24,7 +24,7 @@ pub(crate) const TAVOR: Driver = Driver::Mthca {
 pub(crate) const ARBEL: Driver = Driver::Mthca {
     pci_device: Generation::Arbel.parts()[0],
 };
-pub(crate) const DRIVERS: [Driver; 4] = [Driver::Mlx5, TAVOR, ARBEL, Driver::Rxe { node_guid: 1 }];
+pub(crate) const DRIVERS: [Driver; 4] = [Driver::Mlx5, TAVOR, ARBEL, Driver::Rxe];
 
 const WIDE: u8 = 1;
 const SHARED: u8 = 2;
@@ -157,7 +157,7 @@ impl Queues {
                 op,
                 flags: SendFlags::SIGNALED,
                 data,
-                destination: None,
+                destination: Destination::Peer,
             };
             // SAFETY: within what was granted, and `target` outlives the queues.
             unsafe {
@@ -195,10 +195,8 @@ impl Queues {
         }
         match action % 8 {
             1 => self.resize(u32::from(action / 8) + 1),
-            2 => {
-                with_ring!(AnyCompletionRing, &mut self.cq.ring, ring => ring.arm(action % 16 > 8))
-                    .unwrap()
-            }
+            2 => dispatch!(AnyCompletionRing, &mut self.cq.ring, ring => ring.arm(action % 16 > 8))
+                .unwrap(),
             _ => {}
         }
         let Self {
@@ -209,9 +207,9 @@ impl Queues {
             ..
         } = self;
         let (control, capacity) = (&cq.control, cq.capacity);
-        with_ring!(AnyCompletionRing, &mut cq.ring, ring => {
+        dispatch!(AnyCompletionRing, &mut cq.ring, ring => {
             ring.publish();
-            assert!(control.produced().wrapping_sub(ring.consumed()) <= capacity + 1);
+            assert!(control.produced().total().wrapping_sub(ring.consumed()) <= capacity + 1);
             drain(ring, &qp.view, [receives, sends], capacity)
         })
     }
@@ -220,7 +218,7 @@ impl Queues {
         let (kernel, any) = (&*self.kernel, &mut self.cq.ring);
         let submit = &mut |entries, data: DriverData<'_>| kernel.size_cq(entries, data);
         let (outcome, memory) = kernel
-            .ring_of(|| with_ring!(AnyCompletionRing, any, ring => ring.resize(entries, submit)));
+            .ring_of(|| dispatch!(AnyCompletionRing, any, ring => ring.resize(entries, submit)));
         // After a refusal either ring may be in use, and a lie may have made it any size that fits.
         let fits = memory.iter().flat_map(|memory| memory.bytes(0)).count() as u32;
         self.cq.capacity = outcome.unwrap_or(self.cq.capacity.max(fits));
@@ -246,7 +244,8 @@ fn drain(
             entry.qp_number(),
             entry.arrival(),
             entry.timestamp(),
-            entry.receive_number(),
+            entry.names_receive(0),
+            entry.srq_number(),
         ));
         assert!(entry.failure().is_none_or(|failure| failure.status != 0));
         let tag = match entry.is_send() {

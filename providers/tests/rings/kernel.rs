@@ -1,4 +1,4 @@
-//! A stand-in for any of the three kernel drivers, which can be made to tell one lie.
+//! A stand-in for any of the kernel drivers, which can be made to tell one lie.
 //!
 //! Its memory comes from the heap, where a sanitizer sees a step past its end.
 
@@ -15,6 +15,13 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 const PAGE: usize = 4096;
 const MAX_MEMORY: usize = 1 << 20;
 pub(crate) const NUMBER: u32 = 0x48;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Driver {
+    Mlx5,
+    Mthca { pci_device: u16 },
+    Rxe,
+}
 
 #[repr(align(4096))]
 #[derive(Debug)]
@@ -115,15 +122,16 @@ impl Kernel {
     }
 
     pub(crate) fn open(self: &Arc<Self>) -> Result<Box<dyn Adapter>> {
-        let abi_version = if let Driver::Rxe { .. } = self.driver {
-            2
-        } else {
-            1
+        let (driver, abi_version, pci_device) = match self.driver {
+            Driver::Mlx5 => (Mlx5::DRIVER, 1, None),
+            Driver::Mthca { pci_device } => (Mthca::DRIVER, 1, Some(pci_device)),
+            Driver::Rxe => (Rxe::DRIVER, 2, None),
         };
         let request = OpenRequest {
-            driver: self.driver,
+            driver,
             abi_version,
-            single_threaded: false,
+            pci_device,
+            ..OpenRequest::default()
         };
         open(&request, self.clone(), &mut |data| {
             match self.driver {
@@ -139,7 +147,7 @@ impl Kernel {
                         },
                     );
                 }
-                Driver::Rxe { .. } => {}
+                Driver::Rxe => {}
             }
             Ok(())
         })
@@ -148,7 +156,7 @@ impl Kernel {
     /// Answers the command that creates or resizes a CQ.
     pub(crate) fn size_cq(&self, entries: u32, data: DriverData<'_>) -> Result<u32> {
         match self.driver {
-            Driver::Rxe { .. } => self.answer(
+            Driver::Rxe => self.answer(
                 data,
                 self.rxe_ring(entries, size_of::<rxe::Cqe>().next_power_of_two().ilog2())?,
             ),
@@ -177,7 +185,7 @@ impl Kernel {
     pub(crate) fn create_srq(&self, domain: &dyn Domain, size: SrqSize) -> Result<NewSrq> {
         domain.create_srq(size, &mut |size, data| {
             match self.driver {
-                Driver::Rxe { .. } => self.answer(data, self.rxe_ring(size.max_wr, RXE_WQE_SHIFT)?),
+                Driver::Rxe => self.answer(data, self.rxe_ring(size.max_wr, RXE_WQE_SHIFT)?),
                 _ => self.answer(data, NUMBER),
             }
             let [max_wr, max_sge] = self.tell([size.max_wr, size.max_sge]);
@@ -204,7 +212,7 @@ impl Kernel {
             match self.driver {
                 Driver::Mlx5 => self.answer(data, mlx5::command::CreateQpResponse::default()),
                 Driver::Mthca { .. } => {}
-                Driver::Rxe { .. } => {
+                Driver::Rxe => {
                     let rq_mi = self.rxe_ring(size.max_recv_wr, RXE_WQE_SHIFT)?;
                     let sq_mi = self.rxe_ring(size.max_send_wr, RXE_WQE_SHIFT)?;
                     self.answer(data, rxe::CreateQpResponse { rq_mi, sq_mi });
@@ -252,7 +260,7 @@ impl Host for Kernel {
     }
 
     fn map(&self, offset: u64, len: usize, _: Protection) -> Result<Pages> {
-        let Driver::Rxe { .. } = self.driver else {
+        let Driver::Rxe = self.driver else {
             return self.allocate(len);
         };
         let pages = self

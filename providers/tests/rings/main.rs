@@ -1,8 +1,8 @@
 //! The providers through their contract, against a stand-in for the kernel and the adapter.
 
+mod fast;
 mod hostile;
 mod mthca;
-mod quick;
 
 use fastrand::Rng;
 use hostile::{DRIVERS, run, seeds};

@@ -9,7 +9,7 @@ use uverbs_abi::mthca::{Cqe, DataSegment, Link, NextSegment, Opcode, RECORDS_PER
 use uverbs_providers::*;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::hostile::kernel::{Kernel, Memory, NUMBER};
+use crate::hostile::kernel::{Driver, Kernel, Memory, NUMBER};
 use crate::hostile::{ARBEL, TAVOR};
 
 const STRIDE: usize = 64;
@@ -62,7 +62,7 @@ fn stage(qp: &mut NewQp, op: Op, segments: &[Segment]) -> std::result::Result<u3
         op,
         flags: SendFlags::empty(),
         data: Data::Segments(Segments::List(segments)),
-        destination: None,
+        destination: Destination::Peer,
     };
     // SAFETY: the tests keep to the granted sizes, and no adapter reads the ring.
     unsafe { qp.send.stage(0, &request) }
@@ -250,10 +250,10 @@ fn another_thread_counts_the_written_entries_while_they_are_polled() {
             }
         });
         while let before @ ..COMPLETIONS = written.load(Ordering::SeqCst) {
-            let produced = control.produced();
+            let produced = control.produced().total();
             assert!((before..=written.load(Ordering::SeqCst) + 1).contains(&produced));
             std::thread::yield_now();
         }
     });
-    assert_eq!(control.produced(), COMPLETIONS);
+    assert_eq!(control.produced().total(), COMPLETIONS);
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+use slab::Slab;
+
 use super::entry::Entry;
 use super::monitor::Watch;
 
@@ -20,8 +22,7 @@ pub(super) struct Id(u32);
 
 /// Entries over address ranges, which may overlap.
 pub(super) struct Table {
-    slots: Vec<Option<Slot>>,
-    vacant: Vec<Id>,
+    slots: Slab<Slot>,
     /// Allocated together so that they lie together. Allocated one at a time, entries are strewn
     /// among all else that registering allocates, and each hit in a large cache misses the TLB.
     blanks: Vec<Arc<Entry>>,
@@ -46,8 +47,7 @@ pub(super) struct Slot {
 impl Table {
     pub(super) fn new() -> Self {
         Self {
-            slots: Vec::new(),
-            vacant: Vec::new(),
+            slots: Slab::new(),
             blanks: Vec::new(),
             hints: no_hints(HINT_RATIO),
             by_address: BTreeSet::new(),
@@ -67,7 +67,7 @@ impl Table {
     }
 
     pub(super) fn get(&self, id: Id) -> Option<&Arc<Entry>> {
-        Some(&self.slots.get(id.0 as usize)?.as_ref()?.entry)
+        Some(&self.slots.get(id.0 as usize)?.entry)
     }
 
     /// An entry that holds `addr` and that `suits` accepts. Allocates nothing.
@@ -127,7 +127,7 @@ impl Table {
     pub(super) fn oldest(&mut self) -> Option<Arc<Entry>> {
         loop {
             let &(queued, id) = self.by_age.first()?;
-            let slot = self.slots[id.0 as usize].as_mut()?;
+            let slot = self.slots.get_mut(id.0 as usize)?;
             if slot.entry.used() == queued {
                 return Some(Arc::clone(&slot.entry));
             }
@@ -139,11 +139,8 @@ impl Table {
 
     /// The entry's range is not empty, and there are fewer than 2^32 entries.
     pub(super) fn insert(&mut self, mut entry: Entry, watch: Option<Watch>) -> Arc<Entry> {
-        let id = self.vacant.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            Id(self.slots.len() as u32 - 1)
-        });
-        if self.hints.len() < self.slots.len() * HINT_RATIO {
+        let id = Id(self.slots.vacant_key() as u32);
+        if self.hints.len() < (self.slots.len() + 1) * HINT_RATIO {
             self.hints = no_hints(self.hints.len() * 2);
         }
         self.clock += 1;
@@ -153,7 +150,7 @@ impl Table {
         self.by_address.insert(address_key(&entry));
         self.by_age.insert((self.clock, id));
         let entry = self.allocate(entry);
-        self.slots[id.0 as usize] = Some(Slot {
+        self.slots.insert(Slot {
             entry: Arc::clone(&entry),
             queued: self.clock,
             _watch: watch,
@@ -175,12 +172,11 @@ impl Table {
     }
 
     pub(super) fn remove(&mut self, id: Id) -> Option<Slot> {
-        let slot = self.slots.get_mut(id.0 as usize)?.take()?;
+        let slot = self.slots.try_remove(id.0 as usize)?;
         slot.entry.unlist();
         self.bytes -= slot.entry.range.len();
         self.by_address.remove(&address_key(&slot.entry));
         self.by_age.remove(&(slot.queued, id));
-        self.vacant.push(id);
         Some(slot)
     }
 

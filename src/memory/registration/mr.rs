@@ -203,7 +203,7 @@ impl Mr {
         Ok(())
     }
 
-    /// Deregisters where nobody can be told of a failure, which therefore gets a second try.
+    /// Deregisters for `Drop`, which can't report errors and so retries once.
     pub(in crate::memory) fn retire(&mut self) -> bool {
         self.dereg_in_place().is_ok() || self.dereg_in_place().is_ok()
     }

@@ -6,7 +6,6 @@ use std::os::fd::BorrowedFd;
 use std::ptr;
 
 use uverbs_abi::verbs::{AccessFlags, RegMr};
-use uverbs_providers::DriverData;
 
 use super::mr::{Extent, Source};
 use crate::memory::bounds::{self, invalid};
@@ -70,13 +69,14 @@ impl ProtectionDomain {
             ..RegMr::default()
         };
         let context = self.context();
-        let data = DriverData {
-            input: context.provider().reg_mr_input(),
-            output: &mut [],
-        };
-        // SAFETY: the caller's promise.
-        let registered = unsafe { command::reg_mr(context.channel(), &request, data) }
-            .map_err(|error| explain(error, addr, extent))?;
+        let mut registered = None;
+        context.provider().reg_mr(&mut |data| {
+            // SAFETY: the caller's promise.
+            let made = unsafe { command::reg_mr(context.channel(), &request, data) };
+            registered = Some(made.map_err(|error| explain(error, addr, extent))?);
+            Ok(())
+        })?;
+        let registered = registered.ok_or_else(Error::not_submitted)?;
         Ok(Mr::new(self, registered, source, extent, mark))
     }
 

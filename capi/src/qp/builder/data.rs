@@ -1,5 +1,6 @@
 //! The functions that give a request its data and its address.
 
+use uverbs::internal::Destination;
 use uverbs::memory::LKey;
 
 use super::{Kept, Sends, step};
@@ -29,7 +30,12 @@ pub(super) unsafe extern "C" fn set_ud_addr(qp: &Qp, ah: *const Ah, qp_number: u
                     "ibv_wr_set_ud_addr is for datagrams, once each",
                 ));
             }
-            let to = Some((&required(ah.as_ref())?.handle, qp_number, qkey));
+            let address = &required(ah.as_ref())?.handle;
+            let to = Destination::Datagram {
+                address,
+                qp_number,
+                qkey,
+            };
             sends.pending = sends.pending.map(|header| Header { to, ..header });
             if sends.kept.is_some() {
                 sends.finish(qp)

@@ -7,13 +7,13 @@
 //! it, and with valid pointers. That is what makes each of them safe to call.
 
 mod data;
+mod fast;
 mod operation;
-mod quick;
 
 use std::ffi::c_int;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{Mlx5, Mthca, Provider};
+use uverbs::internal::{AnyProvider, Destination, FastProvider, dispatch};
 
 use super::post::Header;
 use super::{Qp, SendQueue};
@@ -63,7 +63,10 @@ impl Sends {
     }
 
     fn awaits_address(&self, qp: &Qp) -> bool {
-        qp.is_datagram() && self.pending.is_some_and(|header| header.to.is_none())
+        qp.is_datagram()
+            && self
+                .pending
+                .is_some_and(|header| matches!(header.to, Destination::Peer))
     }
 
     /// Writes the pending request, with the data that was kept for it, or with none.
@@ -103,6 +106,7 @@ extern "C" fn start(qp: &Qp) {
     sends.keep();
 }
 
+#[inline(never)]
 unsafe extern "C" fn complete(qp: &Qp) -> c_int {
     // SAFETY: within a batch, which this ends.
     unsafe {
@@ -138,19 +142,22 @@ unsafe extern "C" fn abort(qp: &Qp) {
 }
 
 /// Puts the table of these functions behind a QP's public part.
-pub(super) fn extend(qp_base: c::Qp, driver: &str) -> c::QpEx {
-    fn quickened<P: Provider>(general: c::QpEx) -> c::QpEx {
+pub(super) fn extend(qp_base: c::Qp, provider: Option<AnyProvider>) -> c::QpEx {
+    fn with_fast_path<P: FastProvider>(general: c::QpEx) -> c::QpEx {
         c::QpEx {
-            wr_set_sge: quick::set_sge::<P>,
-            wr_set_inline_data: quick::set_inline_data::<P>,
+            wr_set_sge: fast::set_sge::<P>,
+            wr_set_inline_data: fast::set_inline_data::<P>,
+            wr_complete: fast::complete::<P>,
             ..general
         }
     }
 
-    match driver {
-        "mlx5" => quickened::<Mlx5>(general(qp_base)),
-        "mthca" => quickened::<Mthca>(general(qp_base)),
-        _ => general(qp_base),
+    let general = general(qp_base);
+    match provider {
+        Some(provider) => {
+            dispatch!(AnyProvider, provider, _: P => with_fast_path::<P>(general), else => general)
+        }
+        None => general,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use uverbs::internal::{Op, Remote};
+use uverbs::internal::{Destination, Op, Remote};
 
 use super::{Sends, step};
 use crate::boundary::{Failure, Result};
@@ -19,7 +19,7 @@ fn begin(qp: &Qp, sends: &mut Sends, op: Op) {
         cookie,
         op,
         flags,
-        to: None,
+        to: Destination::Peer,
     });
 }
 

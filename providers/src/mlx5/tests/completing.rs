@@ -134,7 +134,7 @@ fn resizing_a_wrapped_ring_keeps_every_completion_in_order() {
             let wanted = (2 << random.u32(..5)) - 1;
             let resized = resize(&mut ring, &mut adapter, wanted);
             assert_eq!(resized.ok(), (wanted >= written - read).then_some(wanted));
-            assert_eq!(control.produced(), adapter.produced);
+            assert_eq!(control.produced().total(), adapter.produced);
             assert_eq!(ring.peek().is_some(), written > read);
         }
     }

@@ -179,9 +179,9 @@ impl Device {
     fn open(response: AllocContextResponse) -> Result<Self> {
         let kernel = Arc::new(Kernel::default());
         let request = OpenRequest {
-            driver: Driver::Mlx5,
+            driver: Mlx5::DRIVER,
             abi_version: 1,
-            single_threaded: false,
+            ..OpenRequest::default()
         };
         let adapter = open(&request, kernel.clone(), &mut |data| {
             response.write_to(data.output).unwrap();
@@ -275,7 +275,7 @@ impl Qp {
             op,
             flags: SendFlags::SIGNALED,
             data,
-            destination: None,
+            destination: Destination::Peer,
         };
         // SAFETY: the tests keep to the granted sizes, and no adapter reads the ring.
         let tag = unsafe {

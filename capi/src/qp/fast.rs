@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use std::slice;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{InlineSges, Provider, outlined, unlikely};
+use uverbs::internal::{FastProvider, InlineSges, outlined, unlikely};
 use uverbs::{Payload, Raw};
 
 use super::post::{self, Destination, Header, datagram, operation};
@@ -23,7 +23,7 @@ const DATAGRAM: Form = 1 << 31;
 /// In place of an opcode: whichever each request has.
 const ANY_OPCODE: Form = INLINE - 1;
 
-pub(crate) unsafe extern "C" fn post_send<P: Provider>(
+pub(crate) unsafe extern "C" fn post_send<P: FastProvider>(
     qp: &Qp,
     first: *const c::SendWr,
     bad: *mut *const c::SendWr,
@@ -64,7 +64,7 @@ fn is_inline(request: &c::SendWr) -> bool {
 /// As for `ibv_post_send`. No other request follows this one, which has this form unless that is
 /// [`ANY_OPCODE`].
 #[inline(never)]
-unsafe extern "C" fn post_one<P: Provider, const FORM: Form>(
+unsafe extern "C" fn post_one<P: FastProvider, const FORM: Form>(
     qp: &Qp,
     request: &c::SendWr,
     bad: *mut *const c::SendWr,
@@ -91,7 +91,7 @@ unsafe extern "C" fn post_one<P: Provider, const FORM: Form>(
 ///
 /// As for `ibv_post_send`. The form says whether the queue pair is one for datagrams.
 #[inline(never)]
-unsafe extern "C" fn post_list<P: Provider, const FORM: Form>(
+unsafe extern "C" fn post_list<P: FastProvider, const FORM: Form>(
     qp: &Qp,
     mut request: &c::SendWr,
     bad: *mut *const c::SendWr,
@@ -108,7 +108,7 @@ unsafe extern "C" fn post_list<P: Provider, const FORM: Form>(
             {
                 match request.next.as_ref() {
                     Some(next) => request = next,
-                    None => return Ok(sends.queue.ring().map(|()| 0)?),
+                    None => return Ok(sends.queue.ring_fast::<P>().map(|()| 0)?),
                 }
             }
             sends.keep();
@@ -123,7 +123,7 @@ unsafe extern "C" fn post_list<P: Provider, const FORM: Form>(
 ///
 /// The request is valid, as the verbs require, and has this form.
 #[inline(always)]
-unsafe fn try_send<P: Provider, const FORM: Form, const ALONE: bool>(
+unsafe fn try_send<P: FastProvider, const FORM: Form, const ALONE: bool>(
     queue: &mut SendQueue,
     request: &c::SendWr,
 ) -> bool {
@@ -148,7 +148,7 @@ unsafe fn try_send<P: Provider, const FORM: Form, const ALONE: bool>(
             return send!(FORM & ANY_OPCODE);
         }
         // Long lists are mostly of writes, which this spares a jump table.
-        if to.is_none() {
+        if FORM & DATAGRAM == 0 {
             if request.opcode == c::IBV_WR_RDMA_WRITE {
                 return send!(c::IBV_WR_RDMA_WRITE);
             }
@@ -157,7 +157,7 @@ unsafe fn try_send<P: Provider, const FORM: Form, const ALONE: bool>(
         match request.opcode {
             c::IBV_WR_SEND => send!(c::IBV_WR_SEND),
             c::IBV_WR_SEND_WITH_IMM => send!(c::IBV_WR_SEND_WITH_IMM),
-            _ if to.is_some() => false,
+            _ if FORM & DATAGRAM != 0 => false,
             c::IBV_WR_RDMA_WRITE_WITH_IMM => send!(c::IBV_WR_RDMA_WRITE_WITH_IMM),
             c::IBV_WR_RDMA_READ => send!(c::IBV_WR_RDMA_READ),
             _ => false,
@@ -171,7 +171,7 @@ unsafe fn try_send<P: Provider, const FORM: Form, const ALONE: bool>(
 ///
 /// The request is valid, as the verbs require.
 #[inline(always)]
-unsafe fn try_any_send<P: Provider, const ALONE: bool>(
+unsafe fn try_any_send<P: FastProvider, const ALONE: bool>(
     qp: &Qp,
     queue: &mut SendQueue,
     request: &c::SendWr,
@@ -192,12 +192,12 @@ unsafe fn try_any_send<P: Provider, const ALONE: bool>(
                 }
             };
         }
-        match (to.is_some(), is_inline(request)) {
-            (false, false) => by_opcode!(None, entries;
+        match (qp.is_datagram(), is_inline(request)) {
+            (false, false) => by_opcode!(Destination::Peer, entries;
                 IBV_WR_SEND, IBV_WR_SEND_WITH_IMM,
                 IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ,
                 IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD),
-            (false, true) => by_opcode!(None, InlineSges(entries);
+            (false, true) => by_opcode!(Destination::Peer, InlineSges(entries);
                 IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM),
             (true, false) => by_opcode!(to, entries; IBV_WR_SEND, IBV_WR_SEND_WITH_IMM),
             (true, true) => by_opcode!(to, InlineSges(entries); IBV_WR_SEND, IBV_WR_SEND_WITH_IMM),
@@ -205,17 +205,17 @@ unsafe fn try_any_send<P: Provider, const ALONE: bool>(
     }
 }
 
-/// Tries the quick way, with a constant in place of the request's `opcode`.
+/// Tries the fast path, with a constant in place of the request's `opcode`.
 ///
 /// # Safety
 ///
 /// The request is valid, and the other arguments are its own.
 #[inline(always)]
-unsafe fn try_as<P: Provider, const ALONE: bool>(
+unsafe fn try_as<P: FastProvider, const ALONE: bool>(
     queue: &mut SendQueue,
     request: &c::SendWr,
     opcode: u32,
-    to: Option<Destination<'_>>,
+    to: Destination<'_>,
     data: impl Payload<Raw>,
 ) -> bool {
     let (cookie, flags) = (request.wr_id, request.send_flags);
@@ -224,7 +224,7 @@ unsafe fn try_as<P: Provider, const ALONE: bool>(
         let Ok(op) = operation(opcode, request) else {
             return false;
         };
-        queue.try_quickly::<P, ALONE, _>(
+        queue.try_fast::<P, ALONE, _>(
             Header {
                 cookie,
                 op,
@@ -242,11 +242,11 @@ unsafe fn try_as<P: Provider, const ALONE: bool>(
 ///
 /// The request is valid.
 #[inline(always)]
-unsafe fn destination(request: &c::SendWr, is_datagram: bool) -> Option<Option<Destination<'_>>> {
+unsafe fn destination(request: &c::SendWr, is_datagram: bool) -> Option<Destination<'_>> {
     match is_datagram {
         // SAFETY: the caller's promise.
-        true => unsafe { datagram(request) }.map(Some),
-        false => Some(None),
+        true => unsafe { datagram(request) },
+        false => Some(Destination::Peer),
     }
 }
 
@@ -261,7 +261,7 @@ unsafe fn only_entry<'a>(list: *const c::Sge, count: c_int) -> Option<&'a c::Sge
         .and_then(|list| unsafe { list.as_ref() })
 }
 
-pub(crate) unsafe extern "C" fn post_recv<P: Provider>(
+pub(crate) unsafe extern "C" fn post_recv<P: FastProvider>(
     qp: &Qp,
     first: *const c::RecvWr,
     bad: *mut *const c::RecvWr,
@@ -288,7 +288,7 @@ pub(crate) unsafe extern "C" fn post_recv<P: Provider>(
 ///
 /// As for `ibv_post_recv`.
 #[inline(never)]
-unsafe extern "C" fn post_receives<P: Provider>(
+unsafe extern "C" fn post_receives<P: FastProvider>(
     qp: &Qp,
     mut next: *const c::RecvWr,
     bad: *mut *const c::RecvWr,
@@ -316,7 +316,7 @@ unsafe extern "C" fn post_receives<P: Provider>(
 ///
 /// The request is valid, as the verbs require.
 #[inline(always)]
-unsafe fn try_receive<P: Provider, const ALONE: bool>(
+unsafe fn try_receive<P: FastProvider, const ALONE: bool>(
     queue: &mut RecvQueue,
     request: &c::RecvWr,
 ) -> bool {
@@ -325,8 +325,6 @@ unsafe fn try_receive<P: Provider, const ALONE: bool>(
         let Some(&entry) = only_entry(request.sg_list, request.num_sge) else {
             return false;
         };
-        queue
-            .try_quickly::<P, ALONE, _>(request.wr_id, entry)
-            .is_ok()
+        queue.try_fast::<P, ALONE, _>(request.wr_id, entry)
     }
 }

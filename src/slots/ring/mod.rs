@@ -1,4 +1,4 @@
-//! The slots of a queue that completes in order: a ring with one producer and one consumer.
+//! The slots of a QP's work queue: a ring with one producer and one consumer.
 //!
 //! ```text
 //!            tail             head          next
@@ -17,9 +17,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use uverbs_providers::unlikely;
+use uverbs_providers::{Quirks, unlikely};
 
 use super::CacheLine;
+
+pub(crate) mod unordered;
 
 /// The shared part. Dropping it drops what the slots still hold, so whoever owns the kernel's
 /// queue keeps a reference until that is destroyed.
@@ -28,6 +30,8 @@ pub(crate) struct Table<E> {
     tail: CacheLine<AtomicU32>,
     slots: Slots<E>,
     depth: u32,
+    /// Empty, unless requests complete in any order: see [`Unordered`](super::Unordered).
+    free_tags: Box<[AtomicU32]>,
 }
 
 #[derive(Default)]
@@ -82,8 +86,13 @@ impl<E> Slots<E> {
 
 impl<E> Table<E> {
     /// A closed table for `depth` requests, at most 2^31, with its two ends.
-    pub(crate) fn new(depth: u32) -> (Arc<Self>, Producer<E>, Consumer<E>) {
+    pub(crate) fn new(depth: u32, quirks: Quirks) -> (Arc<Self>, Producer<E>, Consumer<E>) {
         let count = depth.next_power_of_two();
+        let tags = if quirks.contains(Quirks::ANY_ORDER) {
+            count
+        } else {
+            0
+        };
         let memory = Box::leak(Box::<[Line]>::new_uninit_slice(lines::<E>(count)));
         let table = Arc::new(Self {
             poster: CacheLine::default(),
@@ -93,6 +102,7 @@ impl<E> Table<E> {
                 mask: count - 1,
             },
             depth,
+            free_tags: (0..tags).map(AtomicU32::new).collect(),
         });
         let producer = Producer {
             slots: table.slots.alias(),
@@ -106,6 +116,12 @@ impl<E> Table<E> {
             table: Arc::clone(&table),
         };
         (table, producer, consumer)
+    }
+
+    /// Holds the tag for the request at `position`, if requests complete in any order.
+    #[inline(always)]
+    fn free_tag(&self, position: u32) -> Option<&AtomicU32> {
+        self.free_tags.get((position & self.slots.mask) as usize)
     }
 
     /// Lets the producer add requests, or stops it.
@@ -197,10 +213,16 @@ impl<E> Producer<E> {
 }
 
 impl<E> Vacancy<'_, E> {
-    /// The number that the request gets.
+    /// What the provider knows the request by: its position, or a free tag.
     #[inline(always)]
-    pub(crate) fn number(&self) -> u32 {
-        self.0.next
+    pub(crate) fn number(&self, quirks: Quirks) -> u32 {
+        let Producer { next, table, .. } = &*self.0;
+        match quirks.contains(Quirks::ANY_ORDER) {
+            true => table
+                .free_tag(*next)
+                .map_or(*next, |tag| tag.load(Ordering::Relaxed)),
+            false => *next,
+        }
     }
 
     /// Whether no slot is staged.
@@ -391,79 +413,4 @@ impl<E> fmt::Debug for Consumer<E> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn push<E>(producer: &mut Producer<E>, entry: E) -> bool {
-        producer.vacancy().map(|slot| slot.fill(entry)).is_some()
-    }
-
-    #[test]
-    fn holds_exactly_its_depth_and_only_while_open() {
-        let (table, mut producer, mut consumer) = Table::new(3);
-        assert!(!push(&mut producer, 0));
-        table.set_open(true);
-        assert_eq!((1..10).take_while(|&n| push(&mut producer, n)).count(), 3);
-        assert_eq!(consumer.pop(), None, "staged slots are not the poller's");
-        assert_eq!(producer.publish(), 3);
-        assert_eq!((consumer.peek(2), consumer.peek(3)), (Some(&3), None));
-        assert_eq!(consumer.take_if(|&n| n == 2), None);
-        assert_eq!(consumer.pop(), Some(1));
-        assert_eq!(producer.free(), 1);
-    }
-
-    #[test]
-    fn drops_each_entry_once() {
-        let token = Arc::new(());
-        let (table, mut producer, mut consumer) = Table::new(4);
-        table.set_open(true);
-        for _ in 0..3 {
-            assert!(push(&mut producer, Arc::clone(&token)));
-        }
-        producer.publish();
-        assert!(push(&mut producer, Arc::clone(&token)));
-        drop((consumer.pop(), producer, consumer));
-        assert_eq!(Arc::strong_count(&token), 3, "two are with the adapter");
-        drop(table);
-        assert_eq!(Arc::strong_count(&token), 1);
-    }
-
-    #[test]
-    fn passes_over_silent_entries_only_when_it_takes_one() {
-        let (table, mut producer, mut consumer) = Table::new(4);
-        table.set_open(true);
-        assert!([0, 0, 7, 0].into_iter().all(|n| push(&mut producer, n)));
-        let mut pop = |wanted| consumer.find(|&n| n == wanted, |&n| n == 0).map(Found::pop);
-        assert_eq!(pop(7), None, "they are only staged");
-        producer.publish();
-        assert_eq!((pop(8), producer.free()), (None, 0));
-        assert_eq!((pop(7), pop(7)), (Some(7), None));
-        assert_eq!(producer.free(), 3);
-    }
-
-    #[test]
-    fn keeps_order_between_threads_as_the_positions_wrap() {
-        let start = u32::MAX - 5_000;
-        let (table, mut producer, mut consumer) = Table::new(5);
-        (producer.next, producer.seen_tail, consumer.tail) = (start, start, start);
-        table.tail.0.store(start, Ordering::Relaxed);
-        producer.publish();
-        table.set_open(true);
-        let poster = std::thread::spawn(move || {
-            for n in 0..10_000 {
-                while !push(&mut producer, Box::new(n)) {
-                    std::thread::park_timeout(std::time::Duration::from_micros(1));
-                }
-                producer.publish();
-            }
-        });
-        let mut expected = 0;
-        while expected < 10_000 {
-            match consumer.pop() {
-                Some(n) => assert_eq!(*n, std::mem::replace(&mut expected, *n + 1)),
-                None => std::thread::park_timeout(std::time::Duration::from_micros(1)),
-            }
-        }
-        poster.join().unwrap();
-    }
-}
+mod tests;

@@ -1,4 +1,4 @@
-//! The quick way leaves what the general one does: in rings, in records and in registers.
+//! The fast path leaves what the general one does: in rings, in records and in registers.
 
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use fastrand::Rng;
 use uverbs_providers::*;
 
-use crate::hostile::kernel::Kernel;
+use crate::hostile::kernel::{Driver, Kernel};
 use crate::hostile::{ARBEL, TAVOR};
 
 const SIZE: QpSize = QpSize {
@@ -72,15 +72,15 @@ fn some_op(rng: &mut Rng, granted: Ops) -> Op {
     }
 }
 
-fn compare_sends<P: Provider>(driver: Driver) {
-    let (mut general, mut quick) = (Twin::new(driver), Twin::new(driver));
+fn compare_sends<P: FastProvider>(driver: Driver) {
+    let (mut general, mut fast) = (Twin::new(driver), Twin::new(driver));
     let (mut rng, mut first, mut ways) = (Rng::with_seed(1), 0, [0; 3]);
     for round in 0..150 {
         let (count, withdrawn) = (rng.u32(1..=SIZE.max_send_wr), rng.u8(..8) == 0);
         let count = if rng.bool() { 1 } else { count };
         let mut rung = false;
         for number in first..first + count {
-            let op = some_op(&mut rng, quick.qp.ops);
+            let op = some_op(&mut rng, fast.qp.ops);
             let list = some_segments(&mut rng, SIZE.max_send_sge);
             let bytes = vec![rng.u8(..); rng.usize(..=SIZE.max_inline as usize)];
             let inline = rng.bool() && !matches!(op, Op::Read(_));
@@ -92,14 +92,14 @@ fn compare_sends<P: Provider>(driver: Driver) {
                     true => Data::Inline(&bytes),
                     false => Data::Segments(segments),
                 },
-                destination: None,
+                destination: Destination::Peer,
             };
             let (long_form, request) = (request(Segments::List(&list)), request(shortest(&list)));
-            let ring = P::sends(&mut quick.qp.send).unwrap();
-            // SAFETY: within the granted sizes and `quick_ops`, and no adapter reads the rings.
+            let ring = P::send_ring(&mut fast.qp.send).unwrap();
+            // SAFETY: within the granted sizes and `fast_ops`, and no adapter reads the rings.
             unsafe {
                 let expected = general.qp.send.stage(number, &long_form).unwrap();
-                if !ring.quick_ops().contains(op.flag()) {
+                if !ring.fast_ops().contains(op.flag()) {
                     assert_eq!(ring.stage(number, &request), Ok(expected));
                     ways[0] += 1;
                     continue;
@@ -116,7 +116,7 @@ fn compare_sends<P: Provider>(driver: Driver) {
         }
         if withdrawn {
             general.qp.send.unstage();
-            quick.qp.send.unstage();
+            fast.qp.send.unstage();
             continue;
         }
         first += count;
@@ -124,27 +124,28 @@ fn compare_sends<P: Provider>(driver: Driver) {
         unsafe {
             general.qp.send.ring(count, first).unwrap();
             if !rung {
-                quick.qp.send.ring(count, first).unwrap();
+                fast.qp.send.ring(count, first).unwrap();
             }
         }
-        assert!(general.memory() == quick.memory(), "round {round}");
+        assert!(general.memory() == fast.memory(), "round {round}");
     }
     let fences = driver == Driver::Mlx5;
     assert_eq!(ways.map(|count| count > 20), [fences, true, true]);
 }
 
-fn compare_receives<P: Provider>(driver: Driver) {
-    let (mut general, mut quick) = (Twin::new(driver), Twin::new(driver));
+fn compare_receives<P: FastProvider>(driver: Driver) {
+    let (mut general, mut fast) = (Twin::new(driver), Twin::new(driver));
     let (mut rng, mut first) = (Rng::with_seed(2), 0);
     for round in 0..60 {
         let count = rng.u32(1..=SIZE.max_recv_wr);
-        let ring = P::receives(&mut quick.qp.recv).unwrap();
+        let ring = P::recv_ring(&mut fast.qp.recv).unwrap();
         // SAFETY: within the granted sizes, and no adapter reads the rings.
         unsafe {
             for number in first..first + count {
                 let list = some_segments(&mut rng, SIZE.max_recv_sge);
-                general.qp.recv.stage(number, Segments::List(&list));
-                let wqe = ring.write(number, shortest(&list));
+                let expected = general.qp.recv.stage(number, Segments::List(&list));
+                let (wqe, tag) = ring.write(number, shortest(&list));
+                assert_eq!(tag, expected);
                 match count {
                     1 => ring.ring_alone(wqe, number),
                     _ => ring.add(wqe),
@@ -156,7 +157,7 @@ fn compare_receives<P: Provider>(driver: Driver) {
                 ring.ring(count, first);
             }
         }
-        assert!(general.memory() == quick.memory(), "round {round}");
+        assert!(general.memory() == fast.memory(), "round {round}");
     }
 }
 
