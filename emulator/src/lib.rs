@@ -6,8 +6,8 @@
 //! hca          the core's queues, which join the rings to `memory` and the transport
 //! mlx5, mthca  each adapter's ring formats
 //! memory       keys, regions and rings, behind a DMA trait
-//! transport    RC, UC and UD, packet by packet
-//! link         in memory, or RoCEv2 over UDP
+//! transport    RC, UC and UD
+//! link         in memory, between local processes, or RoCEv2 over UDP
 //! ```
 //!
 //! The core knows no command and no descriptor, so that another [front](hca::Front) can play the

@@ -88,6 +88,8 @@ impl Host for ProviderHost {
         // registration keeps until it has been destroyed.
         let region = unsafe { reg_mr(&self.channel, &command, ring.data) }
             .map_err(|error| memlock::explain(error, ring.len))?;
+        // SAFETY: as above.
+        unsafe { self.channel.vouch_for(region.lkey, command.start, ring.len) };
         let registration = RegisteredRing {
             handle: region.handle,
             pages: Some(ring.pages),

@@ -147,6 +147,21 @@ impl Channel {
         }
     }
 
+    /// Tells an emulated device that the region `lkey` lies in memory that can't fault, which it
+    /// then copies without a system call.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `start` stay mapped and writable for as long as the region is registered.
+    #[cfg_attr(not(feature = "emulator"), expect(unused_variables))]
+    pub(crate) unsafe fn vouch_for(&self, lkey: u32, start: u64, len: usize) {
+        #[cfg(feature = "emulator")]
+        if let Backend::Emulated(file, _) = &self.backend {
+            // SAFETY: the caller's promise.
+            unsafe { file.vouch_for(lkey, start..start + len as u64) };
+        }
+    }
+
     /// Whether the device was removed, which destroyed every object on it.
     ///
     /// One `EIO` doesn't prove that: a driver gives the same when its firmware refuses a command.

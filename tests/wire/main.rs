@@ -1,9 +1,14 @@
-//! The emulator's RoCEv2 link: under faults, between processes, against noise, and against rxe.
+//! The emulator's links: under faults and load, between processes, against noise, and against rxe.
 
+mod capture;
+mod datagrams;
 mod faults;
 mod kernel;
+mod load;
+mod local;
 mod namespace;
 mod noise;
+mod peer;
 mod processes;
 #[path = "../support/mod.rs"]
 mod support;

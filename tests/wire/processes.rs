@@ -1,4 +1,4 @@
-//! Two processes over UDP. The second is this test binary again, running the same test.
+//! Two processes that meet through the connection manager. The second is this test binary again, running the same test.
 
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;

@@ -11,6 +11,15 @@ use super::{ICRC_SIZE, UDP_PORT};
 /// The room for a global route header at the start of a UD receive buffer.
 pub const GRH_SIZE: usize = 40;
 
+/// The size of the variant CRC that ends an InfiniBand packet.
+pub const VCRC_SIZE: usize = 2;
+
+const ETHERTYPE_IPV4: u16 = 0x0800;
+const ETHERTYPE_IPV6: u16 = 0x86dd;
+/// What follows a local route header: the base transport header, or a GRH.
+const NEXT_HEADER_LOCAL: u8 = 2;
+const NEXT_HEADER_GLOBAL: u8 = 3;
+const SERVICE_LEVEL_SHIFT: u8 = 4;
 const PROTOCOL_UDP: u8 = 17;
 const PROTOCOL_IBA: u8 = 0x1b;
 const IPV4_WITHOUT_OPTIONS: u8 = 0x45;
@@ -57,6 +66,50 @@ struct Udp {
     checksum: U16,
 }
 
+impl Udp {
+    fn new(size: usize, checksum: u16) -> Self {
+        Self {
+            source_port: UDP_PORT.into(),
+            destination_port: UDP_PORT.into(),
+            length: U16::new(size as u16),
+            checksum: checksum.into(),
+        }
+    }
+}
+
+/// InfiniBand's local route header.
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Lrh {
+    virtual_lane_and_version: u8,
+    service_level_and_next_header: u8,
+    destination: U16,
+    /// Of the packet up to its ICRC, in words of four bytes.
+    length: U16,
+    source: U16,
+}
+
+/// The local route header of an InfiniBand packet of `packet_size` bytes, between two LIDs.
+pub fn local_route_header(
+    [source, destination]: [u16; 2],
+    service_level: u8,
+    has_grh: bool,
+    packet_size: usize,
+) -> [u8; 8] {
+    let (next_header, grh_size) = match has_grh {
+        true => (NEXT_HEADER_GLOBAL, GRH_SIZE),
+        false => (NEXT_HEADER_LOCAL, 0),
+    };
+    let size = size_of::<Lrh>() + grh_size + packet_size + ICRC_SIZE;
+    zerocopy::transmute!(Lrh {
+        virtual_lane_and_version: 0,
+        service_level_and_next_header: service_level << SERVICE_LEVEL_SHIFT | next_header,
+        destination: destination.into(),
+        length: U16::new((size / size_of::<u32>()) as u16),
+        source: source.into(),
+    })
+}
+
 /// The contents of a packet's network header. IPv4 addresses are in their mapped form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
@@ -89,6 +142,18 @@ impl Envelope {
         grh
     }
 
+    /// Gives `put` what stands between the MAC addresses and a RoCEv2 packet of `packet_size`
+    /// bytes: the EtherType, and the IP and UDP headers.
+    pub fn ethernet_payload_headers(&self, packet_size: usize, mut put: impl FnMut(&[u8])) {
+        let (ethertype, ip_size) = match self.source.to_ipv4_mapped() {
+            Some(_) => (ETHERTYPE_IPV4, size_of::<Ipv4>()),
+            None => (ETHERTYPE_IPV6, size_of::<Ipv6>()),
+        };
+        put(&ethertype.to_be_bytes());
+        put(&self.roce_grh(packet_size)[GRH_SIZE - ip_size..]);
+        put(Udp::new(udp_size(packet_size), 0).as_bytes());
+    }
+
     /// Feeds `crc` the bytes that the ICRC of `packet` covers: everything, with ones in the fields
     /// that may change on the way. The packet leaves [`UDP_PORT`] unfragmented, with IP id 0.
     pub fn cover(
@@ -114,13 +179,7 @@ impl Envelope {
             .as_bytes()),
             None => crc(masked.ipv6(PROTOCOL_UDP, size).as_bytes()),
         }
-        let udp = Udp {
-            source_port: UDP_PORT.into(),
-            destination_port: UDP_PORT.into(),
-            length: U16::new(size as u16),
-            checksum: U16::MAX_VALUE,
-        };
-        crc(udp.as_bytes());
+        crc(Udp::new(size, u16::MAX).as_bytes());
         if let Ok((bth, rest)) = Bth::read_from_prefix(packet) {
             crc(Bth {
                 congestion: !0,

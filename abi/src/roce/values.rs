@@ -86,7 +86,12 @@ pub enum Position {
 impl Position {
     /// The position of packet `index` among `count`.
     pub fn of(index: u32, count: u32) -> Self {
-        match (index == 0, index + 1 == count) {
+        Self::new(index == 0, index + 1 == count)
+    }
+
+    /// The position of a packet that begins a message or not, and ends it or not.
+    pub fn new(is_first: bool, is_last: bool) -> Self {
+        match (is_first, is_last) {
             (true, true) => Self::Only,
             (true, false) => Self::First,
             (false, false) => Self::Middle,

@@ -13,7 +13,7 @@ mod station;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use uverbs::emulator::Emulator;
 use uverbs::{Context, Gid};
 
@@ -104,12 +104,6 @@ fn server(context: &Context, args: &Args) -> Result<Report> {
 fn prepare<'a>(context: &Context, args: &'a Args) -> Result<(Station<'a>, Greeting)> {
     let station = Station::new(context, args)?;
     let local = station.greeting()?;
-    let device = context.device();
-    ensure!(
-        !device.is_emulated() || local.lid == 0,
-        "{} is on an emulated InfiniBand fabric, which ends at this process; use --loopback",
-        device.name()
-    );
     show(LOCAL, &local)?;
     Ok((station, local))
 }

@@ -68,7 +68,6 @@ fn what_the_device_lacks_is_refused() {
     on_mthca("pingpong --loopback -t").refused(&["not supported"]);
     on_mthca("pingpong --loopback -j").refused(&["not supported"]);
     on_mthca("pingpong --loopback -m 4096").refused(&["4096", "2048"]);
-    on_mthca("pingpong -p 0").refused(&["--loopback"]);
 }
 
 #[test]

@@ -8,7 +8,6 @@ mod queues;
 mod rings;
 mod traffic;
 
-use std::collections::HashMap;
 use std::fmt;
 
 pub use numbers::Numbers;
@@ -16,6 +15,7 @@ pub(crate) use numbers::table_size;
 pub use queues::{Cq, Qp, QpLinks, Srq};
 pub(crate) use rings::syndrome;
 pub use rings::{Arm, CompletionRing, Doorbell, Entry, SharedRing, Target, WorkRings};
+use rustc_hash::FxHashMap;
 use uverbs_abi::verbs::EventType;
 
 use crate::memory::Memory;
@@ -55,12 +55,13 @@ pub struct Hca<F: Front> {
     /// Its keys, and its way to the host's memory.
     pub memory: Memory,
     /// Its completion queues, by number.
-    pub cqs: HashMap<u32, Cq<F>>,
+    pub cqs: FxHashMap<u32, Cq<F>>,
     /// Its shared receive queues, by number.
-    pub srqs: HashMap<u32, Srq<F>>,
+    pub srqs: FxHashMap<u32, Srq<F>>,
     /// Its queue pairs, by number. The transport has each under the same one.
-    pub qps: HashMap<u32, Qp<F>>,
+    pub qps: FxHashMap<u32, Qp<F>>,
     paused: bool,
+    completion_events: u64,
 }
 
 impl<F: Front> Hca<F> {
@@ -69,15 +70,16 @@ impl<F: Front> Hca<F> {
         Self {
             front,
             memory,
-            cqs: HashMap::new(),
-            srqs: HashMap::new(),
-            qps: HashMap::new(),
+            cqs: FxHashMap::default(),
+            srqs: FxHashMap::default(),
+            qps: FxHashMap::default(),
             paused: false,
+            completion_events: 0,
         }
     }
 
-    /// Rings a doorbell. One for a queue that doesn't exist is lost.
-    pub fn ring(&mut self, transport: &mut Transport, target: Target, doorbell: Doorbell) {
+    /// Rings a doorbell. One for a queue that doesn't exist is lost. Returns whether it armed a CQ.
+    pub fn ring(&mut self, transport: &mut Transport, target: Target, doorbell: Doorbell) -> bool {
         let memory = &mut self.memory;
         match target {
             Target::Completion(number) => {
@@ -85,6 +87,7 @@ impl<F: Front> Hca<F> {
                     && let Some(arm) = cq.ring.doorbell(memory, doorbell)
                 {
                     cq.arm(&mut self.front, arm);
+                    return true;
                 }
             }
             Target::Work(number) => {
@@ -96,6 +99,7 @@ impl<F: Front> Hca<F> {
                 }
             }
         }
+        false
     }
 
     /// Holds back all send requests not yet begun, or lets them go. Flushing goes on.

@@ -1,6 +1,8 @@
 //! Hands out the numbers by which an adapter knows its queues and domains.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashSet;
 
 use crate::{Errno, Result};
 
@@ -17,11 +19,12 @@ pub(crate) fn table_size(limit: u32) -> u32 {
 /// The numbers of one kind of object.
 #[derive(Debug)]
 pub struct Numbers {
-    taken: HashSet<u32>,
+    taken: FxHashSet<u32>,
     limit: usize,
     end: u32,
     next: u32,
-    reuse: bool,
+    /// If numbers are given out again at once: the free ones below `next`.
+    released: Option<BTreeSet<u32>>,
 }
 
 impl Numbers {
@@ -31,7 +34,7 @@ impl Numbers {
         let end = table_size(limit);
         let mut random = seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
         Self {
-            taken: HashSet::new(),
+            taken: FxHashSet::default(),
             limit: limit.min(END - FIRST) as usize,
             end,
             next: if reuse {
@@ -39,13 +42,14 @@ impl Numbers {
             } else {
                 random.u32(FIRST..=end)
             },
-            reuse,
+            released: reuse.then(BTreeSet::new),
         }
     }
 
     /// The number that [`take`](Self::take) should get next. It is free until then.
     pub fn peek(&self) -> Result<u32> {
-        let mut round = (self.next..self.end).chain(FIRST..self.next);
+        let released = self.released.iter().flatten().copied();
+        let mut round = released.chain(self.next..self.end).chain(FIRST..self.next);
         let free = round.find(|number| !self.taken.contains(number));
         free.filter(|_| self.taken.len() < self.limit)
             .ok_or(Errno::NOMEM)
@@ -54,14 +58,16 @@ impl Numbers {
     /// Marks `number` as in use.
     pub fn take(&mut self, number: u32) {
         self.taken.insert(number);
-        self.next = number + 1;
+        if !self.released.as_mut().is_some_and(|it| it.remove(&number)) {
+            self.next = number + 1;
+        }
     }
 
     /// Frees `number`.
     pub fn release(&mut self, number: u32) {
         self.taken.remove(&number);
-        if self.reuse {
-            self.next = self.next.min(number);
+        if let Some(released) = &mut self.released {
+            released.insert(number);
         }
     }
 }

@@ -18,6 +18,8 @@ pub struct Cq<F: Front> {
     answered: Option<u8>,
     /// Entries written after the last solicited or failed one.
     since_solicited: u32,
+    /// Entries written after the last event: the context's `last_notified_index`, as a distance.
+    since_notified: u32,
     overrun: bool,
 }
 
@@ -31,6 +33,7 @@ impl<F: Front> Cq<F> {
             armed: None,
             answered: None,
             since_solicited: u32::MAX,
+            since_notified: 0,
             overrun: false,
         }
     }
@@ -50,6 +53,7 @@ impl<F: Front> Cq<F> {
             self.overrun = true;
             front.raise_on_cq(self.number, &mut self.front, EventType::CqErr);
         })?;
+        self.since_notified = self.since_notified.saturating_add(1);
         self.since_solicited = match solicited {
             true => 0,
             false => self.since_solicited.saturating_add(1),
@@ -63,6 +67,11 @@ impl<F: Front> Cq<F> {
         Ok(())
     }
 
+    pub(super) fn is_armed(&self) -> bool {
+        self.armed.is_some()
+    }
+
+    /// An event comes at once for an entry that has been neither polled nor covered by an event.
     pub(super) fn arm(&mut self, front: &mut F, mut arm: Arm) {
         if arm.sequence.is_some() && arm.sequence == self.answered {
             return;
@@ -75,13 +84,14 @@ impl<F: Front> Cq<F> {
         } else {
             0
         };
-        if arm.unseen > passed_over {
+        if arm.unseen.min(self.since_notified) > passed_over {
             self.notify(front);
         }
     }
 
     fn notify(&mut self, front: &mut F) {
         self.answered = self.armed.take().and_then(|arm| arm.sequence);
+        self.since_notified = 0;
         front.notify(self.number, &mut self.front);
     }
 }

@@ -54,7 +54,7 @@ pub(crate) fn syndrome(status: Status) -> Syndrome {
 pub struct Arm {
     /// Whether only solicited and failed completions count.
     pub solicited_only: bool,
-    /// How many entries lie beyond the consumer index that came with it. They count as new.
+    /// How many entries lie beyond the consumer index that came with it.
     pub unseen: u32,
     /// A request is void if an event has already answered its sequence number.
     pub sequence: Option<u8>,
@@ -67,6 +67,11 @@ pub trait CompletionRing: Any + Send {
 
     /// The size of an entry in bytes.
     fn entry_size(&self) -> usize;
+
+    /// How many entries software has yet to hand back, if the adapter can tell.
+    fn unpolled(&self) -> u32 {
+        0
+    }
 
     /// Writes an entry, and hands it to software last of all.
     fn push(&mut self, memory: &mut Memory, entry: &Entry) -> Result<(), Overrun>;

@@ -43,7 +43,9 @@ impl<F: Front> Hca<F> {
         let (Some(entry), Some(cq)) = (entry, self.cqs.get_mut(&cq)) else {
             return Ok(());
         };
+        let was_armed = cq.is_armed();
         let pushed = cq.push(&mut self.front, &mut self.memory, &entry, solicited);
+        self.completion_events += u64::from(was_armed && !cq.is_armed());
         if pushed.is_err()
             && let Some(qp) = self.qps.get_mut(&number).filter(|qp| !qp.fatal)
         {
@@ -77,6 +79,16 @@ impl<F: Front> Adapter for Hca<F> {
         }?;
         work.inline_response = qp.rings.inline_receive();
         Some(work)
+    }
+
+    fn has_unpolled(&mut self, qp: u32) -> bool {
+        let cq = self.qps.get(&qp).map(|qp| qp.links.recv_cq);
+        let cq = cq.and_then(|cq| self.cqs.get(&cq));
+        cq.is_some_and(|cq| cq.ring.unpolled() > 0)
+    }
+
+    fn completion_events(&self) -> u64 {
+        self.completion_events
     }
 
     fn check(&mut self, qp: u32, access: Access, span: Span) -> Result<(), Denied> {

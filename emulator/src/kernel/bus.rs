@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -15,6 +16,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 
+use crate::link::process;
 use crate::memory::{Dma, Mapping};
 use crate::transport::Denied;
 use crate::{Errno, Result};
@@ -25,7 +27,6 @@ const RESIDENCY_BATCH: usize = 4096;
 /// The way from a device to the memory of its process.
 #[derive(Debug)]
 pub(crate) struct Bus {
-    process: libc::pid_t,
     confinement: Option<Range<u64>>,
     /// A file to copy through, where `process_vm_readv` is filtered or missing (qemu-user).
     relay: Option<OwnedFd>,
@@ -37,7 +38,6 @@ impl Bus {
     pub(crate) fn new(confinement: Option<Range<u64>>) -> Result<Self> {
         let page = Mapping::anonymous(page_size())?;
         let mut bus = Self {
-            process: rustix::process::getpid().as_raw_nonzero().get(),
             confinement,
             relay: None,
             can_populate: populate(page.address(), true).is_ok(),
@@ -99,7 +99,7 @@ impl Bus {
             });
             // SAFETY: the kernel checks both ranges. The destination is a slice that the caller
             // lent, or memory that a command gave to the device.
-            return whole(unsafe { libc::process_vm_readv(self.process, &to, 1, &from, 1, 0) });
+            return whole(unsafe { libc::process_vm_readv(this_thread(), &to, 1, &from, 1, 0) });
         };
         // SAFETY: the kernel checks the source, and only reads it.
         whole(unsafe { libc::pwrite(relay.as_raw_fd(), from, length, 0) })?;
@@ -157,6 +157,19 @@ impl Dma for Bus {
     fn admits(&self, address: u64, length: u64) -> bool {
         self.admit(address, length).is_ok()
     }
+}
+
+/// The calling thread's id. The process's own names no memory once its first thread has exited.
+fn this_thread() -> libc::pid_t {
+    thread_local! {
+        /// With the process that it was asked in.
+        static THREAD: Cell<(u32, libc::pid_t)> = const { Cell::new((0, 0)) };
+    }
+    let process = process::id();
+    if THREAD.get().0 != process {
+        THREAD.set((process, rustix::thread::gettid().as_raw_nonzero().get()));
+    }
+    THREAD.get().1
 }
 
 fn relay() -> Result<OwnedFd> {

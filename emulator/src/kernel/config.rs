@@ -1,6 +1,7 @@
 //! What kind of device to emulate.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use crate::kernel::model::{Features, Profile};
 use crate::link::Attachment;
@@ -76,6 +77,8 @@ pub struct Config {
     pub attachment: Attachment,
     /// The port's active MTU, in bytes.
     pub mtu: u32,
+    /// A pcap file for the packets that it sends and receives.
+    pub capture: Option<PathBuf>,
     /// The limits.
     pub limits: Limits,
     /// Whether the port starts out active.
@@ -97,7 +100,8 @@ pub struct Config {
     pub cqe_version: u8,
     /// Hands out the number of a destroyed queue pair again at once.
     pub reuse_qp_numbers: bool,
-    /// Makes keys and queue numbers repeatable, and so guessable: for comparing two runs.
+    /// Makes keys and queue numbers repeatable, and so guessable: for comparing two runs. LIDs
+    /// become repeatable too, which keeps an InfiniBand port from reaching other processes.
     pub key_seed: Option<u64>,
     /// Bytes that may be pinned, as under `RLIMIT_MEMLOCK`.
     pub memlock: Option<u64>,
@@ -117,6 +121,7 @@ impl Config {
                 Model::MthcaTavor | Model::MthcaArbel => Attachment::InfiniBand,
             },
             mtu: profile.max_mtu,
+            capture: None,
             limits: profile.limits,
             port_up: true,
             uncabled_first_port: false,

@@ -10,7 +10,7 @@ use uverbs_abi::verbs::Mtu;
 use crate::kernel::host::Host;
 use crate::kernel::model::PCI_VENDOR;
 use crate::kernel::{Hca, Kernel};
-use crate::link::{self, Attachment, Faults, Node, PortAddress};
+use crate::link::{self, Attachment, Faults, Node, PortAddress, PortConfig};
 use crate::memory::errno;
 use crate::transport::Transport;
 use crate::{Config, Errno, File, Model, Result};
@@ -86,7 +86,13 @@ impl Instance {
     fn new(config: &Config) -> io::Result<Self> {
         let host = Host::new(config)?;
         let hca = |address| Kernel::plug_in(config.clone(), host, address);
-        let node = Node::new(config.attachment, config.mtu, hca)?;
+        let port = PortConfig {
+            attachment: config.attachment,
+            mtu: config.mtu,
+            capture: config.capture.clone(),
+            isolated: config.key_seed.is_some(),
+        };
+        let node = Node::with_config(&port, hca)?;
         let down = !config.port_up;
         let started = node.with(|_, transport| transport.set_port_down(down));
         started.map_err(Errno::from)?;

@@ -4,7 +4,8 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, Mutex};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, Weak};
 use std::{fmt, mem};
 
 use once_cell::race::OnceBox;
@@ -17,7 +18,7 @@ use crate::kernel::queues::FileId;
 use crate::kernel::uverbs::Session;
 use crate::kernel::watcher::Watcher;
 use crate::link::{Inherited, Node, lock};
-use crate::memory::errno;
+use crate::memory::{Resident, errno};
 use crate::transport::Transport;
 use crate::{Call, Errno, Mapping, Result};
 
@@ -64,13 +65,35 @@ impl File {
     /// names, and to the last two for as long as their object lives. Rings and doorbell records
     /// must stay mapped until their queue is destroyed.
     pub unsafe fn ioctl(&self, request: &mut [u8]) -> Result<(), Errno> {
-        let outcome = self.with(|session, hca, transport| {
+        self.with(|session, hca, transport| {
             hca.front.admit(Call::Command)?;
             session.execute(hca, transport, request)
-        })?;
-        // A program that destroys its queue pair and exits must not cut off its last ACK.
-        self.node.finish_sending();
-        outcome
+        })?
+    }
+
+    /// Lets the device copy to and from the region `lkey` without a system call, if it lies within
+    /// `memory`. This is no command: it doesn't count, and can't fail.
+    ///
+    /// # Safety
+    ///
+    /// `memory` stays mapped, readable and writable, for as long as the region is registered.
+    pub unsafe fn vouch_for(&self, lkey: u32, memory: Range<u64>) {
+        // SAFETY: the caller's promise. The region alone keeps it.
+        let memory = unsafe { Resident::new(memory) };
+        let _ = self.with(|_, hca, _| {
+            let region = hca.memory.keys.region(lkey);
+            region.map(|region| region.make_resident(memory))
+        });
+    }
+
+    /// Lends the calling thread, which found a CQ empty, to the traffic of other processes.
+    pub fn poll(&self) {
+        self.node.poll();
+    }
+
+    /// Calls `watcher` once [`poll`](Self::poll) has work to do. It must not use the device.
+    pub fn watch_peers(&self, watcher: Weak<dyn Fn() + Send + Sync>) {
+        self.node.watch_peers(watcher);
     }
 
     /// Maps pages of the device.
@@ -86,11 +109,14 @@ impl File {
     pub fn mmio_write(&self, offset: u64, value: [u8; 8]) {
         let value = u64::from_be_bytes(value);
         // A store has no way to fail: one that reaches nothing is lost.
-        let _ = self.with(|session, hca, transport| {
+        let rung = self.with(|session, hca, transport| {
             hca.front.counters.doorbells += 1;
             let (target, doorbell) = session.driver().ok()?.route(offset, value)?;
             (hca.owner(target)? == session.id).then(|| hca.ring(transport, target, doorbell))
         });
+        if rung == Ok(Some(true)) {
+            self.node.expect_sleep();
+        }
     }
 
     /// Has an mlx5 device notice when the program itself stores the doorbell of the queue `number`
@@ -126,9 +152,7 @@ impl File {
 impl Drop for File {
     fn drop(&mut self) {
         // An inherited file's objects are the parent's.
-        if self.with(Session::close).is_ok() {
-            self.node.finish_sending();
-        } else {
+        if self.with(Session::close).is_err() {
             // So is the thread.
             mem::forget(mem::take(&mut self.watcher));
         }

@@ -10,7 +10,7 @@ use uverbs_abi::verbs::{AccessFlags, Advice, Sge};
 use super::bus::Bus;
 use super::memlock::{Charge, Memlock};
 use crate::memory::{
-    Backing, Extent, KeyEntry, Keys, Mapping, PageTable, Pinned, Region, pages_of,
+    Backing, Extent, KeyEntry, Keys, Mapping, PageTable, Pinned, Region, Resident, pages_of,
 };
 use crate::{Config, Errno, Result};
 
@@ -49,9 +49,20 @@ impl Region {
 
     fn source(&self) -> Option<&Source> {
         match &self.backing {
-            Backing::Contiguous(keeper) => keeper.downcast_ref(),
+            Backing::Contiguous(keeper) | Backing::Resident(_, keeper) => keeper.downcast_ref(),
             _ => None,
         }
+    }
+
+    /// Has a pinned region copied directly, if all of it lies in `memory`.
+    pub(crate) fn make_resident(&mut self, memory: Resident) {
+        let Extent { start, length, .. } = self.extent;
+        self.backing = match std::mem::replace(&mut self.backing, Backing::Null) {
+            Backing::Contiguous(keeper) if memory.locate(start, length as usize).is_ok() => {
+                Backing::Resident(memory, keeper)
+            }
+            other => other,
+        };
     }
 
     pub(crate) fn is_device_memory(&self) -> bool {

@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use uverbs_abi::verbs::{GidEntry, GidType, QpDest};
 
-use crate::link::{Attachment, Path, PortAddress, Route};
+use crate::link::{Attachment, Path, PortAddress, Route, mac_address};
 use crate::{Config, Errno, Result};
 
 /// Slots in a port's GID table.
@@ -19,12 +19,6 @@ pub(crate) struct Ports {
     pub cabled: u8,
     pub is_up: bool,
     full_table: bool,
-}
-
-/// The locally administered MAC address that stands for an IP address.
-pub(crate) fn mac_address(gid: Ipv6Addr) -> [u8; 6] {
-    let [.., a, b, c, d] = gid.octets();
-    [0x02, 0, a, b, c, d]
 }
 
 impl Ports {

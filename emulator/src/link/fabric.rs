@@ -1,20 +1,21 @@
-//! The switch between the devices of one process: it gives out addresses, and finds their owners.
+//! The ports of one process: it gives out their addresses, and finds their inboxes.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use once_cell::race::OnceBox;
+use rustc_hash::FxHashMap;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::frame::Frame;
-use super::path::{Attachment, PortAddress};
-use super::udp::{self, Socket};
-use super::{Station, lock};
+use super::inbox::Inbox;
+use super::local::{self, Name};
+use super::node::PortConfig;
+use super::path::{Attachment, Destination, PortAddress, UNICAST_LIDS};
+use super::process::{self, Unforked};
+use super::{lock, udp};
 
-const UNICAST_LIDS: RangeInclusive<u16> = 1..=0xbfff;
 const LINK_LOCAL_PREFIX: u128 = 0xfe80 << 112;
 
 /// How many loopback addresses to try. All fail if something has the port on every address.
@@ -23,32 +24,28 @@ const ATTEMPTS: usize = 8;
 /// The largest MTU whose packets fit a standard Ethernet frame.
 const ETHERNET_MTU: u32 = 1024;
 
-/// What a packet is switched by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Key {
-    Lid(u16),
-    Gid(Ipv6Addr),
+/// An address, and the sockets that hold it against other processes.
+#[derive(Debug)]
+pub(super) struct Reservation {
+    pub(super) address: PortAddress,
+    pub(super) listener: Option<Unforked>,
+    pub(super) udp: Option<udp::Socket>,
 }
 
-impl Key {
-    fn of(port: PortAddress) -> Self {
-        if port.is_roce() {
-            Self::Gid(port.gid)
-        } else {
-            Self::Lid(port.lid)
-        }
-    }
+#[derive(Debug, Default)]
+struct Entry {
+    /// Missing while the device is being built.
+    inbox: Option<Arc<Inbox>>,
+    multicast_slot: Option<Name>,
 }
 
 #[derive(Debug, Default)]
 struct Table {
-    /// The station is missing while its device is being built.
-    ports: BTreeMap<Key, (PortAddress, Option<Weak<dyn Station>>)>,
-    /// LIDs go round, so that a stale path doesn't lead to a new device.
+    ports: FxHashMap<Destination, Entry>,
+    /// Isolated ports' LIDs go round, so that a stale path doesn't lead to a new device.
     last_lid: u16,
 }
 
-/// The ports of one process.
 #[derive(Debug)]
 pub(super) struct Fabric {
     process: u32,
@@ -61,7 +58,7 @@ impl Fabric {
     /// The fabric of the calling process.
     pub(super) fn current() -> &'static Self {
         static FIRST: OnceBox<Fabric> = OnceBox::new();
-        let process = std::process::id();
+        let process = process::id();
         let create = || {
             Box::new(Self {
                 process,
@@ -78,134 +75,167 @@ impl Fabric {
 
     /// Whether the caller is a forked child of this fabric's process.
     pub(super) fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        self.process != process::id()
     }
 
-    /// Reserves an address, and for RoCE the socket at it.
-    pub(super) fn reserve(
-        &self,
-        attachment: Attachment,
-        mtu: u32,
-    ) -> io::Result<(PortAddress, Option<Socket>)> {
-        let mut table = self.table();
-        let (address, socket) = match attachment {
-            Attachment::InfiniBand => (table.infiniband(mtu)?, None),
-            Attachment::Roce(None) => table.loopback(mtu)?,
-            Attachment::Roce(Some(ip)) => {
-                let (address, socket) = table
-                    .chosen(ip.to_canonical(), mtu)
-                    .map_err(|error| explain(ip, &error))?;
-                (address, Some(socket))
-            }
+    pub(super) fn reserve(&self, config: &PortConfig) -> io::Result<Reservation> {
+        let mut table = lock(&self.table);
+        let reservation = match config.attachment {
+            Attachment::InfiniBand => table.infiniband(config)?,
+            Attachment::Roce(None) => table.loopback(config.mtu)?,
+            Attachment::Roce(Some(ip)) => table
+                .chosen(ip.to_canonical(), config.mtu)
+                .map_err(|error| explain(ip, &error))?,
         };
-        table.ports.insert(Key::of(address), (address, None));
-        Ok((address, socket))
+        let port = reservation.address.destination();
+        table.ports.insert(port, Entry::default());
+        Ok(reservation)
     }
 
     /// Starts delivering the packets for a reserved address.
-    pub(super) fn connect(&self, address: PortAddress, station: Weak<dyn Station>) {
-        self.table()
-            .ports
-            .insert(Key::of(address), (address, Some(station)));
+    pub(super) fn connect(&self, port: PortAddress, inbox: Arc<Inbox>) {
+        let mut table = lock(&self.table);
+        table.ports.entry(port.destination()).or_default().inbox = Some(inbox);
     }
 
-    pub(super) fn release(&self, address: PortAddress) {
-        self.table().ports.remove(&Key::of(address));
+    pub(super) fn release(&self, port: PortAddress) {
+        lock(&self.table).ports.remove(&port.destination());
     }
 
-    /// The station of this process that a unicast frame is for.
-    pub(super) fn find(&self, frame: &Frame) -> Option<Arc<dyn Station>> {
-        let key = if frame.source.is_roce() {
-            Key::Gid(frame.path.route?.gid)
-        } else {
-            Key::Lid(frame.path.lid)
-        };
-        let table = self.table();
-        let (address, station) = table.ports.get(&key)?;
-        station
-            .as_ref()
-            .filter(|_| frame.path.leads_to(*address))?
-            .upgrade()
+    pub(super) fn find(&self, port: Destination) -> Option<Arc<Inbox>> {
+        lock(&self.table).ports.get(&port)?.inbox.clone()
     }
 
-    /// All stations with the link layer of `port`.
-    pub(super) fn neighbours(&self, port: PortAddress) -> Vec<Arc<dyn Station>> {
-        let table = self.table();
-        let alike = table
-            .ports
-            .values()
-            .filter(|(address, _)| address.is_roce() == port.is_roce());
-        alike
-            .filter_map(|(_, station)| station.as_ref()?.upgrade())
-            .collect()
+    /// The inboxes of the ports that are `wanted`.
+    pub(super) fn inboxes(&self, wanted: impl Fn(Destination) -> bool) -> Vec<Arc<Inbox>> {
+        let table = lock(&self.table);
+        let entries = table.ports.iter().filter(|(port, _)| wanted(**port));
+        entries.filter_map(|(_, it)| it.inbox.clone()).collect()
     }
 
-    fn table(&self) -> MutexGuard<'_, Table> {
-        lock(&self.table)
+    /// Notes the multicast slot that `take` gets for `port`.
+    pub(super) fn take_slot(
+        &self,
+        port: PortAddress,
+        take: impl FnOnce() -> Option<(Name, Unforked)>,
+    ) -> Option<Unforked> {
+        let mut table = lock(&self.table);
+        let entry = table.ports.get_mut(&port.destination())?;
+        let (name, socket) = take()?;
+        entry.multicast_slot = Some(name);
+        Some(socket)
+    }
+
+    /// Shows `action` this process's multicast slots, whose ports get datagrams by their inboxes.
+    /// No slot is taken meanwhile.
+    pub(super) fn with_slots<R>(&self, action: impl FnOnce(&[Name]) -> R) -> R {
+        let table = lock(&self.table);
+        let slots = table.ports.values().filter_map(|it| it.multicast_slot);
+        action(&slots.collect::<Vec<_>>())
+    }
+
+    /// Makes `exit` wait for the turns under way. A program that watches its memory may see an RDMA
+    /// write, and exit, before the device's thread has sent the acknowledgement.
+    pub(super) fn settle_at_exit() {
+        extern "C" fn settle() {
+            let Ok(table) = Fabric::current().table.try_lock() else {
+                return;
+            };
+            let inboxes = table.ports.values().filter_map(|it| it.inbox.as_ref());
+            let stations: Vec<_> = inboxes.filter_map(|it| it.station.upgrade()).collect();
+            drop(table);
+            stations.iter().for_each(|station| station.settle());
+        }
+        static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+        if !IS_REGISTERED.swap(true, Ordering::Relaxed) {
+            process::at_exit(settle);
+        }
+    }
+}
+
+/// Listens for local peers. Where a sandbox forbids that, the device does without them.
+fn listen(name: Name) -> io::Result<Option<Unforked>> {
+    match local::listen(name) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(error),
+        outcome => Ok(outcome.ok()),
     }
 }
 
 impl Table {
-    fn infiniband(&mut self, mtu: u32) -> io::Result<PortAddress> {
-        let (used, fresh) = (
-            *UNICAST_LIDS.start()..=self.last_lid,
-            self.last_lid + 1..=*UNICAST_LIDS.end(),
-        );
-        let lid = fresh
-            .chain(used)
-            .find(|lid| !self.ports.contains_key(&Key::Lid(*lid)));
-        self.last_lid = lid.ok_or_else(|| io::Error::other("every LID is taken"))?;
-        let gid =
-            Ipv6Addr::from_bits(LINK_LOCAL_PREFIX | u128::from(u64::from_ne_bytes(random()?)));
-        Ok(PortAddress {
-            lid: self.last_lid,
-            gid,
-            mtu,
-        })
+    /// Takes a free LID. It is a random one, so that a stale path is unlikely to lead here.
+    fn infiniband(&mut self, config: &PortConfig) -> io::Result<Reservation> {
+        let gid = LINK_LOCAL_PREFIX | u128::from(u64::from_ne_bytes(random()?));
+        let (gid, mtu) = (Ipv6Addr::from_bits(gid), config.mtu);
+        let before = match config.isolated {
+            true => self.last_lid,
+            false => u16::from_ne_bytes(random()?) % UNICAST_LIDS.end(),
+        };
+        let lids = (before + 1..=*UNICAST_LIDS.end()).chain(*UNICAST_LIDS.start()..=before);
+        for lid in lids.filter(|lid| !self.ports.contains_key(&Destination::Lid(*lid))) {
+            let listener = match config.isolated {
+                true => None,
+                false => match listen(Name::Lid(lid)) {
+                    Ok(listener) => listener,
+                    Err(_) => continue,
+                },
+            };
+            if config.isolated {
+                self.last_lid = lid;
+            }
+            return Ok(Reservation {
+                address: PortAddress { lid, gid, mtu },
+                listener,
+                udp: None,
+            });
+        }
+        Err(io::Error::other("every LID is taken"))
     }
 
-    /// Takes a free loopback address. Without a socket, as when the kernel's own RoCE driver holds
-    /// the port, the device still reaches those of its process.
-    fn loopback(&self, mtu: u32) -> io::Result<(PortAddress, Option<Socket>)> {
+    /// Takes a free loopback address. Without a UDP socket, as when the kernel's own RoCE driver
+    /// holds the port, the device still reaches the emulated ones.
+    fn loopback(&self, mtu: u32) -> io::Result<Reservation> {
         let mut attempts = 0;
         loop {
             // 127.0.0.0/16 is left to others, and the last address is for broadcasts.
             let [b, c, d] = random()?;
             let ip = IpAddr::V4(Ipv4Addr::new(127, b.clamp(1, 254), c, d));
-            let address = PortAddress {
-                lid: 0,
-                gid: udp::gid(ip),
-                mtu,
-            };
-            if self.ports.contains_key(&Key::of(address)) {
+            let Ok(mut reservation) = self.roce(ip, mtu) else {
                 continue;
-            }
-            let socket = Socket::bind(ip).ok();
+            };
+            reservation.udp = udp::Socket::bind(ip).ok();
             attempts += 1;
-            if socket.is_some() || attempts == ATTEMPTS {
-                return Ok((address, socket));
+            if reservation.udp.is_some() || attempts == ATTEMPTS {
+                return Ok(reservation);
             }
         }
     }
 
-    fn chosen(&self, ip: IpAddr, mtu: u32) -> io::Result<(PortAddress, Socket)> {
-        let mtu = if ip.is_loopback() {
-            mtu
-        } else {
-            mtu.min(ETHERNET_MTU)
-        };
-        let address = PortAddress {
-            lid: 0,
-            gid: udp::gid(ip),
-            mtu,
-        };
+    fn chosen(&self, ip: IpAddr, mtu: u32) -> io::Result<Reservation> {
         if ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST {
             return Err(io::ErrorKind::AddrNotAvailable.into());
         }
-        if self.ports.contains_key(&Key::of(address)) {
+        let mtu = match ip.is_loopback() {
+            true => mtu,
+            false => mtu.min(ETHERNET_MTU),
+        };
+        let udp = Some(udp::Socket::bind(ip)?);
+        Ok(Reservation {
+            udp,
+            ..self.roce(ip, mtu)?
+        })
+    }
+
+    /// Takes an IP address among the emulated devices.
+    fn roce(&self, ip: IpAddr, mtu: u32) -> io::Result<Reservation> {
+        let gid = udp::gid(ip);
+        if self.ports.contains_key(&Destination::Gid(gid)) {
             return Err(io::ErrorKind::AddrInUse.into());
         }
-        Ok((address, Socket::bind(ip)?))
+        Ok(Reservation {
+            address: PortAddress { lid: 0, gid, mtu },
+            listener: listen(Name::Gid(gid))?,
+            udp: None,
+        })
     }
 }
 

@@ -55,9 +55,19 @@ impl Injector {
         self.random.seed(faults.seed);
     }
 
+    /// Whether every packet passes untouched.
+    pub(super) fn is_idle(&self) -> bool {
+        let seed = self.faults.seed;
+        let none = Faults {
+            seed,
+            ..Faults::default()
+        };
+        self.faults == none && self.deadline().is_none()
+    }
+
     /// Takes the packets sent at `now`, and returns those that arrive by then.
     pub fn pass(&mut self, frames: Vec<Frame>, now: Instant) -> Vec<Frame> {
-        if self.faults == Faults::default() && self.deadline().is_none() {
+        if self.is_idle() {
             return frames;
         }
         let arrival = now + self.faults.delay.min(LONGEST_DELAY);

@@ -1,25 +1,42 @@
 //! Links: how packets get from one device to another, and the threads that move them.
 //!
-//! Each device is a [`Node`] with one lock. A packet for a device of the same process goes into
-//! that device's inbox, and the sending thread, once it has let go of its own lock, gives the
-//! receiver a turn. No thread holds two devices' locks, so none can deadlock, and in-memory work is
-//! done when the doorbell returns. Other RoCE packets leave through a UDP socket. One thread per
-//! device sleeps until a datagram arrives or a timer expires.
+//! Each device is a [`Node`] with one lock. Its switch picks a lane for each destination:
+//!
+//! ```text
+//! the same process    the other device's inbox     lossless   inbox
+//! the same machine    a ring in shared memory      lossless   local
+//! anywhere else       RoCEv2 over UDP              lossy      udp
+//! ```
+//!
+//! Whichever thread is at hand does the work: the one that rings a doorbell, one that polls an
+//! empty CQ, or else the device's own. No thread holds two devices' locks, so none can deadlock.
 
+mod capture;
 mod fabric;
 mod faults;
 mod frame;
+mod inbox;
+mod lane;
+mod local;
+mod moderation;
 mod node;
 mod path;
+mod poller;
+pub(crate) mod process;
+mod service;
+mod switch;
+mod turn;
 mod udp;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use faults::{Faults, Injector};
-pub use frame::Frame;
-pub use node::Node;
-pub(crate) use node::spawn_without_signals;
-pub use path::{Attachment, Path, PortAddress, Route};
+pub use frame::{Frame, MAX_TRAIN};
+pub use lane::{Lane, Link, Probe, Signal};
+pub use node::{Node, PortConfig};
+pub(crate) use path::mac_address;
+pub use path::{Attachment, Destination, Path, PortAddress, Route};
+pub(crate) use service::spawn_without_signals;
 
 /// Packet counts of a port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,34 +54,6 @@ pub struct Counters {
 /// The device belongs to the process that this one was forked from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Inherited;
-
-/// A device, whatever its adapter, as the others see it.
-trait Station: Send + Sync {
-    /// Puts a packet into its inbox, without taking its lock.
-    fn deliver(&self, frame: Frame);
-
-    /// Gives it a turn, under its lock.
-    fn turn(self: Arc<Self>, agenda: &mut Agenda);
-}
-
-/// The stations that the present thread owes a turn.
-#[derive(Default)]
-struct Agenda(Vec<Arc<dyn Station>>);
-
-impl Agenda {
-    fn add(&mut self, station: Arc<dyn Station>) {
-        if !self.0.iter().any(|listed| Arc::ptr_eq(listed, &station)) {
-            self.0.push(station);
-        }
-    }
-
-    /// Gives turns until nobody has anything left to do. The caller holds no lock.
-    fn work_off(mut self) {
-        while !self.0.is_empty() {
-            self.0.remove(0).turn(&mut self);
-        }
-    }
-}
 
 /// One device's panic must not spread to every device that talks to it.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

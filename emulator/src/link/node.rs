@@ -1,57 +1,63 @@
-//! One device on a link: its lock, its inbox, and the thread behind its socket and timers.
+//! One device on a link: its lock, and the turns that the program's threads take under it.
 
-use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{io, iter, mem};
+use std::{io, mem};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
-
+use super::capture::Capture;
 use super::fabric::Fabric;
-use super::faults::{Faults, Injector};
-use super::frame::Frame;
+use super::faults::Faults;
+use super::inbox::{Agenda, Inbox, Station};
 use super::path::{Attachment, PortAddress};
-use super::udp::{MAX_DATAGRAM, Socket};
-use super::{Agenda, Counters, Inherited, Station, lock};
-use crate::kernel::events;
+use super::poller::Poller;
+use super::service::{self, Polls};
+use super::switch::Switch;
+use super::turn::{Sequel, State};
+use super::{Counters, Inherited, lock};
 use crate::transport::{Adapter, Transport};
 
-/// The most datagrams taken from the socket before they are answered.
-const RECEIVE_BATCH: usize = 16;
+/// What a turn costs of a call's budget, beside its packets.
+const TURN_COST: usize = 16;
 
-/// How long the thread keeps watching the socket after a datagram. The next is often on its way,
-/// and waking a thread takes longer than handling it.
-const LINGER: Duration = Duration::from_micros(100);
+/// How long a thread waits for another to take the lock or to release it, before it goes on.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// How a port is set up.
+#[derive(Clone, Debug)]
+pub struct PortConfig {
+    /// Its link layer and address.
+    pub attachment: Attachment,
+    /// Its largest MTU, in bytes.
+    pub mtu: u32,
+    /// A pcap file for the packets that it sends and receives.
+    pub capture: Option<PathBuf>,
+    /// On InfiniBand: LIDs count up from 1, and other processes are out of reach.
+    pub isolated: bool,
+}
 
 /// A device on a link: its one lock, and under it the adapter and the transport.
 #[derive(Debug)]
 pub struct Node<A> {
-    shared: Arc<Shared<A>>,
+    pub(super) shared: Arc<Shared<A>>,
     thread: Option<JoinHandle<()>>,
 }
 
 #[derive(Debug)]
-struct Shared<A> {
-    fabric: &'static Fabric,
+pub(super) struct Shared<A> {
+    this: Weak<dyn Station>,
+    pub(super) fabric: &'static Fabric,
     address: PortAddress,
-    socket: Option<Socket>,
     state: Mutex<State<A>>,
-    inbox: Mutex<Vec<Frame>>,
-    /// An eventfd that makes the thread look at `alarm` and `stopping` again.
-    waker: OwnedFd,
+    /// How many threads have begun to wait for the lock, and how many of them have got it.
+    waited: AtomicU32,
+    served: AtomicU32,
+    pub(super) poller: Arc<Poller>,
+    pub(super) polls: Polls,
     stopping: AtomicBool,
-}
-
-#[derive(Debug)]
-struct State<A> {
-    adapter: A,
-    transport: Transport,
-    injector: Injector,
-    /// When the thread wakes at the latest.
-    alarm: Option<Instant>,
 }
 
 impl<A: Adapter> Node<A> {
@@ -61,32 +67,50 @@ impl<A: Adapter> Node<A> {
         mtu: u32,
         adapter: impl FnOnce(PortAddress) -> A,
     ) -> io::Result<Self> {
-        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let fabric = Fabric::current();
-        let (address, socket) = fabric.reserve(attachment, mtu)?;
-        let state = State {
-            adapter: adapter(address),
-            transport: Transport::new(address),
-            injector: Injector::new(Faults::default()),
-            alarm: None,
+        let config = PortConfig {
+            attachment,
+            mtu,
+            capture: None,
+            isolated: false,
         };
-        let shared = Arc::new(Shared {
-            fabric,
-            address,
-            socket,
-            state: Mutex::new(state),
-            inbox: Mutex::default(),
-            waker,
-            stopping: AtomicBool::new(false),
+        Self::with_config(&config, adapter)
+    }
+
+    /// Like [`new`](Self::new), with every setting.
+    pub fn with_config(
+        config: &PortConfig,
+        adapter: impl FnOnce(PortAddress) -> A,
+    ) -> io::Result<Self> {
+        let (poller, fabric) = (Arc::new(Poller::new()?), Fabric::current());
+        let reservation = fabric.reserve(config)?;
+        let address = reservation.address;
+        let shared = Arc::new_cyclic(|this: &Weak<Shared<A>>| {
+            let this: Weak<dyn Station> = this.clone();
+            let inbox = Arc::new(Inbox::new(Weak::clone(&this)));
+            let switch = Switch::new(fabric, address, Arc::clone(&poller), inbox);
+            let state = State::new(adapter(address), Transport::new(address), switch);
+            Shared {
+                this,
+                fabric,
+                address,
+                state: Mutex::new(state),
+                waited: AtomicU32::new(0),
+                served: AtomicU32::new(0),
+                poller,
+                polls: Polls::default(),
+                stopping: AtomicBool::new(false),
+            }
         });
-        fabric.connect(address, Arc::<Shared<A>>::downgrade(&shared));
         let mut node = Self {
             shared: Arc::clone(&shared),
             thread: None,
         };
-        node.thread = Some(spawn_without_signals("uverbs-link", move || {
-            shared.serve()
-        })?);
+        let capture = config.capture.as_ref();
+        let capture = capture.map(|path| Capture::open(path, address));
+        shared.lock().switch.capture = capture.transpose()?;
+        shared.lock().switch.open(reservation)?;
+        let serve = move || service::serve(&shared);
+        node.thread = Some(service::spawn_without_signals("uverbs-link", serve)?);
         Ok(node)
     }
 
@@ -95,7 +119,7 @@ impl<A: Adapter> Node<A> {
         self.shared.address
     }
 
-    /// Runs `change` under the device's lock, then all the traffic that follows from it.
+    /// Runs `change` under the device's lock, then a bounded amount of the traffic that follows.
     pub fn with<R>(
         &self,
         change: impl FnOnce(&mut A, &mut Transport) -> R,
@@ -103,16 +127,9 @@ impl<A: Adapter> Node<A> {
         self.with_state(|state| change(&mut state.adapter, &mut state.transport))
     }
 
-    /// Waits for the datagrams that [`with`](Self::with), which succeeded, left to another thread.
-    pub(crate) fn finish_sending(&self) {
-        if let Some(socket) = &self.shared.socket {
-            socket.finish();
-        }
-    }
-
     /// Replaces the faults of the packets that this port sends.
     pub fn set_faults(&self, faults: Faults) -> Result<(), Inherited> {
-        self.with_state(|state| state.injector.set(faults))
+        self.with_state(|state| state.switch.injector.set(faults))
     }
 
     /// The port's packet counts.
@@ -120,11 +137,18 @@ impl<A: Adapter> Node<A> {
         self.with(|_, transport| transport.counters())
     }
 
-    fn with_state<R>(&self, change: impl FnOnce(&mut State<A>) -> R) -> Result<R, Inherited> {
+    pub(super) fn with_state<R>(
+        &self,
+        change: impl FnOnce(&mut State<A>) -> R,
+    ) -> Result<R, Inherited> {
         if self.shared.fabric.is_inherited() {
             return Err(Inherited);
         }
-        Ok(self.shared.drive(change))
+        let (mut state, mut agenda) = (self.shared.lock(), Agenda::default());
+        let result = change(&mut state);
+        self.shared.take_turn(state, &mut agenda, |_, _, _| ());
+        agenda.work_off();
+        Ok(result)
     }
 }
 
@@ -135,156 +159,97 @@ impl<A> Drop for Node<A> {
             // The thread doesn't exist here. Its reference keeps the shared state from being dropped.
             return mem::forget(thread);
         }
-        self.shared.fabric.release(self.shared.address);
-        self.shared.stopping.store(true, Ordering::Release);
-        self.shared.wake();
+        self.shared.stopping.store(true, Release);
+        self.shared.poller.wake();
         if let Some(thread) = thread {
             let _ = thread.join();
         }
+        self.shared.lock().switch.close();
     }
 }
 
 impl<A> Shared<A> {
-    fn wake(&self) {
-        let _ = rustix::io::write(&self.waker, &1_u64.to_ne_bytes());
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stopping.load(Acquire)
     }
 
-    /// Sends the datagrams that are queued. The caller doesn't hold the device's lock.
-    fn flush(&self) {
-        if let Some(socket) = &self.socket {
-            socket.flush();
+    pub(super) fn try_lock(&self) -> Option<MutexGuard<'_, State<A>>> {
+        match self.state.try_lock() {
+            Ok(state) => Some(state),
+            Err(TryLockError::Poisoned(state)) => Some(state.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
         }
     }
 
-    /// Sleeps until a datagram arrives, `alarm` comes, or [`wake`](Self::wake) is called.
-    fn sleep(&self, alarm: Option<Instant>) {
-        let timeout = alarm.and_then(|alarm| {
-            Timespec::try_from(alarm.saturating_duration_since(Instant::now())).ok()
-        });
-        let waker = PollFd::new(&self.waker, PollFlags::IN);
-        let socket = self
-            .socket
-            .as_ref()
-            .map(|socket| PollFd::new(socket, PollFlags::IN));
-        let mut sources: Vec<_> = iter::once(waker).chain(socket).collect();
-        if poll(&mut sources, timeout.as_ref()).is_ok() && !sources[0].revents().is_empty() {
-            let _ = rustix::io::read(&self.waker, &mut [0; size_of::<u64>()]);
+    fn lock(&self) -> MutexGuard<'_, State<A>> {
+        self.try_lock().unwrap_or_else(|| {
+            self.waited.fetch_add(1, Relaxed);
+            let state = lock(&self.state);
+            self.served.fetch_add(1, Relaxed);
+            state
+        })
+    }
+
+    pub(super) fn is_contended(&self) -> bool {
+        self.waited.load(Relaxed) != self.served.load(Relaxed)
+    }
+
+    /// Locks, after a thread that is waiting already. The mutex isn't fair, so a thread that takes
+    /// turn after turn would shut out the program's calls.
+    pub(super) fn lock_in_turn(&self) -> MutexGuard<'_, State<A>> {
+        let served = self.served.load(Relaxed);
+        if self.waited.load(Relaxed) != served {
+            yield_until(|| self.served.load(Relaxed) != served);
         }
+        self.lock()
     }
 }
 
 impl<A: Adapter> Shared<A> {
-    /// The thread's life.
-    fn serve(self: Arc<Self>) {
-        let mut buffer = vec![0; MAX_DATAGRAM];
-        let mut last_arrival = None::<Instant>;
-        while !self.stopping.load(Ordering::Acquire) {
-            let mut arrivals = 0;
-            while arrivals < RECEIVE_BATCH
-                && let Some(socket) = &self.socket
-                && let Some(frame) = socket.receive(self.address, &mut buffer)
-            {
-                self.deliver(frame);
-                arrivals += 1;
-            }
-            if arrivals == 0 && last_arrival.is_some_and(|last| last.elapsed() < LINGER) {
-                thread::yield_now();
-                continue;
-            }
-            let mut agenda = Agenda::default();
-            let ring_alarm =
-                |state: &mut State<A>| state.alarm.take_if(|alarm| *alarm <= Instant::now());
-            events::waking_afterwards(|| _ = self.step(ring_alarm, &mut agenda));
-            self.flush();
-            agenda.work_off();
-            if arrivals == 0 {
-                let alarm = lock(&self.state).alarm;
-                self.sleep(alarm);
-            } else {
-                last_arrival = Some(Instant::now());
-            }
-        }
-    }
-
-    fn drive<R>(self: &Arc<Self>, change: impl FnOnce(&mut State<A>) -> R) -> R {
-        let mut agenda = Agenda::default();
-        let result = self.step(change, &mut agenda);
-        self.flush();
-        agenda.work_off();
-        result
-    }
-
-    /// The part of a turn that is under the lock.
-    fn step<R>(
-        self: &Arc<Self>,
-        change: impl FnOnce(&mut State<A>) -> R,
+    /// Takes a turn for one of the program's threads, which begins with `intake`, and unlocks.
+    pub(super) fn take_turn(
+        &self,
+        mut state: MutexGuard<'_, State<A>>,
         agenda: &mut Agenda,
-    ) -> R {
-        let mut state = lock(&self.state);
-        let result = change(&mut state);
-        self.advance(&mut state, agenda);
-        result
-    }
-
-    /// Takes in what has arrived and queues what follows. Doing so under the lock keeps the order.
-    fn advance(self: &Arc<Self>, state: &mut State<A>, agenda: &mut Agenda) {
-        let now = Instant::now();
-        let arrivals = mem::take(&mut *lock(&self.inbox));
-        for frame in arrivals {
-            state.transport.receive(&mut state.adapter, &frame, now);
+        intake: impl FnOnce(&mut State<A>, Instant, &mut Sequel),
+    ) {
+        let (now, mut sequel) = (Instant::now(), Sequel::default());
+        state.switch.begin(now);
+        intake(&mut state, now, &mut sequel);
+        if state.run(now, agenda, &mut sequel) {
+            agenda.add(&self.this);
         }
-        let departures = state.transport.run(&mut state.adapter, now);
-        for frame in state.injector.pass(departures, now) {
-            self.forward(frame, agenda);
-        }
-        if state.transport.is_busy() {
-            agenda.add(Arc::<Self>::clone(self));
-        }
-        let deadline = state
-            .transport
-            .deadline()
-            .into_iter()
-            .chain(state.injector.deadline())
-            .min();
-        if deadline.is_some_and(|deadline| state.alarm.is_none_or(|alarm| deadline < alarm)) {
+        agenda.charge(TURN_COST);
+        let deadline = state.deadline();
+        let is_early = deadline.is_some_and(|time| state.alarm.is_none_or(|alarm| time < alarm));
+        if is_early {
             state.alarm = deadline;
-            self.wake();
         }
-    }
-
-    fn forward(&self, frame: Frame, agenda: &mut Agenda) {
-        if frame.path.group().is_some() {
-            for station in self.fabric.neighbours(self.address) {
-                station.deliver(frame.clone());
-                agenda.add(station);
-            }
-        } else if let Some(station) = self.fabric.find(&frame) {
-            station.deliver(frame);
-            agenda.add(station);
-        } else if let Some(socket) = &self.socket {
-            socket.submit(frame);
+        drop(state);
+        sequel.wake_peers();
+        if is_early {
+            self.poller.wake();
         }
     }
 }
 
 impl<A: Adapter> Station for Shared<A> {
-    fn deliver(&self, frame: Frame) {
-        lock(&self.inbox).push(frame);
+    fn turn(&self, agenda: &mut Agenda) {
+        self.take_turn(self.lock_in_turn(), agenda, |_, _, _| ());
     }
 
-    fn turn(self: Arc<Self>, agenda: &mut Agenda) {
-        self.advance(&mut lock(&self.state), agenda);
-        self.flush();
+    fn wake(&self) {
+        self.poller.wake();
+    }
+
+    fn settle(&self) {
+        yield_until(|| self.try_lock().is_some());
     }
 }
 
-/// Starts a thread that takes none of the program's signals.
-pub(crate) fn spawn_without_signals(
-    name: &str,
-    body: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = thread::Builder::new().name(name.into()).spawn(body);
-    mask.thread_set_mask()?;
-    thread
+fn yield_until(condition: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !condition() && start.elapsed() < PATIENCE {
+        thread::yield_now();
+    }
 }

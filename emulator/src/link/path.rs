@@ -1,11 +1,14 @@
 //! Addresses: of a port, and of the way from one port to another.
 
 use std::net::{IpAddr, Ipv6Addr};
+use std::ops::RangeInclusive;
+
+pub(super) const UNICAST_LIDS: RangeInclusive<u16> = 1..=0xbfff;
 
 /// How a port is attached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attachment {
-    /// To the InfiniBand subnet of this process.
+    /// To the InfiniBand subnet of this network namespace.
     InfiniBand,
     /// To IP, as RoCEv2: at this local address, or at a free one in 127.0.0.0/8.
     Roce(Option<IpAddr>),
@@ -27,6 +30,33 @@ impl PortAddress {
     pub fn is_roce(&self) -> bool {
         self.lid == 0
     }
+
+    /// What packets for this port are switched by.
+    pub fn destination(&self) -> Destination {
+        match self.is_roce() {
+            true => Destination::Gid(self.gid),
+            false => Destination::Lid(self.lid),
+        }
+    }
+}
+
+/// The locally administered MAC address that stands for an IP address.
+pub(crate) fn mac_address(gid: Ipv6Addr) -> [u8; 6] {
+    let [.., a, b, c, d] = gid.octets();
+    [0x02, 0, a, b, c, d]
+}
+
+/// What a packet is switched by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Destination {
+    /// An InfiniBand port.
+    Lid(u16),
+    /// A RoCE port.
+    Gid(Ipv6Addr),
+    /// The members of a multicast group.
+    Group,
+    /// A RoCE packet without a route is lost.
+    Nowhere,
 }
 
 /// The way to another port: an address vector.
@@ -45,6 +75,16 @@ impl Path {
     pub fn group(&self) -> Option<Ipv6Addr> {
         let gid = self.route?.gid;
         gid.to_canonical().is_multicast().then_some(gid)
+    }
+
+    /// Where the path leads from the port `from`.
+    pub fn destination(&self, from: PortAddress) -> Destination {
+        match self.route {
+            _ if self.group().is_some() => Destination::Group,
+            _ if !from.is_roce() => Destination::Lid(self.lid),
+            Some(route) => Destination::Gid(route.gid),
+            None => Destination::Nowhere,
+        }
     }
 
     /// Whether the path leads to `port`.

@@ -4,27 +4,24 @@
 //! to every datagram of an unconnected socket that forbids fragmenting, so the sender can tell what
 //! the header will be. The receiver can't, and leaves the ICRC unchecked.
 
+use std::io;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, MutexGuard, TryLockError};
-use std::{io, mem};
 
+use rustix::buffer::spare_capacity;
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
-use uverbs_abi::roce::network::Envelope;
-use uverbs_abi::roce::{ICRC_SIZE, Packet, Service, UDP_PORT};
+use rustix::net::{RecvFlags, SendFlags, recvfrom, sendto};
+use uverbs_abi::roce::{ICRC_SIZE, UDP_PORT};
 
 use super::frame::Frame;
-use super::lock;
 use super::path::{Path, PortAddress, Route};
+use super::process::Unforked;
 
 /// Room for any datagram, so that none is cut down to something valid.
-pub(super) const MAX_DATAGRAM: usize = 1 << 16;
+const MAX_DATAGRAM: usize = 1 << 16;
 
 /// The socket buffers asked for. The kernel grants what `net.core.rmem_max` and `wmem_max` allow.
 const BUFFER_SIZE: usize = 4 << 20;
-
-/// The most packets that one thread leaves for another to send.
-const MAX_LEFT: usize = 64;
 
 /// The hop limit reported for received packets, whose own the socket doesn't show.
 const HOP_LIMIT: u8 = 64;
@@ -39,10 +36,8 @@ pub(super) fn gid(address: IpAddr) -> Ipv6Addr {
 
 #[derive(Debug)]
 pub(super) struct Socket {
-    socket: UdpSocket,
-    queued: Mutex<Vec<Frame>>,
-    /// Held by the one thread that is sending.
-    turn: Mutex<()>,
+    socket: Unforked,
+    buffer: Vec<u8>,
 }
 
 impl Socket {
@@ -56,70 +51,28 @@ impl Socket {
         sockopt::set_socket_recv_buffer_size(&socket, BUFFER_SIZE)?;
         sockopt::set_socket_send_buffer_size(&socket, BUFFER_SIZE)?;
         Ok(Self {
-            socket,
-            queued: Mutex::default(),
-            turn: Mutex::default(),
+            socket: Unforked::new(socket),
+            buffer: Vec::new(),
         })
     }
 
-    /// Queues a packet for the next [`flush`](Self::flush). An unreliable one goes at once: its
-    /// request has completed, so the program may exit.
-    pub(super) fn submit(&self, frame: Frame) {
-        match Packet::parse(&frame.bytes).map(|packet| packet.header.service) {
-            Ok(Service::Rc) => lock(&self.queued).push(frame),
-            _ => self.send(frame),
-        }
-    }
-
-    /// Sends the queued packets in order, or leaves a few to a thread that is sending already: it
-    /// looks again when it has finished.
-    pub(super) fn flush(&self) {
-        loop {
-            let count = lock(&self.queued).len();
-            match count {
-                0 => return,
-                1..=MAX_LEFT => match self.turn.try_lock() {
-                    Ok(turn) => self.send_queued(turn),
-                    Err(TryLockError::Poisoned(turn)) => self.send_queued(turn.into_inner()),
-                    Err(TryLockError::WouldBlock) => return,
-                },
-                _ => self.send_queued(lock(&self.turn)),
-            }
-        }
-    }
-
-    /// Returns once every packet that was queued before has been sent.
-    pub(super) fn finish(&self) {
-        self.send_queued(lock(&self.turn));
-        self.flush();
-    }
-
-    fn send_queued(&self, _turn: MutexGuard<'_, ()>) {
-        let frames = mem::take(&mut *lock(&self.queued));
-        frames.into_iter().for_each(|frame| self.send(frame));
-    }
-
     /// A packet that the kernel refuses is lost, as on any link.
-    fn send(&self, mut frame: Frame) {
-        let Some(route) = frame.path.route else {
-            return;
-        };
-        let mut icrc = crc32fast::Hasher::new();
-        Envelope::cover(frame.source.gid, route.gid, &frame.bytes, |bytes| {
-            icrc.update(bytes)
-        });
-        frame
-            .bytes
-            .extend_from_slice(&icrc.finalize().to_le_bytes());
-        let _ = self.socket.send_to(
-            &frame.bytes,
-            SocketAddr::new(route.gid.to_canonical(), UDP_PORT),
-        );
+    pub(super) fn send(&self, mut frame: Frame) {
+        if let (Some(route), Some(icrc)) = (frame.path.route, frame.icrc()) {
+            frame.bytes.extend(icrc);
+            let peer = SocketAddr::new(route.gid.to_canonical(), UDP_PORT);
+            let _ = sendto(&self.socket, &frame.bytes, SendFlags::empty(), &peer);
+        }
     }
 
-    /// Takes a waiting packet for `port`, by way of `buffer`.
-    pub(super) fn receive(&self, port: PortAddress, buffer: &mut [u8]) -> Option<Frame> {
-        let (length, sender) = self.socket.recv_from(buffer).ok()?;
+    /// Takes a waiting packet for `port`.
+    pub(super) fn receive(&mut self, port: PortAddress) -> Option<Frame> {
+        let buffer = &mut self.buffer;
+        buffer.clear();
+        buffer.reserve(MAX_DATAGRAM);
+        let received = recvfrom(&self.socket, spare_capacity(buffer), RecvFlags::empty());
+        let (length, _, sender) = received.ok()?;
+        let sender = SocketAddr::try_from(sender?).ok()?;
         let route = Route {
             gid: port.gid,
             traffic_class: 0,
@@ -135,6 +88,7 @@ impl Socket {
                 route: Some(route),
                 ..Path::default()
             },
+            train_mtu: 0,
             bytes: buffer[..length.saturating_sub(ICRC_SIZE)].to_vec(),
         })
     }

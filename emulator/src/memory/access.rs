@@ -5,7 +5,7 @@ use std::ops::Range;
 use uverbs_abi::verbs::AccessFlags;
 
 use super::keys::{Entry, Keys};
-use super::{Backing, Dma, Memory, Region, pages_of};
+use super::{Backing, Dma, Memory, Region, Resident, pages_of};
 use crate::transport::{Atomic, Denied, Span};
 
 /// How many indirect regions may lie between a key and its memory.
@@ -77,13 +77,23 @@ impl Keys {
 }
 
 impl Memory {
-    /// Translates the start of `span`, taking the page faults that are resolved at once.
-    fn run(&mut self, mut claim: Claim, mut span: Span, write: bool) -> Result<Run, Miss> {
+    /// Translates the start of `span`, taking the page faults that are resolved at once. Also
+    /// returns the way there, if that is not the bus.
+    fn run(
+        &mut self,
+        mut claim: Claim,
+        mut span: Span,
+        write: bool,
+    ) -> Result<(Run, Option<Resident>), Miss> {
         for _ in 0..=MAX_INDIRECTION {
             let (region, start) = self.keys.resolve(claim, span).ok_or(Miss::Denied)?;
             let length = span.length;
             let address = match &mut region.backing {
                 Backing::Contiguous(_) => Some(start),
+                Backing::Resident(memory, _) => {
+                    let address = Some(start);
+                    return Ok((Run { address, length }, Some(*memory)));
+                }
                 Backing::OnDemand(table) => {
                     let pages = pages_of(start, length.into()).ok_or(Miss::Denied)?;
                     self.page_faults += table.map(pages, write);
@@ -92,7 +102,7 @@ impl Memory {
                     }
                     Some(start)
                 }
-                Backing::Paged(pages) => return pages.run(start, length, write),
+                Backing::Paged(pages) => return Ok((pages.run(start, length, write)?, None)),
                 Backing::Indirect(parts) => {
                     span = parts.part(start, length)?;
                     claim = Claim::local(claim.pd, AccessFlags::empty());
@@ -101,9 +111,13 @@ impl Memory {
                 }
                 Backing::Null => None,
             };
-            return Ok(Run { address, length });
+            return Ok((Run { address, length }, None));
         }
         Err(Miss::Denied)
+    }
+
+    fn way<'a>(&'a self, resident: &'a Option<Resident>) -> &'a dyn Dma {
+        resident.as_ref().map_or(&*self.dma, |memory| memory)
     }
 
     /// Gives `copy` the bus address of each run of `span`, and its place within `span`.
@@ -116,9 +130,9 @@ impl Memory {
     ) -> Result<(), Miss> {
         let mut done = 0;
         loop {
-            let Run { address, length } = self.run(claim, span, write)?;
+            let (Run { address, length }, resident) = self.run(claim, span, write)?;
             let end = done + length as usize;
-            copy(&*self.dma, address, done..end).map_err(|Denied| Miss::Denied)?;
+            copy(self.way(&resident), address, done..end).map_err(|Denied| Miss::Denied)?;
             if length == span.length {
                 return Ok(());
             }
@@ -167,14 +181,15 @@ impl Memory {
             length: word.len() as u32,
             ..span
         };
-        let run = self.run(claim, span, true).map_err(|_| Denied)?;
+        let (run, resident) = self.run(claim, span, true).map_err(|_| Denied)?;
+        let dma = self.way(&resident);
         let address = run.address.filter(|_| run.length == span.length);
         let address = address.ok_or(Denied)?;
-        self.dma.read(address, &mut word)?;
+        dma.read(address, &mut word)?;
         let old = u64::from_ne_bytes(word);
         let new = atomic.apply(old);
         if new != old {
-            self.dma.write(address, &new.to_ne_bytes())?;
+            dma.write(address, &new.to_ne_bytes())?;
         }
         Ok(old)
     }

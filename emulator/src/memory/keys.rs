@@ -3,8 +3,7 @@
 //! A key is a 24-bit index and a tag in its low byte. Both are drawn from the kernel's random
 //! source, so that a peer can't guess one key from another.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::{Region, Window};
@@ -27,7 +26,7 @@ pub enum Entry {
 /// The keys of one adapter.
 #[derive(Debug)]
 pub struct Keys {
-    entries: HashMap<u32, (u8, Entry)>,
+    entries: FxHashMap<u32, (u8, Entry)>,
     limit: usize,
     seeded: Option<fastrand::Rng>,
 }
@@ -39,7 +38,7 @@ fn index(key: u32) -> u32 {
 impl Keys {
     pub(super) fn new(limit: u32, seed: Option<u64>) -> Self {
         Self {
-            entries: HashMap::new(),
+            entries: FxHashMap::default(),
             limit: limit.min(MAX_KEYS) as usize,
             seeded: seed.map(fastrand::Rng::with_seed),
         }

@@ -5,6 +5,7 @@ mod keys;
 mod lists;
 mod paging;
 mod region;
+mod resident;
 mod shared;
 mod window;
 
@@ -20,6 +21,7 @@ pub use keys::{Entry as KeyEntry, Keys};
 pub use lists::{KeyList, PageList};
 pub use paging::PageTable;
 pub use region::{Backing, Extent, Region};
+pub use resident::Resident;
 pub use shared::{Mapping, Pinned, Record};
 pub use window::Window;
 pub(crate) use window::{Binding, Rebind};

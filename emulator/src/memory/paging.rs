@@ -1,13 +1,13 @@
 //! The device's page table for an on-demand region.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use rustix::param::page_size;
 
 /// The pages that the device has mapped, and whether each is writable.
 #[derive(Debug, Default)]
-pub struct PageTable(HashMap<u64, bool>);
+pub struct PageTable(FxHashMap<u64, bool>);
 
 impl PageTable {
     /// Maps `pages`, and returns how many were absent, or were read-only and are to be written.

@@ -4,13 +4,15 @@ use std::any::Any;
 
 use uverbs_abi::verbs::AccessFlags;
 
-use super::{KeyList, PageList, PageTable};
+use super::{KeyList, PageList, PageTable, Resident};
 
 /// What lies behind a region, and so what the `start` of its [`Extent`] means.
 #[derive(Debug)]
 pub enum Backing {
     /// Consecutive bus addresses, with whatever the front needs to keep them valid.
     Contiguous(Box<dyn Any + Send>),
+    /// The same, in memory of this process that can be copied directly.
+    Resident(Resident, Box<dyn Any + Send>),
     /// Consecutive bus addresses, whose page faults are counted and resolved at once.
     OnDemand(PageTable),
     /// A list of pages, from an offset into the first.

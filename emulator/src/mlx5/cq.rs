@@ -150,6 +150,10 @@ impl CompletionRing for CqRing {
         self.context.entry_size
     }
 
+    fn unpolled(&self) -> u32 {
+        self.pending()
+    }
+
     fn push(&mut self, _: &mut Memory, entry: &Entry) -> Result<(), Overrun> {
         if !self.context.ignore_overrun && self.pending() >= self.count {
             return Err(Overrun);

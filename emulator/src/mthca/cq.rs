@@ -68,6 +68,10 @@ impl CompletionRing for Cq {
         size_of::<Cqe>()
     }
 
+    fn unpolled(&self) -> u32 {
+        self.waiting()
+    }
+
     fn push(&mut self, memory: &mut Memory, entry: &Entry) -> Result<(), Overrun> {
         if self.waiting() >= self.capacity {
             return Err(Overrun);

@@ -36,6 +36,16 @@ pub trait Adapter: Send + 'static {
     /// Takes the next receive request of the queue pair, or of its shared receive queue.
     fn fetch_recv(&mut self, qp: u32) -> Option<RecvWork>;
 
+    /// Whether the queue pair's receive CQ holds completions that the program has yet to poll.
+    fn has_unpolled(&mut self, _qp: u32) -> bool {
+        false
+    }
+
+    /// How many completion events new completions have raised.
+    fn completion_events(&self) -> u64 {
+        0
+    }
+
     /// Checks an access without making it.
     fn check(&mut self, qp: u32, access: Access, span: Span) -> Result<(), Denied>;
 

@@ -7,13 +7,11 @@ use uverbs_abi::roce::{Body, Header, Service, Span};
 
 use super::adapter::{Access, Adapter, Denied};
 use super::attributes::{Attributes, State};
+use super::schedule::{Flow, Schedule, Standing, Turn};
 use super::sequence;
-use super::window::Window;
+use super::window::Windows;
 use super::work::{Data, RecvCompletion, SendCompletion};
-use crate::link::{Counters, Frame, Path, PortAddress};
-
-/// The most packets that a requester or a responder sends in a turn, where no window limits it.
-pub(super) const BURST: u32 = 32;
+use crate::link::{Counters, Destination, Frame, Lane, Link, MAX_TRAIN, Path, PortAddress};
 
 /// The largest message.
 pub(super) const MAX_MESSAGE: u32 = 1 << 31;
@@ -25,22 +23,62 @@ const MIN_MTU: u32 = 256;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Dropped;
 
+/// What is left of a requester's or a responder's turn.
+#[derive(Debug)]
+pub(super) struct Quota {
+    frames: u32,
+    bytes: u32,
+}
+
+impl Quota {
+    pub(super) const TURN: Self = Self {
+        frames: 32,
+        bytes: 2 * MAX_TRAIN,
+    };
+
+    /// Accounts for a frame with so many bytes of payload.
+    pub(super) fn spend(&mut self, bytes: usize) {
+        self.frames -= 1;
+        self.bytes = self.bytes.saturating_sub(bytes as u32);
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.frames == 0 || self.bytes == 0
+    }
+}
+
+/// What the transport works with, and doesn't own.
+#[expect(missing_debug_implementations, reason = "it holds trait objects")]
+pub struct Surroundings<'a> {
+    /// The device's rings, keys and memory.
+    pub adapter: &'a mut dyn Adapter,
+    /// Where packets go.
+    pub link: &'a mut dyn Link,
+    /// The time.
+    pub now: Instant,
+}
+
 /// What the queue pairs of a port share.
 #[derive(Debug)]
 pub(super) struct Port {
     pub(super) address: PortAddress,
-    pub(super) window: Window,
+    pub(super) is_down: bool,
+    pub(super) schedule: Schedule,
+    pub(super) windows: Windows,
     pub(super) counters: Counters,
-    pub(super) outbox: Vec<Frame>,
+    /// The serial number of the last probe.
+    pub(super) probes: u32,
 }
 
 impl Port {
     pub(super) fn new(address: PortAddress) -> Self {
         Self {
             address,
-            window: Window::default(),
+            is_down: false,
+            schedule: Schedule::default(),
+            windows: Windows::default(),
             counters: Counters::default(),
-            outbox: Vec::new(),
+            probes: 0,
         }
     }
 }
@@ -50,8 +88,10 @@ pub(super) struct Context<'a> {
     pub(super) qp: u32,
     pub(super) service: Service,
     pub(super) attributes: &'a mut Attributes,
+    pub(super) standing: &'a mut Standing,
     pub(super) port: &'a mut Port,
     pub(super) adapter: &'a mut dyn Adapter,
+    pub(super) link: &'a mut dyn Link,
     pub(super) now: Instant,
 }
 
@@ -62,6 +102,36 @@ impl Context<'_> {
             Service::Ud => self.port.address.mtu,
             Service::Rc | Service::Uc => self.attributes.mtu.max(MIN_MTU),
         }
+    }
+
+    /// The connection's peer.
+    pub(super) fn peer(&self) -> Destination {
+        self.attributes.path.destination(self.port.address)
+    }
+
+    /// How many packets fit into one frame on a lane in this state.
+    pub(super) fn train(&self, lane: Lane) -> u32 {
+        match lane.is_lossless() {
+            true => MAX_TRAIN / self.mtu(),
+            false => 1,
+        }
+    }
+
+    /// Whether the queue pair may send to `to` now. If not, it gets a turn when it may.
+    pub(super) fn admit(&mut self, to: Destination, lane: Lane) -> bool {
+        let reliable = self.service == Service::Rc;
+        let flow = Flow { to, reliable };
+        let is_next = match *self.standing {
+            Standing::Waiting => return false,
+            Standing::Admitted => true,
+            Standing::Free => !self.port.schedule.has_waiters(flow),
+        };
+        let admitted = is_next && flow.fits(lane, &self.port.windows);
+        if !admitted {
+            self.port.schedule.wait(flow, Turn::QueuePair(self.qp));
+            *self.standing = Standing::Waiting;
+        }
+        admitted
     }
 
     /// The headers of a packet for the connection's peer.
@@ -78,11 +148,12 @@ impl Context<'_> {
 
     /// Sends a packet without a payload to the connection's peer.
     pub(super) fn send(&mut self, header: &Header) {
-        let frame = Frame::new(self.port.address, self.attributes.path, header, &[]);
-        self.port.outbox.push(frame);
+        let (frame, _) = self.blank(self.attributes.path, header, 0);
+        self.emit(frame, 1);
     }
 
-    /// Sends a packet whose payload is the bytes `range` of `data`.
+    /// Sends a packet whose payload is the bytes `range` of `data`, or a train if they exceed
+    /// the MTU.
     pub(super) fn send_data(
         &mut self,
         path: Path,
@@ -91,24 +162,49 @@ impl Context<'_> {
         data: &Data,
         range: Range<u32>,
     ) -> Result<(), Denied> {
-        let (adapter, qp) = (&mut *self.adapter, self.qp);
-        let frame = match data {
+        match data {
             Data::Inline(bytes) => {
-                let payload = &bytes[range.start as usize..range.end as usize];
-                Frame::new(self.port.address, path, header, payload)
+                let bytes = &bytes[range.start as usize..range.end as usize];
+                let (mut frame, payload) = self.blank(path, header, bytes.len());
+                frame.bytes[payload].copy_from_slice(bytes);
+                self.emit(frame, sequence::packets(range.len() as u32, self.mtu()));
+                Ok(())
             }
-            Data::Spans(spans) => {
-                let (mut frame, payload) =
-                    Frame::blank(self.port.address, path, header, range.len());
-                let payload = &mut frame.bytes[payload];
-                for (span, part) in pieces(spans, range) {
-                    adapter.read(qp, access, span, &mut payload[part])?;
-                }
-                frame
-            }
-        };
-        self.port.outbox.push(frame);
+            Data::Spans(spans) => self.send_gathered(path, header, access, spans, range),
+        }
+    }
+
+    /// Like [`send_data`](Self::send_data), for the bytes `range` of a gather list.
+    pub(super) fn send_gathered(
+        &mut self,
+        path: Path,
+        header: &Header,
+        access: Access,
+        spans: &[Span],
+        range: Range<u32>,
+    ) -> Result<(), Denied> {
+        let packets = sequence::packets(range.len() as u32, self.mtu());
+        let (mut frame, payload) = self.blank(path, header, range.len());
+        let payload = &mut frame.bytes[payload];
+        for (span, part) in pieces(spans, range) {
+            self.adapter
+                .read(self.qp, access, span, &mut payload[part])?;
+        }
+        self.emit(frame, packets);
         Ok(())
+    }
+
+    fn blank(&mut self, path: Path, header: &Header, length: usize) -> (Frame, Range<usize>) {
+        let allocate = |size| self.link.buffer(size);
+        Frame::blank(self.port.address, path, header, length, allocate)
+    }
+
+    fn emit(&mut self, mut frame: Frame, packets: u32) {
+        if !self.port.is_down {
+            frame.train_mtu = if packets > 1 { self.mtu() as u16 } else { 0 };
+            self.port.counters.sent += u64::from(packets);
+            self.link.send(frame);
+        }
     }
 
     /// Writes `bytes` into `spans`, from `offset` on. The caller has checked that they fit.

@@ -4,10 +4,13 @@ use uverbs_abi::roce::Packet;
 use uverbs_emulator::link::{Frame, PortAddress};
 use uverbs_emulator::transport::{Atomic, Datagram, Extra, Operation, Remote, SendWork, Service};
 
-use crate::rig::{End, KEY, QKEY, QP, Rig, path_to, span, work};
+use crate::rig::{End, KEY, MTU, QKEY, QP, Rig, path_to, span, work};
 
 /// Where the receive and the requests under way may put data.
 const LANDING: u32 = 4096;
+
+/// In the first byte: every frame claims to be a train.
+pub(crate) const TRAINS: u8 = 0x80;
 
 const SERVICES: [Service; 3] = [Service::Rc, Service::Uc, Service::Ud];
 
@@ -67,10 +70,11 @@ pub(crate) fn check(input: &[u8]) {
     let Some((choice, mut rest)) = input.split_first() else {
         return;
     };
-    let mut rig = Rig::new(SERVICES[usize::from(*choice) % SERVICES.len()]);
+    let mut rig = Rig::new(SERVICES[usize::from(choice & !TRAINS) % SERVICES.len()]);
     start_work(&mut rig.a, rig.b.address);
     rig.a.emit(rig.now);
 
+    let train_mtu = if choice & TRAINS == 0 { 0 } else { MTU as u16 };
     let mut had_key = false;
     while let Some((words, tail)) = rest.split_first() {
         let bytes;
@@ -79,6 +83,7 @@ pub(crate) fn check(input: &[u8]) {
         let frame = Frame {
             source: rig.b.address,
             path: path_to(rig.a.address),
+            train_mtu,
             bytes: bytes.to_vec(),
         };
         if let Ok(packet) = Packet::parse(bytes) {

@@ -2,6 +2,7 @@
 
 mod hostile;
 mod links;
+mod lossless;
 mod reliable;
 mod rig;
 mod states;

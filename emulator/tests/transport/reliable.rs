@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use uverbs_abi::roce::{Body, Packet};
-use uverbs_emulator::link::{Faults, Frame};
+use uverbs_emulator::link::{Faults, Frame, Lane, PortAddress};
 use uverbs_emulator::transport::{
     Atomic, Event, Operation, Remote, SendWork, Service, Span, State, Status,
 };
 
-use crate::rig::{FIRST_PSN, KEY, MEMORY, MTU, QP, Rig, span, work};
+use crate::rig::{FIRST_PSN, KEY, MEMORY, MTU, QP, Rig, connect_number, span, work};
 use crate::{SEND, hostile, remote};
 
 fn body(frame: &Frame) -> Body {
@@ -57,8 +57,8 @@ fn every_operation_happens_once_over_a_bad_link() {
     const SLOT: u32 = 40 * MTU;
     const ROUNDS: usize = 25;
     let place = |slot: u32| u64::from(slot * SLOT);
-    for seed in 0..12 {
-        let mut rig = Rig::new(Service::Rc);
+    for seed in 0..24 {
+        let mut rig = Rig::on([Lane::Lossy, Lane::Open][seed as usize % 2], Service::Rc);
         let mut random = fastrand::Rng::with_seed(seed);
         for end in [&mut rig.a, &mut rig.b] {
             let delay = Duration::from_micros(random.u64(0..2) * 300);
@@ -154,6 +154,47 @@ fn neither_direction_has_more_than_a_window_on_the_link() {
         assert_eq!(requests.len().max(responses.len()), 32);
         assert!(rig.a.emit(rig.now).is_empty() && rig.b.emit(rig.now).is_empty());
     }
+}
+
+#[test]
+fn queue_pairs_share_a_peers_window_and_silent_ones_do_not_keep_it() {
+    let mut rig = Rig::new(Service::Rc);
+    let start = rig.now;
+    let mut post = |qp, peer: PortAddress| {
+        connect_number(&mut rig.a.transport, qp, Service::Rc, peer);
+        let write = work(Operation::Write(remote(0), None), &[span(0, 40 * MTU)]);
+        rig.a.mock.sends.push_back(write);
+        rig.a.emit(start).len()
+    };
+    let elsewhere = PortAddress {
+        gid: std::net::Ipv6Addr::LOCALHOST,
+        ..rig.b.address
+    };
+    assert_eq!(post(100, rig.b.address), 32);
+    assert_eq!(post(101, rig.b.address), 0);
+    assert_eq!(post(102, elsewhere), 32);
+    let deadline = rig.a.transport.deadline().unwrap();
+    assert!(deadline - start < Duration::from_nanos(4096 << 14));
+    assert_eq!(rig.a.emit(deadline).len(), 32);
+}
+
+#[test]
+fn waiting_for_a_receive_for_ever_takes_ever_fewer_packets() {
+    let mut rig = Rig::new(Service::Rc);
+    let start = rig.now;
+    rig.a.post(work(SEND, &[]));
+    rig.settle();
+    while rig.now - start < Duration::from_secs(10) {
+        assert!(rig.tick());
+    }
+    assert!(rig.a.transport.counters().sent < 200);
+    let posted = rig.now;
+    rig.b.post_recv(&[]);
+    while rig.a.mock.sent.is_empty() {
+        assert!(rig.tick());
+    }
+    assert_eq!(rig.a.mock.sent, [Ok(0)]);
+    assert!(rig.now - posted <= Duration::from_millis(100));
 }
 
 #[test]
@@ -286,6 +327,8 @@ fn mangled_traffic_neither_panics_nor_hangs() {
                 let index = marks[random.usize(..marks.len())] + random.usize(..4);
                 input[index % seed.len()] ^= 1 << random.u8(..8);
             }
+            hostile::check(&input);
+            input[0] ^= hostile::TRAINS;
             hostile::check(&input);
         }
     }

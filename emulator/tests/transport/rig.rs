@@ -5,10 +5,12 @@ use std::net::Ipv4Addr;
 use std::ops::Range;
 use std::time::Instant;
 
-use uverbs_emulator::link::{Faults, Frame, Injector, Path, PortAddress, Route};
+use uverbs_emulator::link::{
+    Destination, Faults, Frame, Injector, Lane, Link, Path, PortAddress, Route, Signal,
+};
 use uverbs_emulator::transport::{
     Access, Adapter, Atomic, Attributes, Data, Denied, Event, Operation, Overrun, RecvCompletion,
-    RecvWork, SendCompletion, SendWork, Service, Span, State, Status, Transport,
+    RecvWork, SendCompletion, SendWork, Service, Span, State, Status, Surroundings, Transport,
 };
 
 pub(crate) const QP: u32 = 17;
@@ -30,6 +32,7 @@ pub(crate) struct Mock {
     pub(crate) events: Vec<Event>,
     /// For each local request, how many requests had completed before it.
     pub(crate) executed: Vec<usize>,
+    pub(crate) has_unpolled: bool,
 }
 
 impl Mock {
@@ -56,6 +59,10 @@ impl Adapter for Mock {
 
     fn fetch_recv(&mut self, _: u32) -> Option<RecvWork> {
         self.receives.pop_front()
+    }
+
+    fn has_unpolled(&mut self, _: u32) -> bool {
+        self.has_unpolled
     }
 
     fn check(&mut self, _: u32, _: Access, span: Span) -> Result<(), Denied> {
@@ -143,7 +150,16 @@ pub(crate) fn path_to(port: PortAddress) -> Path {
 
 /// Creates [`QP`], and makes it ready to send to its namesake at `peer`.
 pub(crate) fn connect(transport: &mut Transport, service: Service, peer: PortAddress) {
-    transport.create(QP, service, false);
+    connect_number(transport, QP, service, peer);
+}
+
+pub(crate) fn connect_number(
+    transport: &mut Transport,
+    qp: u32,
+    service: Service,
+    peer: PortAddress,
+) {
+    transport.create(qp, service, false);
     for state in [State::Init, State::Rtr, State::Rts] {
         let attributes = Attributes {
             state,
@@ -153,7 +169,7 @@ pub(crate) fn connect(transport: &mut Transport, service: Service, peer: PortAdd
             qkey: QKEY,
             path: path_to(peer),
             mtu: MTU,
-            dest_qp: QP,
+            dest_qp: qp,
             rq_psn: FIRST_PSN,
             sq_psn: FIRST_PSN,
             max_rd_atomic: 4,
@@ -163,7 +179,29 @@ pub(crate) fn connect(transport: &mut Transport, service: Service, peer: PortAdd
             retry_count: 7,
             rnr_retry: 7,
         };
-        transport.modify(QP, attributes);
+        transport.modify(qp, attributes);
+    }
+}
+
+/// Collects what a transport sends. Every lane is in the same state.
+#[derive(Debug)]
+pub(crate) struct Outlet {
+    pub(crate) lane: Lane,
+    pub(crate) frames: Vec<Frame>,
+    pub(crate) signals: Vec<Signal>,
+}
+
+impl Link for Outlet {
+    fn lane(&mut self, _: Destination) -> Lane {
+        self.lane
+    }
+
+    fn send(&mut self, frame: Frame) {
+        self.frames.push(frame);
+    }
+
+    fn signal(&mut self, _: Destination, signal: Signal) {
+        self.signals.push(signal);
     }
 }
 
@@ -172,7 +210,10 @@ pub(crate) struct End {
     pub(crate) address: PortAddress,
     pub(crate) transport: Transport,
     pub(crate) mock: Mock,
+    pub(crate) outlet: Outlet,
     pub(crate) link: Injector,
+    /// Whether trains stay whole.
+    pub(crate) whole: bool,
 }
 
 impl End {
@@ -189,14 +230,35 @@ impl End {
         });
     }
 
-    /// The packets that reach the other end by `now`.
+    pub(crate) fn split(&mut self, now: Instant) -> (&mut Transport, Surroundings<'_>) {
+        let (adapter, link) = (&mut self.mock, &mut self.outlet);
+        (&mut self.transport, Surroundings { adapter, link, now })
+    }
+
+    /// The frames that reach the other end by `now`.
     pub(crate) fn emit(&mut self, now: Instant) -> Vec<Frame> {
-        self.link.pass(self.transport.run(&mut self.mock, now), now)
+        let (transport, mut around) = self.split(now);
+        transport.expire(now);
+        transport.run(&mut around);
+        let mut frames = self.outlet.frames.split_off(0);
+        if !self.whole {
+            frames = frames.iter().flat_map(Frame::split).collect();
+        }
+        self.link.pass(frames, now)
     }
 
     pub(crate) fn absorb(&mut self, frames: &[Frame], now: Instant) {
+        let (transport, mut around) = self.split(now);
         for frame in frames {
-            self.transport.receive(&mut self.mock, frame, now);
+            transport.receive(&mut around, frame);
+        }
+    }
+
+    /// Runs, and gives `peer` all that comes of it.
+    pub(crate) fn pass_to(&mut self, peer: &mut Self, now: Instant) {
+        peer.absorb(&self.emit(now), now);
+        for signal in self.outlet.signals.drain(..) {
+            peer.transport.signal(self.address.destination(), signal);
         }
     }
 }
@@ -210,6 +272,10 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn new(service: Service) -> Self {
+        Self::on(Lane::Lossy, service)
+    }
+
+    pub(crate) fn on(lane: Lane, service: Service) -> Self {
         let port = |host| PortAddress {
             lid: 0,
             gid: Ipv4Addr::new(192, 0, 2, host).to_ipv6_mapped(),
@@ -222,7 +288,13 @@ impl Rig {
                 address: port(own),
                 transport,
                 mock: Mock::new(),
+                outlet: Outlet {
+                    lane,
+                    frames: Vec::new(),
+                    signals: Vec::new(),
+                },
                 link: Injector::new(Faults::default()),
+                whole: false,
             }
         });
         Self {
@@ -235,10 +307,8 @@ impl Rig {
     /// Exchanges packets until the link is quiet, without time passing.
     pub(crate) fn settle(&mut self) {
         loop {
-            let frames = self.a.emit(self.now);
-            self.b.absorb(&frames, self.now);
-            let frames = self.b.emit(self.now);
-            self.a.absorb(&frames, self.now);
+            self.a.pass_to(&mut self.b, self.now);
+            self.b.pass_to(&mut self.a, self.now);
             if !self.a.transport.is_busy() && !self.b.transport.is_busy() {
                 return;
             }

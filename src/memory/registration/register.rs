@@ -12,6 +12,7 @@ use crate::memory::buffer::allocation::{Allocation, Holder, Place};
 use crate::memory::buffer::slice::unregistered;
 use crate::memory::kind::Kind;
 use crate::memory::{Access, Allocator, BufMut, Mr, Pool, Region, SliceKind, VolatileBuf};
+use crate::sys::pages::Mapping;
 use crate::{Error, ProtectionDomain, Result};
 
 impl ProtectionDomain {
@@ -51,10 +52,18 @@ impl ProtectionDomain {
         }
         // SAFETY: the allocation keeps the registration, and `permitted` has checked the rights.
         let mr = unsafe { self.register_part(allocation, 0..len, iova, access) }?;
+        let lkey = mr.lkey().get();
         allocation
             .keys
             .add(keys(&mr), Holder::Own(mr))
-            .map_err(|_| registered_twice())
+            .map_err(|_| registered_twice())?;
+        let owner = allocation.owner.as_ref();
+        if owner.is_some_and(|owner| owner.is::<Mapping>()) {
+            let start = allocation.start.as_ptr().expose_provenance() as u64;
+            // SAFETY: the library mapped the pages, and keeps them until they are deregistered.
+            unsafe { self.context().channel().vouch_for(lkey, start, len) };
+        }
+        Ok(())
     }
 
     /// Registers a region for local use through an implicit on-demand registration: one that

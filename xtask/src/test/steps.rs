@@ -69,7 +69,8 @@ impl Step {
     /// The Debian packages that the step needs.
     pub(super) fn packages(self) -> Vec<&'static str> {
         match self {
-            Self::Host | Self::Valgrind => PEERS.to_vec(),
+            Self::Host => [PEERS, &["tshark"]].concat(),
+            Self::Valgrind => PEERS.to_vec(),
             Self::Kernel => [PEERS, lab::PACKAGES].concat(),
             Self::Examples => lab::PACKAGES.to_vec(),
             Self::Fuzz => vec!["g++"],

@@ -29,7 +29,10 @@ impl RecordPages {
             Some(page) => page,
             None => {
                 let page = Arc::new(host.pin(start, page_size())?);
-                self.0.retain(|_, page| page.strong_count() != 0);
+                if self.0.len() == self.0.capacity() {
+                    self.0.retain(|_, page| page.strong_count() != 0);
+                    self.0.reserve(self.0.len());
+                }
                 self.0.insert(start, Arc::downgrade(&page));
                 page
             }

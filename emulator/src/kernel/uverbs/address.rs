@@ -10,8 +10,7 @@ use super::arguments::Command;
 use super::handles::Object;
 use crate::kernel::Hca;
 use crate::kernel::model::Features;
-use crate::kernel::ports::mac_address;
-use crate::link::Path;
+use crate::link::{Path, mac_address};
 use crate::transport::Transport;
 use crate::{Errno, Result};
 

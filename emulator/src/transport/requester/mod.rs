@@ -9,6 +9,7 @@
 
 mod recovery;
 mod request;
+mod responses;
 
 use std::collections::VecDeque;
 use std::time::Instant;
@@ -16,12 +17,16 @@ use std::time::Instant;
 use uverbs_abi::roce::Service;
 
 use super::attributes::State;
-use super::context::{BURST, Context};
+use super::context::{Context, Quota};
 use super::sequence;
-use super::window::{Share, Window};
+use super::window::{self, Share, Windows};
 use super::work::{SendCompletion, SendWork, Status};
+use crate::link::{Destination, Lane};
 use recovery::Recovery;
 use request::Request;
+
+/// The most unanswered bytes of a queue pair on a lossless lane. A loss costs sending them again.
+const LOSSLESS_WINDOW: u32 = 1 << 20;
 
 #[derive(Debug)]
 pub(super) struct Requester {
@@ -34,6 +39,8 @@ pub(super) struct Requester {
     fetches: VecDeque<u64>,
     share: Share,
     recovery: Recovery,
+    /// After a loss, the window is small on any lane until this has been answered.
+    cautious_until: u64,
 }
 
 impl Requester {
@@ -48,6 +55,7 @@ impl Requester {
             fetches: VecDeque::new(),
             share: Share::default(),
             recovery: Recovery::default(),
+            cautious_until: 0,
         }
     }
 
@@ -64,29 +72,46 @@ impl Requester {
         self.recovery.deadline()
     }
 
-    /// Gives up this queue pair's part of the port's window.
-    pub(super) fn release(&mut self, window: &mut Window) {
-        window.update(&mut self.share, 0);
+    /// Gives up this queue pair's part of its peer's window.
+    pub(super) fn release(&mut self, windows: &mut Windows) {
+        windows.release(&mut self.share);
     }
 
     /// Sends what may be sent, and says whether more could follow at once.
     pub(super) fn run(&mut self, context: &mut Context<'_>) -> bool {
         self.expire(context);
-        let allowance = match context.service {
-            Service::Rc => self
-                .recovery
-                .limit(context.port.window.allowance(&self.share)),
-            Service::Uc | Service::Ud => BURST,
-        };
-        let limit = self.answered + u64::from(allowance);
         self.retire(context);
-        while is_sending(context) && self.cursor < limit && self.step(context, limit) {
+        let mut quota = Quota::TURN;
+        while is_sending(context) && !quota.is_spent() && self.step(context, &mut quota) {
             self.retire(context);
         }
-        let on_link = (self.cursor - self.answered) as u32;
-        context.port.window.update(&mut self.share, on_link);
-        self.recovery.watch(context, on_link > 0);
-        context.service != Service::Rc && self.cursor == limit
+        match self.cursor > self.answered {
+            true => {
+                let lane = self.account(context, context.peer());
+                self.recovery.watch(context, lane);
+            }
+            false => self.release(&mut context.port.windows),
+        }
+        quota.is_spent()
+    }
+
+    /// Brings the share of the peer's window up to date, and returns the state of the lane.
+    fn account(&mut self, context: &mut Context<'_>, peer: Destination) -> Lane {
+        let lane = context.link.lane(peer);
+        let counted = match lane {
+            Lane::Lossy => (self.cursor - self.answered) as u32,
+            _ => 0,
+        };
+        context.port.windows.update(peer, &mut self.share, counted);
+        lane
+    }
+
+    /// How many packets may be unanswered on a lane in this state, if no other queue pair has any.
+    fn window(&self, context: &Context<'_>, lane: Lane) -> u32 {
+        match lane.is_lossless() && self.answered >= self.cautious_until {
+            true => LOSSLESS_WINDOW / context.mtu(),
+            false => window::PACKETS,
+        }
     }
 
     /// Completes every request, fetched or not, as flushed.
@@ -97,40 +122,56 @@ impl Requester {
         while let Some(work) = context.adapter.fetch_send(context.qp) {
             complete(context, &work, Err(Status::Flushed), None);
         }
-        self.release(&mut context.port.window);
+        self.release(&mut context.port.windows);
         *self = Self::new(self.psn());
     }
 
-    /// Fetches a request or sends a packet, unless something has to be waited for.
-    fn step(&mut self, context: &mut Context<'_>, limit: u64) -> bool {
+    /// Fetches a request or sends a frame, unless something has to be waited for.
+    fn step(&mut self, context: &mut Context<'_>, quota: &mut Quota) -> bool {
         if self.cursor == self.assigned {
             return self.fetch(context);
         }
         let index = self
             .requests
             .partition_point(|request| request.sequences.end <= self.cursor);
+        let to = self.requests[index].destination(context);
+        let lane = self.account(context, to);
+        let window = self.window(context, lane);
+        let allowance = match lane {
+            Lane::Lossy => context.port.windows.allowance(to, &self.share),
+            Lane::Dead => 1,
+            _ => window,
+        };
+        let limit = self.answered + u64::from(self.recovery.limit(allowance));
+        let train = context.train(lane).min(window / 2);
+
         let request = &mut self.requests[index];
-        let reach = request.reach(self.cursor);
         let fenced = request.work.fence && self.cursor == request.sequences.start;
         let depth = usize::from(context.attributes.max_rd_atomic.max(1));
-        if request.fault.is_some()
+        if self.cursor >= limit
+            || request.fault.is_some()
             || (fenced && !self.fetches.is_empty())
             || (request.fetches() && self.fetches.len() >= depth)
-            || (reach > limit && self.cursor > self.answered)
         {
             return false;
         }
-        if request
-            .transmit(context, self.cursor, reach >= limit)
-            .is_err()
-        {
+        let furthest = limit.min(self.cursor + u64::from(train));
+        let sequences = self.cursor..request.reach(self.cursor, furthest, window);
+        let reach = sequences.end;
+        if (reach > limit && self.cursor > self.answered) || !context.admit(to, lane) {
+            return false;
+        }
+        let packets = request.packets_sent_for(&sequences);
+        quota.spend(packets as usize * context.mtu() as usize);
+        let pause = lane.is_lossless() || reach >= limit || quota.is_spent();
+        if request.transmit(context, sequences, pause).is_err() {
             request.fault = Some(Status::LocalProtection);
             return true;
         }
         if request.fetches() {
             self.fetches.push_back(reach);
         }
-        context.port.counters.retransmitted += u64::from(self.cursor < self.sent);
+        context.port.counters.retransmitted += packets.min(self.sent - self.cursor);
         self.cursor = reach;
         self.sent = self.sent.max(reach);
         if context.service != Service::Rc {

@@ -1,21 +1,39 @@
-//! What an RC requester makes of responses and of their absence: progress, or going back.
+//! An RC requester's timer, and its retries.
+//!
+//! An adapter answers within microseconds, but a process may be stopped or waiting for a CPU. So on
+//! a lossless lane a timeout doesn't count at once. The requester sends a probe behind its packets,
+//! which the peer echoes behind its replies. Only silence up to the echo is a real timeout.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use uverbs_abi::roce::{Body, Nak, Packet, Syndrome};
+use uverbs_abi::roce::Syndrome;
 
-use super::{Requester, is_sending};
-use crate::transport::adapter::Access;
-use crate::transport::context::{Context, Dropped};
-use crate::transport::sequence;
-use crate::transport::work::{Data, Operation, Status};
+use super::Requester;
+use crate::link::{Lane, Probe, Signal};
+use crate::transport::context::Context;
+use crate::transport::work::Status;
 
 /// The `rnr_retry` that never gives up.
 const RETRY_FOR_EVER: u8 = 7;
 
 /// The specification lets a timeout take up to four times its nominal value. Later attempts use
-/// that, for the sake of a peer whose process is waiting for a CPU.
+/// that, for the sake of a peer that can't be probed.
 const LONGEST_BACKOFF: u8 = 2;
+
+/// The longest timeout for a peer that is known to have died. Eight of them take half a second,
+/// as they do on an adapter with the usual timeout of 14.
+const DEAD_PEER_TIMEOUT: Duration = Duration::from_millis(64);
+
+/// An echo is lost if the lane back is replaced, so a probe is repeated after this long.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The RNR timer is a minimum. A requester that retries for ever waits this part of the time that
+/// it has waited so far, up to a limit, so that thousands of them don't fill a CPU.
+const RNR_BACKOFF_DIVISOR: u32 = 8;
+const LONGEST_RNR_BACKOFF: Duration = Duration::from_millis(100);
+
+/// How many packets must be answered after a loss before the window is large again.
+const CAUTION: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, Default)]
 enum Timer {
@@ -23,6 +41,10 @@ enum Timer {
     Stopped,
     /// Waiting for an answer.
     Answer(Instant),
+    /// Waiting for the echo of this probe.
+    Echo(Instant, Probe),
+    /// The echo came, and no answer before it.
+    Expired,
     /// Waiting for the peer to post a receive request.
     NotReady(Instant),
 }
@@ -33,6 +55,7 @@ pub(super) struct Recovery {
     timer: Timer,
     retries: u8,
     rnr_retries: u8,
+    first_rnr: Option<Instant>,
     /// The oldest packet is known to be missing and has been sent again. More news of the same
     /// gap is to be expected, and costs no retry.
     gone_back: bool,
@@ -41,8 +64,8 @@ pub(super) struct Recovery {
 impl Recovery {
     pub(super) fn deadline(&self) -> Option<Instant> {
         match self.timer {
-            Timer::Stopped => None,
-            Timer::Answer(deadline) | Timer::NotReady(deadline) => Some(deadline),
+            Timer::Stopped | Timer::Expired => None,
+            Timer::Answer(time) | Timer::Echo(time, _) | Timer::NotReady(time) => Some(time),
         }
     }
 
@@ -55,63 +78,50 @@ impl Recovery {
         }
     }
 
-    /// Starts the timer if packets are on the link and it isn't running.
-    pub(super) fn watch(&mut self, context: &Context<'_>, on_link: bool) {
-        if let (Timer::Stopped, true, Some(timeout)) =
-            (self.timer, on_link, context.attributes.ack_timeout())
-        {
-            let backoff = 1 << self.retries.min(LONGEST_BACKOFF);
-            self.timer = Timer::Answer(context.now + timeout * backoff);
+    /// Starts the timer for the packets on a lane in this state, unless it is running.
+    pub(super) fn watch(&mut self, context: &Context<'_>, lane: Lane) {
+        if let (Timer::Stopped, Some(timeout)) = (self.timer, context.attributes.ack_timeout()) {
+            let wait = match lane {
+                Lane::Dead => timeout.min(DEAD_PEER_TIMEOUT),
+                _ => timeout * (1 << self.retries.min(LONGEST_BACKOFF)),
+            };
+            self.timer = Timer::Answer(context.now + wait);
         }
     }
 }
 
 impl Requester {
-    /// Acts on a response.
-    pub(in crate::transport) fn receive(
-        &mut self,
-        context: &mut Context<'_>,
-        packet: &Packet<'_>,
-    ) -> Result<(), Dropped> {
-        let sequence = sequence::widen(packet.header.psn, self.answered);
-        if sequence >= self.sent || !is_sending(context) {
-            return Err(Dropped);
+    /// Takes an echo, and says whether it was the one awaited.
+    pub(in crate::transport) fn echoed(&mut self, echo: Probe) -> bool {
+        let awaited = matches!(self.recovery.timer, Timer::Echo(_, probe) if probe == echo);
+        if awaited {
+            self.recovery.timer = Timer::Expired;
         }
-        if sequence < self.answered {
-            return Ok(());
-        }
-        let body = packet.header.body;
-        let is_ack = matches!(
-            body,
-            Body::Acknowledge {
-                syndrome: Syndrome::Ack,
-                ..
-            }
-        );
-        let done = sequence + u64::from(is_ack);
-        self.acknowledge(context, done);
-        if !is_sending(context) {
-            return Ok(());
-        }
-        if self.answered < done {
-            // The peer is past a read or an atomic whose response never came.
-            self.repair_gap(context);
-            return Ok(());
-        }
-        match body {
-            Body::Acknowledge { syndrome, .. } => self.heed(context, syndrome),
-            Body::AtomicAcknowledge { original, .. } => {
-                return self.take_response(context, true, &original.to_ne_bytes());
-            }
-            _ => return self.take_response(context, false, packet.payload),
-        }
-        Ok(())
+        awaited
+    }
+
+    /// Shortens the wait for a peer that has died, and says whether there was one. Its last
+    /// answers may still be in their lane.
+    pub(in crate::transport) fn hurry(&mut self, now: Instant) -> bool {
+        let (Timer::Answer(deadline) | Timer::Echo(deadline, _)) = self.recovery.timer else {
+            return false;
+        };
+        self.recovery.timer = Timer::Answer(deadline.min(now + DEAD_PEER_TIMEOUT));
+        true
     }
 
     /// Acts on the timer, if it has expired.
     pub(super) fn expire(&mut self, context: &mut Context<'_>) {
         match self.recovery.timer {
-            Timer::Answer(deadline) if deadline <= context.now => self.retry(context),
+            Timer::Answer(deadline) if deadline <= context.now => {
+                context.port.probes = context.port.probes.wrapping_add(1);
+                let (qp, serial) = (context.qp, context.port.probes);
+                self.probe(context, Probe { qp, serial }, false);
+            }
+            Timer::Echo(deadline, probe) if deadline <= context.now => {
+                self.probe(context, probe, true)
+            }
+            Timer::Expired => self.retry(context),
             Timer::NotReady(deadline) if deadline <= context.now => {
                 self.recovery.timer = Timer::Stopped
             }
@@ -119,89 +129,34 @@ impl Requester {
         }
     }
 
-    /// Takes the sends and writes before `done` as answered, up to the first read or atomic.
-    fn acknowledge(&mut self, context: &mut Context<'_>, done: u64) {
-        while self.answered < done && is_sending(context) {
-            match self.requests.front() {
-                Some(request) if !request.fetches() => {
-                    self.advance(done.min(request.sequences.end))
-                }
-                _ => return,
-            }
-            self.retire(context);
+    fn probe(&mut self, context: &mut Context<'_>, probe: Probe, repeated: bool) {
+        let peer = context.peer();
+        match context.link.lane(peer) {
+            Lane::Lossy | Lane::Dead => return self.retry(context),
+            Lane::Full | Lane::Stalled if repeated => {}
+            _ => context.link.signal(peer, Signal::Probe(probe)),
         }
+        self.recovery.timer = Timer::Echo(context.now + PROBE_INTERVAL, probe);
     }
 
-    fn advance(&mut self, answered: u64) {
-        self.answered = answered;
-        self.cursor = self.cursor.max(answered);
-        self.fetches.retain(|end| *end > answered);
-        self.recovery = Recovery::default();
-    }
-
-    fn heed(&mut self, context: &mut Context<'_>, syndrome: Syndrome) {
-        let status = match syndrome {
-            Syndrome::Ack => return,
-            Syndrome::NotReady(timer) => return self.await_receiver(context, timer),
-            Syndrome::Nak(Nak::Sequence) => return self.repair_gap(context),
-            Syndrome::Nak(Nak::InvalidRequest) => Status::RemoteInvalidRequest,
-            Syndrome::Nak(Nak::RemoteAccess) => Status::RemoteAccess,
-            Syndrome::Nak(Nak::RemoteOperation) => Status::RemoteOperation,
-        };
-        self.finish(context, Err(status), None);
-    }
-
-    /// Stores the next part of the oldest request's response.
-    fn take_response(
-        &mut self,
-        context: &mut Context<'_>,
-        atomic: bool,
-        payload: &[u8],
-    ) -> Result<(), Dropped> {
-        let request = self.requests.front().ok_or(Dropped)?;
-        let bytes = request.bytes(self.answered..self.answered + 1);
-        let spans = match (&request.work.data, request.work.operation, atomic) {
-            (Data::Spans(spans), Operation::Read(_), false)
-            | (Data::Spans(spans), Operation::Atomic(..), true)
-                if payload.len() == bytes.len() =>
-            {
-                spans
-            }
-            _ => {
-                self.finish(context, Err(Status::BadResponse), None);
-                return Err(Dropped);
-            }
-        };
-        if request.work.signalled && (1..=request.work.inline_response).contains(&request.length) {
-            self.advance(self.answered + 1);
-            self.finish(context, Ok(()), Some(payload));
-        } else if context
-            .scatter(Access::LocalWrite, spans, bytes.start, payload)
-            .is_ok()
-        {
-            self.advance(self.answered + 1);
-        } else {
-            self.finish(context, Err(Status::LocalProtection), None);
-        }
-        self.retire(context);
-        Ok(())
-    }
-
-    fn await_receiver(&mut self, context: &mut Context<'_>, timer: u8) {
+    pub(super) fn await_receiver(&mut self, context: &mut Context<'_>, timer: u8) {
         if matches!(self.recovery.timer, Timer::NotReady(_)) {
             return;
         }
-        let allowed = context.attributes.rnr_retry;
-        if allowed != RETRY_FOR_EVER && self.recovery.rnr_retries >= allowed {
+        let (allowed, mut wait) = (context.attributes.rnr_retry, Syndrome::rnr_delay(timer));
+        if allowed == RETRY_FOR_EVER {
+            let waited = context.now - *self.recovery.first_rnr.get_or_insert(context.now);
+            wait = wait.max(LONGEST_RNR_BACKOFF.min(waited / RNR_BACKOFF_DIVISOR));
+        } else if self.recovery.rnr_retries >= allowed {
             return self.finish(context, Err(Status::RnrRetryExceeded), None);
         }
         self.go_back();
         self.recovery.retries = 0;
         self.recovery.rnr_retries = self.recovery.rnr_retries.saturating_add(1);
-        self.recovery.timer = Timer::NotReady(context.now + Syndrome::rnr_delay(timer));
+        self.recovery.timer = Timer::NotReady(context.now + wait);
     }
 
-    fn repair_gap(&mut self, context: &mut Context<'_>) {
+    pub(super) fn repair_gap(&mut self, context: &mut Context<'_>) {
         if !self.recovery.gone_back {
             self.retry(context);
         }
@@ -218,6 +173,7 @@ impl Requester {
 
     fn go_back(&mut self) {
         self.cursor = self.answered;
+        self.cautious_until = self.answered + CAUTION;
         self.fetches.clear();
         self.recovery.gone_back = true;
     }

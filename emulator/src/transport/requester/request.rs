@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use uverbs_abi::roce::{Body, Extra, Header, Position, Remote, Service, Span};
 
+use crate::link::Destination;
 use crate::transport::adapter::{Access, Denied};
 use crate::transport::context::{Context, MAX_MESSAGE, capacity};
 use crate::transport::sequence;
@@ -24,6 +25,8 @@ pub(super) struct Request {
     /// How it fails, once all before it have completed.
     pub(super) fault: Option<Status>,
     mtu: u32,
+    /// How many packets of a read are asked for at a time, once that is settled.
+    stride: Option<u64>,
 }
 
 impl Request {
@@ -40,6 +43,14 @@ impl Request {
             sequences: first..first + u64::from(packets),
             fault,
             mtu,
+            stride: None,
+        }
+    }
+
+    pub(super) fn destination(&self, context: &Context<'_>) -> Destination {
+        match self.work.datagram {
+            Some(to) if context.service == Service::Ud => to.path.destination(context.port.address),
+            _ => context.peer(),
         }
     }
 
@@ -56,17 +67,29 @@ impl Request {
         self.sequences.is_empty() || self.fault.is_some()
     }
 
-    /// The end of the sequence numbers that the packet at `sequence` uses.
+    /// The end of the sequence numbers that the frame at `sequence` uses. A train ends by
+    /// `furthest`.
     ///
-    /// Nothing throttles a read's response, so a long read is asked for in strides. Their bounds
-    /// are fixed, because a repeated request must lie within the original.
-    pub(super) fn reach(&self, sequence: u64) -> u64 {
+    /// A long read is asked for in strides of half a `window`. Their bounds are fixed, because a
+    /// repeated request must lie within the original.
+    pub(super) fn reach(&mut self, sequence: u64, furthest: u64, window: u32) -> u64 {
         let Range { start, end } = self.sequences;
         match self.work.operation {
             Operation::Read(_) => {
-                end.min(start + (sequence + 1 - start).next_multiple_of(STRIDE.into()))
+                let stride = *self.stride.get_or_insert((window / 2).into());
+                end.min(start + (sequence + 1 - start).next_multiple_of(stride))
             }
-            _ => sequence + 1,
+            // Only its last packet needs a receive request, and is sent again for want of one.
+            Operation::Write(_, Some(_)) if sequence + 1 < end => furthest.min(end - 1),
+            _ => furthest.min(end),
+        }
+    }
+
+    /// How many packets the frame for `sequences` stands for.
+    pub(super) fn packets_sent_for(&self, sequences: &Range<u64>) -> u64 {
+        match self.fetches() {
+            true => 1,
+            false => sequences.end - sequences.start,
         }
     }
 
@@ -78,17 +101,18 @@ impl Request {
         offset(sequences.start)..offset(sequences.end)
     }
 
-    /// Sends the packet at `sequence`. `pause` says that no more may follow until it is answered.
+    /// Sends the frame for `sequences`. `pause` says that no more may follow for a while.
     pub(super) fn transmit(
         &self,
         context: &mut Context<'_>,
-        sequence: u64,
+        sequences: Range<u64>,
         pause: bool,
     ) -> Result<(), Denied> {
         let Range { start, end } = self.sequences;
+        let sequence = sequences.start;
         let index = (sequence - start) as u32;
-        let position = Position::of(index, (end - start) as u32);
-        let bytes = self.bytes(sequence..self.reach(sequence));
+        let position = Position::new(sequence == start, sequences.end == end);
+        let bytes = self.bytes(sequences);
         let body = self.body(position, &bytes);
         let consumes_receive = matches!(
             body,

@@ -1,5 +1,7 @@
 //! Incoming sends and writes: from their packets to memory and to receive completions.
 
+use std::time::{Duration, Instant};
+
 use uverbs_abi::roce::network::GRH_SIZE;
 use uverbs_abi::roce::{Body, Extra, Packet, Position, Service, Span};
 
@@ -8,6 +10,9 @@ use crate::link::Frame;
 use crate::transport::adapter::{Access, Denied};
 use crate::transport::context::{Context, MAX_MESSAGE, capacity};
 use crate::transport::work::{Received, RecvCompletion, RecvWork, Status};
+
+/// How long an unreliable message waits for a program that is behind with its completions.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 /// A message of which some packets have arrived.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +27,8 @@ pub(super) struct Inbound {
     partial: Option<Partial>,
     /// The receive request in use. When UC loses a message, it serves the next.
     receive: Option<RecvWork>,
+    /// Since when messages have found no receive request.
+    starved_since: Option<Instant>,
 }
 
 impl Inbound {
@@ -40,6 +47,17 @@ impl Inbound {
             self.receive = context.adapter.fetch_recv(context.qp);
         }
         self.receive.as_ref().ok_or(Refusal::NotReady)
+    }
+
+    /// Whether there is no receive request, but the program is likely to post one soon: it has
+    /// yet to see the completions of the last ones.
+    pub(super) fn awaits_receive(&mut self, context: &mut Context<'_>) -> bool {
+        if self.claim(context).is_ok() {
+            self.starved_since = None;
+            return false;
+        }
+        context.adapter.has_unpolled(context.qp)
+            && context.now < *self.starved_since.get_or_insert(context.now) + PATIENCE
     }
 
     /// Fails the receive request in use, if there is one.
@@ -80,12 +98,14 @@ impl Inbound {
         Ok(())
     }
 
-    /// Takes the next packet of a send or a write on a connection.
-    pub(super) fn segment(
+    /// Takes the next `packets` of a send or a write on a connection. If they end a message that
+    /// consumes a receive request, returns what to [`complete`](Self::complete) that with.
+    pub(super) fn segment<'a>(
         &mut self,
         context: &mut Context<'_>,
-        packet: &Packet<'_>,
-    ) -> Result<Position, Refusal> {
+        packet: &Packet<'a>,
+        packets: u32,
+    ) -> Result<Option<Received<'a>>, Refusal> {
         let (position, target) = match packet.header.body {
             Body::Send(position, _) => (position, None),
             Body::Write {
@@ -98,38 +118,38 @@ impl Inbound {
             (Some(partial), false) => partial,
             _ => return Err(Refusal::Invalid),
         };
-        let (size, mtu) = (packet.payload.len(), context.mtu() as usize);
+        let (size, full) = (packet.payload.len(), (packets * context.mtu()) as usize);
         let allowed = match position {
-            Position::First | Position::Middle => mtu..=mtu,
-            Position::Last => 1..=mtu,
-            Position::Only => 0..=mtu,
+            Position::First | Position::Middle => full..=full,
+            Position::Last => 1..=full,
+            Position::Only => 0..=full,
         };
         if !allowed.contains(&size) || partial.offset + size as u32 > MAX_MESSAGE {
             return Err(Refusal::Invalid);
         }
-        match (packet.header.body, partial.target) {
+        let message = match (packet.header.body, partial.target) {
             (Body::Send(_, extra), None) => {
                 self.send(context, packet, position, partial.offset, extra)?
             }
             (Body::Write { immediate, .. }, Some(target)) => {
                 check_write(context, position, target, partial.offset + size as u32)?;
-                self.write(context, packet, target, partial.offset, immediate)?;
+                self.write(context, packet, target, partial.offset, immediate)?
             }
             _ => return Err(Refusal::Invalid),
-        }
+        };
         let offset = partial.offset + size as u32;
         self.partial = (!position.is_last()).then_some(Partial { offset, ..partial });
-        Ok(position)
+        Ok(message)
     }
 
-    fn send(
+    fn send<'a>(
         &mut self,
         context: &mut Context<'_>,
-        packet: &Packet<'_>,
+        packet: &Packet<'a>,
         position: Position,
         offset: u32,
         extra: Extra,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Received<'a>>, Refusal> {
         let receive = self.claim(context)?;
         let size = packet.payload.len() as u32;
         let inline = position == Position::Only
@@ -145,16 +165,11 @@ impl Inbound {
                 .invalidate(context.qp, rkey)
                 .map_err(|Denied| Refusal::Access)?;
         }
-        if position.is_last() {
-            let inline = inline.then_some(packet.payload);
-            let message = Received {
-                extra,
-                inline,
-                ..received(context, packet, offset + size)
-            };
-            self.complete(context, Ok(message));
-        }
-        Ok(())
+        Ok(position.is_last().then(|| Received {
+            extra,
+            inline: inline.then_some(packet.payload),
+            ..received(context, packet, offset + size)
+        }))
     }
 
     fn write(
@@ -164,7 +179,7 @@ impl Inbound {
         target: Span,
         offset: u32,
         immediate: Option<u32>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Received<'static>>, Refusal> {
         let mut denial = Refusal::Access;
         if immediate.is_some() {
             self.claim(context)?;
@@ -181,19 +196,18 @@ impl Inbound {
         context
             .scatter(Access::RemoteWrite, &[target], offset, packet.payload)
             .map_err(|Denied| denial)?;
-        if let Some(value) = immediate {
-            let extra = Extra::Immediate(value);
-            let message = Received {
-                written: true,
-                extra,
-                ..received(context, packet, target.length)
-            };
-            self.complete(context, Ok(message));
-        }
-        Ok(())
+        Ok(immediate.map(|value| Received {
+            written: true,
+            extra: Extra::Immediate(value),
+            ..received(context, packet, target.length)
+        }))
     }
 
-    fn complete(&mut self, context: &mut Context<'_>, result: Result<Received<'_>, Status>) {
+    pub(super) fn complete(
+        &mut self,
+        context: &mut Context<'_>,
+        result: Result<Received<'_>, Status>,
+    ) {
         if let Some(RecvWork { ticket, .. }) = self.receive.take() {
             context.complete_recv(RecvCompletion { ticket, result });
         }

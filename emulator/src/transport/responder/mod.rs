@@ -71,7 +71,21 @@ impl Responder {
         }
     }
 
-    /// Acts on a request packet.
+    /// Whether an unreliable packet would be lost now, and is likely to find a receive later.
+    pub(super) fn awaits_receive(
+        &mut self,
+        context: &mut Context<'_>,
+        packet: &Packet<'_>,
+    ) -> bool {
+        let needs_receive = match packet.header.body {
+            Body::Datagram { qkey, .. } => qkey == context.attributes.qkey,
+            Body::Write { immediate, .. } => immediate.is_some(),
+            _ => true,
+        };
+        needs_receive && self.inbound.awaits_receive(context)
+    }
+
+    /// Acts on a request packet, or on a train that begins with the packet that is due.
     pub(super) fn receive(
         &mut self,
         context: &mut Context<'_>,
@@ -79,11 +93,12 @@ impl Responder {
         packet: &Packet<'_>,
     ) -> Result<(), Dropped> {
         let sequence = sequence::widen(packet.header.psn, self.expected);
+        let packets = frame.packets(packet);
         let result = match (context.service, sequence.cmp(&self.expected)) {
             (Service::Ud, _) => self.inbound.datagram(context, frame, packet),
-            (Service::Uc, _) => self.unreliable(context, packet, sequence),
+            (Service::Uc, _) => self.unreliable(context, packet, sequence, packets),
             (Service::Rc, Ordering::Less) => return self.duplicate(context, packet, sequence),
-            (Service::Rc, Ordering::Equal) => self.reliable(context, packet),
+            (Service::Rc, Ordering::Equal) => self.reliable(context, packet, packets),
             (Service::Rc, Ordering::Greater) => {
                 if !self.awaiting_retry {
                     self.ask_again(Syndrome::Nak(Nak::Sequence));
@@ -100,6 +115,7 @@ impl Responder {
         context: &mut Context<'_>,
         packet: &Packet<'_>,
         sequence: u64,
+        packets: u32,
     ) -> Result<(), Refusal> {
         let (Body::Send(position, _) | Body::Write { position, .. }) = packet.header.body else {
             return Err(Refusal::Invalid);
@@ -107,12 +123,23 @@ impl Responder {
         if position.is_first() || sequence != self.expected {
             self.inbound.abandon();
         }
-        self.expected = sequence::start(packet.header.psn) + 1;
-        self.inbound.segment(context, packet).map(drop)
+        self.expected = sequence::start(packet.header.psn) + u64::from(packets);
+        if let Some(message) = self.inbound.segment(context, packet, packets)? {
+            self.inbound.complete(context, Ok(message));
+        }
+        Ok(())
     }
 
     /// RC: executes the packet that was expected.
-    fn reliable(&mut self, context: &mut Context<'_>, packet: &Packet<'_>) -> Result<(), Refusal> {
+    ///
+    /// The answer leaves before the program hears of the message, since it may then exit at once.
+    fn reliable(
+        &mut self,
+        context: &mut Context<'_>,
+        packet: &Packet<'_>,
+        packets: u32,
+    ) -> Result<(), Refusal> {
+        let mut message = None;
         let packets = match packet.header.body {
             Body::Read(source) => {
                 self.admit_fetch(context, context.attributes.remote_read)?;
@@ -123,17 +150,25 @@ impl Responder {
                 self.atomic(context, remote, atomic)?
             }
             _ => {
-                if self.inbound.segment(context, packet)?.is_last() {
+                message = self.inbound.segment(context, packet, packets)?;
+                if self.inbound.is_between_messages() {
                     self.replies.count_message();
                 }
                 if packet.header.ack_request {
-                    self.replies.acknowledge(self.expected, Syndrome::Ack);
+                    let last = self.expected + u64::from(packets) - 1;
+                    self.replies.acknowledge(last, Syndrome::Ack);
                 }
-                1
+                packets
             }
         };
         self.expected += u64::from(packets);
         self.awaiting_retry = false;
+        if !matches!(packet.header.body, Body::Read(_)) {
+            self.replies.send(context);
+        }
+        if let Some(message) = message {
+            self.inbound.complete(context, Ok(message));
+        }
         Ok(())
     }
 
@@ -210,22 +245,11 @@ impl Responder {
                 self.ask_again(Syndrome::NotReady(context.attributes.min_rnr_timer));
                 return Ok(());
             }
-            Refusal::Invalid if reliable => {
-                context.adapter.report(context.qp, Event::InvalidRequest);
-                Nak::InvalidRequest
-            }
-            Refusal::Access if reliable => {
-                context.adapter.report(context.qp, Event::AccessViolation);
-                Nak::RemoteAccess
-            }
-            Refusal::Receive(status) => {
-                self.inbound.fail(context, status);
-                match status {
-                    Status::LocalLength => Nak::InvalidRequest,
-                    Status::LocalAccess => Nak::RemoteAccess,
-                    _ => Nak::RemoteOperation,
-                }
-            }
+            Refusal::Invalid if reliable => Nak::InvalidRequest,
+            Refusal::Access if reliable => Nak::RemoteAccess,
+            Refusal::Receive(Status::LocalLength) => Nak::InvalidRequest,
+            Refusal::Receive(Status::LocalAccess) => Nak::RemoteAccess,
+            Refusal::Receive(_) => Nak::RemoteOperation,
             Refusal::NotReady | Refusal::Invalid | Refusal::Access => {
                 self.inbound.abandon();
                 return Err(Dropped);
@@ -233,6 +257,12 @@ impl Responder {
         };
         if reliable {
             self.replies.acknowledge(self.expected, Syndrome::Nak(nak));
+            self.replies.send(context);
+        }
+        match refusal {
+            Refusal::Receive(status) => self.inbound.fail(context, status),
+            Refusal::Access => context.adapter.report(context.qp, Event::AccessViolation),
+            _ => context.adapter.report(context.qp, Event::InvalidRequest),
         }
         context.attributes.state = State::Error;
         Err(Dropped)

@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use uverbs_abi::roce::{Body, Nak, Position, Span, Syndrome};
 
+use crate::link::Lane;
 use crate::transport::adapter::Access;
 use crate::transport::attributes::State;
-use crate::transport::context::{BURST, Context, Dropped};
+use crate::transport::context::{Context, Dropped, Quota};
 use crate::transport::sequence;
-use crate::transport::work::{Data, Event};
+use crate::transport::work::Event;
 
 /// How many reads and atomics are remembered: more than any `max_dest_rd_atomic`.
 const HISTORY: usize = 256;
@@ -114,13 +115,25 @@ impl Replies {
         }
     }
 
-    /// Sends a burst, and says whether more is waiting.
+    /// Sends what one turn and the lane allow, and says whether more could follow at once.
     pub(super) fn send(&mut self, context: &mut Context<'_>) -> bool {
-        for _ in 0..BURST {
-            let Some(reply) = self.waiting.front_mut() else {
-                break;
-            };
-            if reply.send_next(context) {
+        let mut quota = Quota::TURN;
+        while let Some(reply) = self.waiting.front_mut() {
+            if quota.is_spent() {
+                return true;
+            }
+            let mut packets = 1;
+            if let Content::Read(_) = reply.content {
+                let peer = context.peer();
+                let lane = context.link.lane(peer);
+                // On a lossy lane the requester's window has room for what it asked for.
+                if lane != Lane::Lossy && !context.admit(peer, lane) {
+                    break;
+                }
+                packets = u64::from(context.train(lane)).min(reply.sequences.end - reply.next);
+            }
+            quota.spend(packets as usize * context.mtu() as usize);
+            if reply.send_next(context, packets) {
                 if reply.next == reply.sequences.end {
                     self.waiting.pop_front();
                 }
@@ -135,7 +148,7 @@ impl Replies {
                 context.attributes.state = State::Error;
             }
         }
-        !self.waiting.is_empty()
+        false
     }
 
     fn reply(&self, first: u64, packets: u32, content: Content) -> Reply {
@@ -192,8 +205,8 @@ impl Replies {
 }
 
 impl Reply {
-    /// Sends the next packet, unless the memory to be read is no longer accessible.
-    fn send_next(&mut self, context: &mut Context<'_>) -> bool {
+    /// Sends the next `packets`, unless the memory to be read is no longer accessible.
+    fn send_next(&mut self, context: &mut Context<'_>, packets: u64) -> bool {
         let msn = self.msn;
         match self.content {
             Content::Acknowledgement(syndrome) => {
@@ -204,22 +217,24 @@ impl Reply {
             }
             Content::Read(source) => {
                 let Range { start, end } = self.sequences;
-                let index = (self.next - start) as u32;
-                let position = Position::of(index, (end - start) as u32);
+                let reach = self.next + packets;
+                let position = Position::new(self.next == start, reach == end);
                 let header = context.header(self.next, Body::ReadResponse { position, msn });
-                let offset = source.length.min(index.saturating_mul(context.mtu()));
-                let bytes = offset..source.length.min(offset + context.mtu());
-                let (path, data) = (context.attributes.path, Data::Spans(vec![source]));
+                let [from, to] = [self.next, reach].map(|sequence| {
+                    let offset = (sequence - start) * u64::from(context.mtu());
+                    offset.min(source.length.into()) as u32
+                });
+                let path = context.attributes.path;
                 if context
-                    .send_data(path, &header, Access::RemoteRead, &data, bytes)
+                    .send_gathered(path, &header, Access::RemoteRead, &[source], from..to)
                     .is_err()
                 {
                     return false;
                 }
             }
         }
-        context.port.counters.retransmitted += u64::from(self.repeated);
-        self.next += 1;
+        context.port.counters.retransmitted += if self.repeated { packets } else { 0 };
+        self.next += packets;
         true
     }
 }

@@ -1,0 +1,203 @@
+//! Who serves the traffic of other processes: the program while it spins on a CQ, and otherwise
+//! the device's own thread.
+//!
+//! Waking a thread costs more than a message, and on a full machine it may not get a CPU. So an
+//! empty poll takes a turn. While polls keep coming, peers wake the thread only for one-sided
+//! requests, and it looks in every millisecond to see whether they have stopped.
+
+use std::io;
+use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::inbox::Agenda;
+use super::local::Attention;
+use super::node::{Node, Shared};
+use super::poller::Ready;
+use super::process;
+use super::turn::{Sequel, State};
+use crate::kernel::events;
+use crate::transport::Adapter;
+
+/// How often the thread looks in on a program that polls, or on a frame that waits for one.
+const TICK: Duration = Duration::from_millis(1);
+
+/// A program spins if it polls at least this often, and has done so a few times.
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
+const FEWEST_POLLS: u32 = 8;
+
+/// After so many polls that find nothing to do, the CPU is offered to whoever is to answer.
+const POLLS_PER_YIELD: u32 = 32;
+
+/// How long the thread stays awake after a turn that took in several messages or a long one, since
+/// more are on their way. After a lone short one the program needs the CPU back.
+const LINGER: Duration = Duration::from_micros(40);
+const LONG_MESSAGE: usize = 16 << 10;
+
+/// What empty polls leave behind. Updates may be lost between threads, which does no harm.
+#[derive(Debug, Default)]
+pub(super) struct Polls {
+    /// For how many nanoseconds they have shown the program to be spinning.
+    credit: AtomicU64,
+    count: AtomicU32,
+    /// How many in a row have found nothing to do.
+    fruitless: AtomicU32,
+}
+
+impl Polls {
+    pub(super) fn count(&self) -> u32 {
+        self.count.load(Relaxed)
+    }
+
+    fn credit(&self, time: Duration) {
+        let credit = self.credit.load(Relaxed) + time.as_nanos() as u64;
+        self.credit.store(credit, Relaxed);
+    }
+}
+
+/// Whether the program was spinning, when that was last judged.
+#[derive(Debug)]
+pub(super) struct Pollers {
+    are_spinning: bool,
+    judged: Instant,
+}
+
+impl Pollers {
+    pub(super) fn new() -> Self {
+        Self {
+            are_spinning: false,
+            judged: Instant::now(),
+        }
+    }
+
+    fn judge(&mut self, polls: &Polls, now: Instant) -> bool {
+        let credit = Duration::from_nanos(polls.credit.load(Relaxed));
+        let elapsed = now - self.judged;
+        let are_spinning = credit >= elapsed.max(FEWEST_POLLS * POLL_INTERVAL);
+        if are_spinning || elapsed >= TICK {
+            (self.are_spinning, self.judged) = (are_spinning, now);
+            polls.credit.store(0, Relaxed);
+        }
+        self.are_spinning
+    }
+}
+
+impl<A: Adapter> Node<A> {
+    /// Lends the calling thread, which found a CQ empty, to the traffic of other processes.
+    pub fn poll(&self) {
+        let shared = &*self.shared;
+        if shared.fabric.is_inherited() {
+            return;
+        }
+        let polls = &shared.polls;
+        polls.count.store(polls.count().wrapping_add(1), Relaxed);
+        polls.credit(POLL_INTERVAL);
+        let state = (!shared.is_contended()).then(|| shared.try_lock());
+        let Some(mut state) = state.flatten() else {
+            return thread::yield_now();
+        };
+        if state.switch.has_news() || state.switch.has_deferred() {
+            let (mut agenda, mut start, mut arrivals) = (Agenda::default(), None, 0);
+            shared.take_turn(state, &mut agenda, |state, now, sequel| {
+                state.read_lanes(polls, now, sequel);
+                (start, arrivals) = (Some(now), sequel.arrivals);
+            });
+            agenda.work_off();
+            polls.credit(2 * start.map_or(Duration::ZERO, |start| start.elapsed()));
+            if arrivals > 0 {
+                return polls.fruitless.store(0, Relaxed);
+            }
+        } else {
+            drop(state);
+        }
+        let fruitless = polls.fruitless.load(Relaxed).wrapping_add(1);
+        polls.fruitless.store(fruitless, Relaxed);
+        if fruitless.is_multiple_of(POLLS_PER_YIELD) {
+            thread::yield_now();
+        }
+    }
+
+    /// Calls `watcher` once another process is in touch, from when on [`poll`](Self::poll) has
+    /// work to do. The device is locked during that call.
+    pub fn watch_peers(&self, watcher: Weak<dyn Fn() + Send + Sync>) {
+        let _ = self.with_state(|state| state.switch.watch_peers(watcher));
+    }
+
+    /// Notes that the program has armed a CQ, and so may stop polling.
+    pub fn expect_sleep(&self) {
+        let _ = self.with_state(|state| {
+            self.shared.polls.credit.store(0, Relaxed);
+            state.pollers.are_spinning = false;
+            if state.switch.attention == Attention::Polled {
+                state.switch.attend(Attention::Asleep);
+                if state.switch.has_news() {
+                    self.shared.poller.wake();
+                }
+            }
+        });
+    }
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub(crate) fn spawn_without_signals(
+    name: &str,
+    body: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = thread::Builder::new().name(name.into()).spawn(body);
+    mask.thread_set_mask()?;
+    thread
+}
+
+/// The life of a device's thread.
+pub(super) fn serve<A: Adapter>(shared: &Shared<A>) {
+    process::shorten_time_slice();
+    let (mut ready, mut linger) = (Ready::new(), Instant::now());
+    while !shared.is_stopping() {
+        let (mut agenda, mut sequel) = (Agenda::default(), Sequel::default());
+        let mut sleep = None;
+        events::waking_afterwards(|| {
+            let mut state = shared.lock_in_turn();
+            let now = Instant::now();
+            state.switch.attention = Attention::Awake;
+            state.switch.begin(now);
+            state.read_sockets(&ready, now, &mut sequel);
+            state.read_lanes(&shared.polls, now, &mut sequel);
+            state.transport.expire(now);
+            let is_busy = state.run(now, &mut agenda, &mut sequel);
+
+            let now = Instant::now();
+            let are_spinning = state.pollers.judge(&shared.polls, now);
+            if !are_spinning && (sequel.arrivals > 2 || sequel.weight > LONG_MESSAGE) {
+                linger = now + LINGER;
+            }
+            state.alarm = match is_busy || now < linger {
+                true => Some(now),
+                false => rest(&mut state, are_spinning, now),
+            };
+            sleep = state.alarm.map(|alarm| alarm - now);
+        });
+        sequel.wake_peers();
+        agenda.work_off();
+        shared.poller.wait(&mut ready, sleep);
+    }
+}
+
+/// Tells the peers what to wake the thread for, and returns when it must wake by itself.
+fn rest<A: Adapter>(state: &mut State<A>, are_spinning: bool, now: Instant) -> Option<Instant> {
+    // Without traffic there is no tick, however the program spins.
+    let is_polled = std::mem::take(&mut state.switch.has_traffic) && are_spinning;
+    state.switch.attend(match is_polled {
+        true => Attention::Polled,
+        false => Attention::Asleep,
+    });
+    if state.switch.has_news() {
+        return Some(now);
+    }
+    let tick = (is_polled || state.switch.has_deferred()).then(|| now + TICK);
+    state.deadline().into_iter().chain(tick).min()
+}
