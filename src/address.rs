@@ -6,7 +6,7 @@ use uverbs_abi::verbs::{AhAttr, QpDest};
 use uverbs_providers::{AnyAddress, GlobalPath, Path};
 
 use crate::command::{self, Handle};
-use crate::{Context, Error, ErrorKind, Gid, GidType, LinkLayer};
+use crate::{Context, Error, ErrorKind, Gid, GidType};
 use crate::{ProtectionDomain, Result};
 
 const DEFAULT_HOP_LIMIT: u8 = 64;
@@ -95,19 +95,21 @@ impl Address {
     /// Adds what the local port says.
     fn resolve(&self, context: &Context) -> Result<Path> {
         let Self(raw) = self;
-        let port = context.query_port(raw.port_num)?;
+        let port = context.port_constants(raw.port_num)?;
         let global = if raw.is_global != 0 {
-            let source = context.query_gid(raw.port_num, raw.grh.sgid_index.into())?;
+            // On InfiniBand the index is all that an adapter needs.
+            let source = || context.query_gid(raw.port_num, raw.grh.sgid_index.into());
+            let source = port.is_ethernet.then(source).transpose()?;
             Some(GlobalPath {
                 gid: raw.grh.dgid,
-                source_gid: source.gid().octets(),
+                source_gid: source.map_or([0; 16], |source| source.gid().octets()),
                 source_gid_index: raw.grh.sgid_index,
-                roce_v2: source.gid_type() == GidType::RoceV2,
+                roce_v2: source.is_some_and(|source| source.gid_type() == GidType::RoceV2),
                 flow_label: raw.grh.flow_label,
                 hop_limit: raw.grh.hop_limit,
                 traffic_class: raw.grh.traffic_class,
             })
-        } else if port.requires_gid() {
+        } else if port.requires_gid {
             let message = format!("an address on port {} needs a GID", raw.port_num);
             return Err(Error::new(ErrorKind::InvalidInput, message));
         } else {
@@ -115,7 +117,7 @@ impl Address {
         };
         Ok(Path {
             port: raw.port_num,
-            ethernet: port.link_layer() == LinkLayer::Ethernet,
+            ethernet: port.is_ethernet,
             lid: raw.dlid,
             service_level: raw.sl,
             path_bits: raw.src_path_bits,

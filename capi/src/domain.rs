@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 
 use uverbs::ProtectionDomain;
+use uverbs::internal::ThreadDomain;
 use uverbs::internal::prelude::*;
 
 use crate::boundary::{Result, only, or_null, required};
@@ -28,6 +29,10 @@ impl Pd {
         locked(&self.domain).clone()
     }
 
+    pub(crate) fn thread_domain(&self) -> Option<ThreadDomain> {
+        self.parts.as_ref()?.1.as_ref()?.domain.clone()
+    }
+
     /// A hold for an object that is made on it.
     pub(crate) fn share(&self) -> Result<Arc<Self>> {
         self.registry.share(self)
@@ -50,6 +55,7 @@ impl Object for Pd {
 #[repr(C)]
 pub(crate) struct Td {
     c: c::Td,
+    domain: Option<ThreadDomain>,
     registry: Registry,
 }
 
@@ -126,6 +132,7 @@ pub(crate) extern "C" fn alloc_td(context: &Context, comp_mask: Option<&u32>) ->
         };
         Ok(context.registry.adopt(Td {
             c,
+            domain: context.context.alloc_td()?,
             registry: context.registry.clone(),
         }))
     })

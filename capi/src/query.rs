@@ -220,7 +220,7 @@ unsafe extern "C" fn _ibv_query_gid_table(
             for port in 1..=context.attributes().port_count() {
                 found.extend(
                     context
-                        .gid_table(port)?
+                        .whole_gid_table(port)?
                         .iter()
                         .map(|entry| gid_entry(port, entry)),
                 );
@@ -261,7 +261,7 @@ extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port: u8, pkey: u16)
         |_| -1,
         || {
             let context = &required(context)?.context;
-            for index in 0..context.query_port(port)?.pkey_table_len() {
+            for index in 0..context.pkey_table_len(port)? {
                 if context.query_pkey(port, index)? == u16::from_be(pkey) {
                     return Ok(index.into());
                 }

@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use crate::{
     AnyAddress, AnyCompletionRing, AnyRecvRing, AnySendRing, AnySharedRing, AnyView, Attribute,
@@ -26,6 +27,16 @@ pub trait Adapter: Any + Debug + Send + Sync {
 
     /// Makes a completion queue.
     fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq>;
+
+    /// Sets aside what the QPs of one thread will share, if the adapter has anything for that.
+    fn alloc_td(&self) -> Result<Option<ThreadDomain>> {
+        Ok(None)
+    }
+
+    /// An attribute of the driver's own that each CQ's creation must carry: its id and its value.
+    fn create_cq_attribute(&self) -> Option<(u16, u32)> {
+        None
+    }
 
     /// Sends the command that registers a user's memory.
     fn reg_mr(&self, submit: Submit<'_, ()>) -> Result<()> {
@@ -156,7 +167,14 @@ pub struct QpRequest<'a> {
     pub scatter_to_cqe: bool,
     /// That includes the answers to reads and atomics, even if some requests are unsignalled.
     pub scatter_answers: bool,
+    /// The thread domain that it is made in.
+    pub thread: Option<&'a ThreadDomain>,
 }
+
+/// What a provider keeps for QPs to which no two threads ever post at once. A false promise garbles
+/// doorbells, but touches no memory of the process.
+#[derive(Clone, Debug)]
+pub struct ThreadDomain(pub(crate) Arc<dyn Any + Send + Sync>);
 
 /// The `what` of an [`Error::Limit`] on inline data.
 pub const INLINE_DATA: &str = "the size of inline data";

@@ -1,4 +1,4 @@
-//! Stores to an adapter's registers. Every doorbell goes through [`Register::write`].
+//! Stores to an adapter's registers. Every doorbell goes through a [`Register`].
 
 #![allow(unsafe_code)]
 
@@ -85,27 +85,75 @@ impl Register {
         unsafe { self.write(0, value) };
     }
 
-    /// Stores `first` at `offset` bytes into the register, and returns its address, after which a
-    /// BlueFlame copy goes on.
+    /// Stores one doorbell at `offset` bytes into the register.
     ///
-    /// An emulated adapter is handed `first` at once instead, and the result is `None`: some
-    /// registers are shared and carry increments, so they could not be read later. That branch is
-    /// all that hardware pays.
+    /// An emulated adapter is handed it at once instead: some registers are shared and carry
+    /// increments, so they could not be read later. That branch is all that hardware pays.
     ///
     /// # Safety
     ///
     /// `offset` is a multiple of eight and less than the register's length.
     #[inline(always)]
-    pub unsafe fn write(&self, offset: usize, first: [u8; 8]) -> Option<NonNull<u64>> {
+    pub unsafe fn write(&self, offset: usize, value: [u8; 8]) {
         // SAFETY: the caller keeps `offset` inside the register.
         let target = unsafe { self.start.byte_add(offset) };
         if self.tapped {
-            self.hand_over(target, first);
-            return None;
+            return self.hand_over(target, value);
         }
         // SAFETY: `target` is an aligned word of a live mapping.
-        unsafe { target.write_volatile(u64::from_ne_bytes(first)) };
-        Some(target)
+        unsafe { target.write_volatile(u64::from_ne_bytes(value)) };
+    }
+
+    /// Whether stores reach an adapter. An emulated one takes only what goes through `write`.
+    pub fn is_mapped(&self) -> bool {
+        !self.tapped
+    }
+
+    /// Copies the 64 bytes at `block` to `offset` bytes into the register.
+    ///
+    /// They are loaded first and then stored back to back, in ascending order, so that a
+    /// write-combining buffer takes them whole. `memcpy` promises neither.
+    ///
+    /// # Safety
+    ///
+    /// The block is readable, fits the register at `offset`, and both are aligned to 64 bytes.
+    #[inline(always)]
+    pub unsafe fn write_block(&self, offset: usize, block: NonNull<u8>) {
+        // SAFETY: the caller's promise. The base instruction sets include SSE2 and NEON.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!(
+                "movaps {a}, [{from}]",
+                "movaps {b}, [{from} + 16]",
+                "movaps {c}, [{from} + 32]",
+                "movaps {d}, [{from} + 48]",
+                "movaps [{to} + {offset}], {a}",
+                "movaps [{to} + {offset} + 16], {b}",
+                "movaps [{to} + {offset} + 32], {c}",
+                "movaps [{to} + {offset} + 48], {d}",
+                from = in(reg) block.as_ptr(),
+                to = in(reg) self.start.as_ptr(),
+                offset = in(reg) offset,
+                a = out(xmm_reg) _,
+                b = out(xmm_reg) _,
+                c = out(xmm_reg) _,
+                d = out(xmm_reg) _,
+                options(nostack, preserves_flags),
+            );
+            // One instruction, which some cores need if they are to combine the stores.
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!(
+                "ld4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{from}]",
+                "st4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{to}]",
+                from = in(reg) block.as_ptr(),
+                to = in(reg) self.start.byte_add(offset).as_ptr(),
+                out("v0") _,
+                out("v1") _,
+                out("v2") _,
+                out("v3") _,
+                options(nostack, preserves_flags),
+            );
+        }
     }
 
     #[cold]

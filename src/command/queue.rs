@@ -3,8 +3,8 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
-use uverbs_abi::ioctl::Request;
 use uverbs_abi::ioctl::method::{create_cq, create_qp, create_srq};
+use uverbs_abi::ioctl::{AttrId, Request};
 use uverbs_abi::verbs::{CqFlags, ReqNotifyCq, ResizeCq};
 use uverbs_abi::verbs::{ModifyQp, PostSend, QpAttrMask, QpCap, QpCreateFlags, QpType};
 use uverbs_abi::verbs::{ModifySrq, QueryQp, QueryQpResp, QuerySrq, QuerySrqResp, SrqType};
@@ -23,6 +23,7 @@ pub(crate) struct CreateCq<'a> {
     pub comp_channel: Option<BorrowedFd<'a>>,
     pub comp_vector: u32,
     pub flags: CqFlags,
+    pub driver_attribute: Option<(u16, u32)>,
 }
 
 /// Returns the queue and the entries granted.
@@ -44,6 +45,9 @@ pub(crate) fn create_cq(
     }
     if !cq.flags.is_empty() {
         request.value(create_cq::FLAGS, cq.flags.bits());
+    }
+    if let Some((id, value)) = cq.driver_attribute {
+        request.value(AttrId(id), value);
     }
     let id = create(
         channel,

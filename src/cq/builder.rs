@@ -118,6 +118,7 @@ impl<L: Level> CqBuilder<L> {
                 comp_channel: events.channel().map(CompletionChannel::kernel_fd),
                 comp_vector: options.vector,
                 flags: options.flags,
+                driver_attribute: context.provider().create_cq_attribute(),
             };
             let (made, entries) = command::create_cq(context.channel(), &cq, data)?;
             let handle = handle.insert(made).id();

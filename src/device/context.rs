@@ -3,11 +3,12 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use uverbs_providers::{Adapter, Quirks};
+use uverbs_providers::{Adapter, Quirks, ThreadDomain};
 
 use super::inbox::EventInbox;
+use super::port::PortConstants;
 use super::{Device, DeviceAttributes};
 use crate::Result;
 use crate::command::{self, ProviderHost};
@@ -38,6 +39,8 @@ struct Shared {
     device: Device,
     attributes: DeviceAttributes,
     completion_vectors: u32,
+    /// One for each port, from its first query on.
+    ports: Box<[OnceLock<PortConstants>]>,
 }
 
 impl Context {
@@ -52,12 +55,16 @@ impl Context {
             Ok(())
         })?;
         let events = command::open_async_events(&channel)?;
+        let attributes = DeviceAttributes::new(command::query_device(&channel)?);
         Ok(Self(Arc::new(Shared {
+            ports: (0..attributes.port_count())
+                .map(|_| OnceLock::new())
+                .collect(),
             events: EventInbox::new(
                 events,
                 !provider.quirks().contains(Quirks::NO_LAST_WQE_EVENT),
             ),
-            attributes: DeviceAttributes::new(command::query_device(&channel)?),
+            attributes,
             device: device.clone(),
             adapter,
             quirks: provider.quirks(),
@@ -90,6 +97,15 @@ impl Context {
             return Err(crate::Error::new(crate::ErrorKind::InvalidInput, message));
         }
         Ok(())
+    }
+
+    pub(crate) fn alloc_td(&self) -> Result<Option<ThreadDomain>> {
+        Ok(self.provider().alloc_td()?)
+    }
+
+    pub(super) fn known_port(&self, number: u8) -> Result<&OnceLock<PortConstants>> {
+        self.check_port(number)?;
+        Ok(&self.0.ports[usize::from(number - 1)])
     }
 
     pub(crate) fn channel(&self) -> &Arc<Channel> {

@@ -163,6 +163,11 @@ impl GidEntry {
             self.index,
         )
     }
+
+    /// An InfiniBand entry has the subnet's prefix even before it is given a GUID.
+    fn is_assigned(&self) -> bool {
+        self.gid_type != GidType::InfiniBand || self.gid.0[8..] != [0; 8]
+    }
 }
 
 impl fmt::Display for GidEntry {
@@ -208,6 +213,13 @@ impl Context {
     /// If there is no such port, or the device has been removed.
     #[doc(alias = "ibv_query_gid_table")]
     pub fn gid_table(&self, port: u8) -> Result<Vec<GidEntry>> {
+        let mut entries = self.whole_gid_table(port)?;
+        entries.retain(GidEntry::is_assigned);
+        Ok(entries)
+    }
+
+    /// The same, with InfiniBand's unassigned entries, as the kernel lists them.
+    pub(crate) fn whole_gid_table(&self, port: u8) -> Result<Vec<GidEntry>> {
         self.check_port(port)?;
         command::query_gid_table(self.channel())?
             .iter()

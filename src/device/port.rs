@@ -212,6 +212,27 @@ impl PortAttributes {
     }
 }
 
+/// What need not be asked of a port twice.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PortConstants {
+    pub(crate) is_ethernet: bool,
+    pub(crate) requires_gid: bool,
+    pub(crate) pkey_table_len: u16,
+    /// The active MTU at the first query. That does change, but seldom.
+    pub(crate) first_mtu: Mtu,
+}
+
+impl PortConstants {
+    fn of(port: &PortAttributes) -> Self {
+        Self {
+            is_ethernet: port.link_layer() == LinkLayer::Ethernet,
+            requires_gid: port.requires_gid(),
+            pkey_table_len: port.pkey_table_len(),
+            first_mtu: port.active_mtu(),
+        }
+    }
+}
+
 impl Context {
     /// The present attributes of a port. Ports are numbered from 1.
     ///
@@ -220,9 +241,23 @@ impl Context {
     /// If there is no such port, or the device has been removed.
     #[doc(alias = "ibv_query_port")]
     pub fn query_port(&self, number: u8) -> Result<PortAttributes> {
-        self.check_port(number)?;
+        let known = self.known_port(number)?;
         let raw = command::query_port(self.channel(), number)?;
-        Ok(PortAttributes { number, raw })
+        let port = PortAttributes { number, raw };
+        known.get_or_init(|| PortConstants::of(&port));
+        Ok(port)
+    }
+
+    pub(crate) fn pkey_table_len(&self, port: u8) -> Result<u16> {
+        Ok(self.port_constants(port)?.pkey_table_len)
+    }
+
+    /// Asks the kernel only the first time: a port's query costs several firmware commands.
+    pub(crate) fn port_constants(&self, number: u8) -> Result<PortConstants> {
+        match self.known_port(number)?.get() {
+            Some(&known) => Ok(known),
+            None => Ok(PortConstants::of(&self.query_port(number)?)),
+        }
     }
 
     /// The first active port.
@@ -257,7 +292,7 @@ impl Context {
     /// If there is no such port or entry.
     #[doc(alias = "ibv_query_pkey")]
     pub fn query_pkey(&self, port: u8, index: u16) -> Result<u16> {
-        let len = self.query_port(port)?.pkey_table_len();
+        let len = self.pkey_table_len(port)?;
         if index >= len {
             return Err(self.past_table("P_Key", port, index.into(), len.into()));
         }

@@ -32,7 +32,7 @@ mod objects;
 
 pub use uverbs_providers::{
     self as providers, AnyProvider, Arrival, ArrivalFlags, Bind, Destination, FastProvider, Op,
-    Ops, Quirks, Remote, SendFlags, Service, dispatch, outlined, unlikely,
+    Ops, Quirks, Remote, SendFlags, Service, ThreadDomain, dispatch, outlined, unlikely,
 };
 
 pub use crate::memory::fork::{dofork_range, dontfork_range, make_fork_protection_opt_in};

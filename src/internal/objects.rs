@@ -7,14 +7,14 @@ use uverbs_abi::verbs::{
     AhAttr, ExQueryDeviceResp, ModifyQp, QpDest, QueryPortRespEx, QueryQpResp,
 };
 
-use super::{AnyProvider, Arrival, Ops, Quirks, Service, Untyped};
+use super::{AnyProvider, Arrival, Ops, Quirks, Service, ThreadDomain, Untyped};
 use crate::memory::{DeviceMemory, MemoryWindow, Mr};
 use crate::{Address, AddressHandle, CompletionChannel, CompletionQueue, Context, CqHandle};
 use crate::{
     Device, DeviceAttributes, Gid, Level, Mtu, ObjectId, PortAttributes, ProtectionDomain,
 };
+use crate::{GidEntry, SendQueue, SharedReceiveQueue, SrqHandle};
 use crate::{QpAttributes, QpBuilder, QpChanges, QpControl, QueuePair, Raw, RecvQueue, Result};
-use crate::{SendQueue, SharedReceiveQueue, SrqHandle};
 
 expose! {
     impl[] DeviceExt for Device {
@@ -31,6 +31,9 @@ expose! {
     impl[] ContextExt for Context {
         fn quirks(self: &Self) -> Quirks;
         fn command_fd(self: &Self) -> Option<BorrowedFd<'_>>;
+        fn alloc_td(self: &Self) -> Result<Option<ThreadDomain>>;
+        fn pkey_table_len(self: &Self, port: u8) -> Result<u16>;
+        fn whole_gid_table(self: &Self, port: u8) -> Result<Vec<GidEntry>>;
         fn event_fd(self: &Self) -> BorrowedFd<'_>;
         fn create_kernel_channel(self: &Self) -> Result<CompletionChannel>;
         fn reply_address_of(self: &Self, port: u8, arrival: &Arrival, received: &[u8]) -> Result<Address>;
@@ -90,6 +93,7 @@ expose! {
         fn kernel_handle(self: &Self) -> Result<u32>;
     }
     impl[] QpBuilderExt for QpBuilder<Raw> {
+        fn thread_domain(self: Self, thread: Option<ThreadDomain>) -> Self;
         fn scatter_answers_to_cqe(self: Self) -> Self;
         fn build_untyped(self: Self, service: Service, signal_all: bool) -> Result<QueuePair<Untyped, Raw>>;
     }

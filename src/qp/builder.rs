@@ -1,6 +1,6 @@
 //! The options of a new queue pair.
 
-use uverbs_providers::{QpSize, Service};
+use uverbs_providers::{QpSize, Service, ThreadDomain};
 
 use super::QueuePair;
 use super::binding::Binding;
@@ -31,6 +31,7 @@ pub struct QpBuilder<L: Level = Safe> {
     pub(super) binding: Binding,
     pub(super) scatter_to_cqe: bool,
     pub(super) scatter_answers: bool,
+    pub(super) thread: Option<ThreadDomain>,
     pub(super) stay_in_reset: bool,
     pub(super) signal_all: bool,
 }
@@ -60,6 +61,7 @@ impl ProtectionDomain {
             binding: Binding::new(),
             scatter_to_cqe: false,
             scatter_answers: false,
+            thread: None,
             stay_in_reset: false,
             signal_all: false,
         }
@@ -171,6 +173,11 @@ impl QpBuilder<Raw> {
         self.scatter_to_cqe()
     }
 
+    pub(crate) fn thread_domain(mut self, thread: Option<ThreadDomain>) -> Self {
+        self.thread = thread;
+        self
+    }
+
     /// Makes a queue pair in the reset state, with all that the adapter grants.
     pub(crate) fn build_untyped(
         mut self,
@@ -191,6 +198,7 @@ impl<L: Level> Clone for QpBuilder<L> {
             send_cq: self.send_cq.clone(),
             recv_cq: self.recv_cq.clone(),
             srq: self.srq.clone(),
+            thread: self.thread.clone(),
             ..*self
         }
     }

@@ -106,6 +106,7 @@ impl<L: Level> QpBuilder<L> {
             srq: self.srq.as_ref().map(SrqHandle::view),
             scatter_to_cqe: self.scatter_to_cqe,
             scatter_answers: self.scatter_answers,
+            thread: self.thread.as_ref(),
         };
 
         let mut answer = None;

@@ -17,6 +17,10 @@ pub(super) fn check_mtu(context: &Context, port: Option<u8>, changes: &QpChanges
     let (Some(port), Some(asked)) = (port, asked) else {
         return Ok(());
     };
+    // Only a refusal is worth the firmware commands of a fresh query.
+    if asked <= context.port_constants(port)?.first_mtu {
+        return Ok(());
+    }
     let active = context.query_port(port)?.active_mtu().bytes();
     if asked.bytes() > active {
         let asked = asked.bytes();
@@ -72,8 +76,8 @@ fn check_values(context: &Context, changes: &QpChanges) -> Result<()> {
     const RETRY_MAX: u32 = 7;
     let (mask, raw, device) = (changes.mask(), &changes.0, context.attributes());
     if mask.contains(Mask::PORT) {
-        let port = context.query_port(raw.port_num)?;
-        let last = port.pkey_table_len().saturating_sub(1);
+        let port = context.port_constants(raw.port_num)?;
+        let last = port.pkey_table_len.saturating_sub(1);
         Error::check_limit("the P_Key index", raw.pkey_index, last)?;
     }
     let (own_reads, peer_reads) = (device.max_qp_init_rd_atom(), device.max_qp_rd_atom());

@@ -6,9 +6,7 @@ use uverbs_providers::{Arrival, ArrivalFlags};
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
-use crate::{
-    Address, Completion, Context, Error, ErrorKind, Gid, GidType, Level, LinkLayer, Result,
-};
+use crate::{Address, Completion, Context, Error, ErrorKind, Gid, GidType, Level, Result};
 
 /// The room that a datagram's global route header takes at the start of a receive buffer.
 ///
@@ -124,7 +122,7 @@ impl Context {
             let message = format!("the buffer is shorter than the {GRH_LEN}-byte route header");
             Error::new(ErrorKind::InvalidInput, message)
         })?;
-        let ethernet = self.query_port(port)?.link_layer() == LinkLayer::Ethernet;
+        let ethernet = self.port_constants(port)?.is_ethernet;
         let origin = Origin::parse(header, ethernet);
         let index = self.answering_gid(port, &origin)?;
         Ok(address

@@ -4,6 +4,10 @@
 /// The first id of a driver's own namespace.
 const DRIVER: u16 = 1 << 12;
 
+/// In, `u32`, optional, on the generic method that creates a CQ: the id of its UAR. The two ids
+/// before it carry the private data.
+pub const CREATE_CQ_UAR_INDEX: u16 = DRIVER + 2;
+
 /// A dynamically allocated user access region.
 pub mod uar {
     use super::DRIVER;

@@ -51,6 +51,7 @@ fn create(
     let mut builder = domain
         .qp_builder(&send_cq.handle()?)
         .recv_cq(&recv_cq.handle()?)
+        .thread_domain(pd.thread_domain())
         .send_depth(asked.max_send_wr)
         .recv_depth(asked.max_recv_wr)
         .max_send_sge(asked.max_send_sge)

@@ -6,19 +6,20 @@ use uverbs_abi::mlx5::ABI_VERSION;
 use uverbs_abi::mlx5::command::{
     AllocContext, AllocContextResponse, AllocPdResponse, ContextFeatures, LibraryCaps,
 };
-use uverbs_abi::mlx5::ioctl::dm;
+use uverbs_abi::mlx5::ioctl::{CREATE_CQ_UAR_INDEX, dm};
 use uverbs_abi::mlx5::mmap::Command;
 use zerocopy::IntoBytes;
 
 use super::clock::ClockPages;
 use super::geometry::Limits;
+use super::plan::Plan;
 use super::queues::ProtectionDomain;
 use super::record::RecordPool;
-use super::uar::{StaticPlan, Uars};
+use super::uar::Uars;
 use super::{check, cq, exchange};
 use crate::{
     Adapter, Attribute, CqRequest, DeviceMemory, Domain, Error, Host, NewCq, OpenRequest,
-    Protection, Result, Submit, SubmitCq,
+    Protection, Result, Submit, SubmitCq, ThreadDomain,
 };
 
 /// What a context's domains and queues share.
@@ -46,7 +47,7 @@ pub(super) fn open(
     if request.abi_version > ABI_VERSION {
         return Err(Error::Unsupported("this version of mlx5_ib's interface"));
     }
-    let plan = StaticPlan::new(host.page_size());
+    let plan = Plan::from_environment(host.page_size())?;
     let command = AllocContext {
         total_num_bfregs: plan.registers,
         num_low_latency_bfregs: plan.dedicated,
@@ -82,6 +83,17 @@ impl Adapter for Device {
 
     fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq> {
         cq::create(&self.context, request, submit)
+    }
+
+    fn alloc_td(&self) -> Result<Option<ThreadDomain>> {
+        let register = self.context.uars.for_thread(&*self.context.host)?;
+        Ok(register.map(|register| ThreadDomain(register)))
+    }
+
+    /// The command's own field has 16 bits. Kernels before 6.11 have no other way.
+    fn create_cq_attribute(&self) -> Option<(u16, u32)> {
+        let id = self.context.uars.cq.uar_id?;
+        (id > u16::MAX.into()).then_some((CREATE_CQ_UAR_INDEX, id))
     }
 
     fn alloc_dm(

@@ -115,14 +115,13 @@ pub(super) fn create(
     let (slots, pages) = Slots::allocate(&*context.host, request.entries, entry_size, 0)?;
     let record = context.records.allocate(&*context.host)?;
     let register = Arc::clone(&context.uars.cq);
+    let uar_id = register.uar_id.and_then(|id| u16::try_from(id).ok());
     let command = CreateCq {
         buf_addr: pages.address(),
         db_addr: record.address(),
         cqe_size: entry_size,
-        flags: register
-            .uar_id
-            .map_or(CqFlags::empty(), |_| CqFlags::UAR_PAGE_INDEX),
-        uar_page_index: register.uar_id.unwrap_or(0),
+        flags: uar_id.map_or(CqFlags::empty(), |_| CqFlags::UAR_PAGE_INDEX),
+        uar_page_index: uar_id.unwrap_or(0),
         ..CreateCq::default()
     };
     let capacity = slots.entries() - 1;

@@ -3,7 +3,6 @@
 
 #![allow(unsafe_code)]
 
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 
@@ -15,7 +14,6 @@ use crate::{Register, barrier, unlikely};
 
 /// A WQE that is only its control segment is not pushed.
 const LEAST_UNITS: usize = 2;
-const WORDS_PER_BLOCK: usize = BASIC_BLOCK / size_of::<u64>();
 
 /// One QP's use of a register.
 #[derive(Debug)]
@@ -24,7 +22,7 @@ pub(super) struct Doorbell {
     register: Register,
     half: u32,
     shared: bool,
-    /// How many sizes of WQE, from the least on, fit a half.
+    /// How many sizes of WQE, from the least on, are pushed: those that fit a half.
     sizes: u32,
     /// The half to write next, unless the register is shared.
     offset: u32,
@@ -33,11 +31,16 @@ pub(super) struct Doorbell {
 
 impl Doorbell {
     pub(super) fn new(source: Arc<SendRegister>) -> Self {
+        let sizes = (source.half as usize / UNIT + 1).saturating_sub(LEAST_UNITS);
         Self {
             register: source.register.clone(),
             half: source.half,
             shared: source.sharing.is_some(),
-            sizes: (source.half as usize / UNIT + 1).saturating_sub(LEAST_UNITS) as u32,
+            sizes: if source.register.is_mapped() {
+                sizes as u32
+            } else {
+                0
+            },
             offset: 0,
             source,
         }
@@ -84,36 +87,25 @@ impl Doorbell {
 
     #[inline(always)]
     unsafe fn write(&self, offset: u32, wqes: SendWqes, last: Position, alone: usize) {
-        let first_block = wqes.block(last).cast::<u64>();
-        // SAFETY: the caller keeps the ring mapped.
-        let first = unsafe { first_block.read() }.to_ne_bytes();
+        let (offset, first) = (offset as usize, wqes.block(last));
         // The adapter must find the doorbell record up to date when the doorbell reaches it.
         barrier::write_combining();
-        // SAFETY: the caller keeps `offset` within the register.
-        if let Some(register) = unsafe { self.register.write(offset as usize, first) }
-            && alone.wrapping_sub(LEAST_UNITS) < self.sizes as usize
-        {
-            // SAFETY: the WQE's blocks fit the register's half, as just checked, and each is whole
-            // within the ring.
+        if alone.wrapping_sub(LEAST_UNITS) < self.sizes as usize {
+            // SAFETY: the WQE's blocks fit the half at `offset`, as just checked. Each is whole
+            // within the ring, which the caller keeps mapped.
             unsafe {
-                copy_words(first_block, register, 1);
+                self.register.write_block(offset, first.cast());
                 for block in 1..(alone - 1) / UNITS_PER_BLOCK + 1 {
                     let source = wqes.block(last.after(block));
-                    copy_words(source.cast(), register.add(block * WORDS_PER_BLOCK), 0);
+                    self.register
+                        .write_block(offset + block * BASIC_BLOCK, source.cast());
                 }
             }
+        } else {
+            // SAFETY: the caller keeps the ring mapped, and `offset` within the register.
+            unsafe { self.register.write(offset, first.cast().read()) };
         }
         // Push the doorbell out now: it could linger, or be overtaken from another CPU.
         barrier::write_combining();
-    }
-}
-
-/// Copies a block from word `first` on, in ascending order. `memcpy` promises no order, and the
-/// adapter takes only whole, ordered blocks.
-#[inline(always)]
-unsafe fn copy_words(block: NonNull<u64>, register: NonNull<u64>, first: usize) {
-    for word in first..WORDS_PER_BLOCK {
-        // SAFETY: the caller passes a readable and a writable block.
-        unsafe { register.add(word).write_volatile(block.add(word).read()) };
     }
 }

@@ -13,6 +13,7 @@ pub mod direct;
 mod doorbell;
 mod entry;
 mod geometry;
+mod plan;
 mod queues;
 mod receive;
 mod record;

@@ -61,7 +61,14 @@ impl Domain for ProtectionDomain {
         let send = self.limits.send(request.service, &asked)?;
         let recv = self.limits.recv(&asked)?;
         let rings = Rings::allocate(self, recv, send, srq)?;
-        let chosen = self.uars.choose(&*self.host)?;
+        let chosen = match request
+            .thread
+            .map(|thread| Arc::clone(&thread.0).downcast())
+        {
+            Some(Ok(register)) => Some(register),
+            Some(Err(_)) => return Err(Error::Invalid("the thread domain is another adapter's")),
+            None => self.uars.choose(&*self.host)?,
+        };
         let uar_id = chosen.as_ref().and_then(|register| register.uar_id);
 
         let mut flags = QpFlags::empty();

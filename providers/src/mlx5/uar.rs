@@ -18,34 +18,8 @@ use uverbs_abi::mlx5::wqe::BASIC_BLOCK;
 use zerocopy::IntoBytes;
 
 use super::check;
+use super::plan::Plan;
 use crate::{Attribute, DriverObject, Error, Host, KernelObject, Register, RegisterPage, Result};
-
-/// Dynamic registers that serve one QP each, and so need no lock.
-const DEDICATED_REGISTERS: usize = 16;
-/// Dynamic registers over which all further QPs are spread. An adapter has only some thousand UARs.
-const SHARED_REGISTERS: usize = 16;
-
-/// The static registers to ask for, should the kernel have no dynamic UARs.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct StaticPlan {
-    pub(super) registers: u32,
-    /// How many of them, the last ones, serve one QP each.
-    pub(super) dedicated: u32,
-}
-
-impl StaticPlan {
-    const SHARED: u32 = 12;
-    const MIN_DEDICATED: u32 = 4;
-
-    pub(super) fn new(page_size: usize) -> Self {
-        let in_a_page = (page_size / UAR_SIZE * USER_REGISTERS_PER_UAR) as u32;
-        let registers = in_a_page.max(Self::SHARED + Self::MIN_DEDICATED);
-        Self {
-            registers,
-            dedicated: registers - Self::SHARED,
-        }
-    }
-}
 
 /// A mapped system page of UARs.
 #[derive(Debug)]
@@ -122,7 +96,7 @@ pub(super) struct Sharing {
 pub(super) struct CqRegister {
     pub(super) register: Register,
     /// The id by which a new CQ names its UAR, if that is dynamic.
-    pub(super) uar_id: Option<u16>,
+    pub(super) uar_id: Option<u32>,
     _page: Arc<UarPage>,
 }
 
@@ -141,6 +115,9 @@ enum SendRegisters {
     Dynamic {
         /// Those allocated so far, the dedicated ones first.
         blue_flame: Mutex<Vec<Arc<SendRegister>>>,
+        plan: Plan,
+        /// Those for thread domains, which the plan doesn't count.
+        of_threads: Mutex<Vec<Arc<SendRegister>>>,
         /// An uncached register, for QPs that can have no other.
         plain: Arc<SendRegister>,
     },
@@ -153,6 +130,8 @@ enum Role {
     Plain,
     Dedicated,
     Shared,
+    /// Shared by QPs to which only one thread posts.
+    OfThread,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -200,13 +179,13 @@ impl Layout {
             self.register_size / 2
         };
         let sharing = || Sharing {
-            lock: (!self.single_threaded).then(Mutex::default),
+            lock: (role == Role::Shared && !self.single_threaded).then(Mutex::default),
             offset: AtomicU32::new(0),
         };
         Ok(Arc::new(SendRegister {
             register: page.registers.register(offset, size)?,
             half,
-            sharing: (role == Role::Shared && half != 0)
+            sharing: (role != Role::Dedicated && half != 0)
                 .then(sharing)
                 .map(Box::new),
             uar_id: page.dynamic.as_ref().map(|(id, _)| id + uar as u32),
@@ -219,31 +198,33 @@ impl Uars {
     pub(super) fn new(
         host: &dyn Host,
         response: &AllocContextResponse,
-        plan: StaticPlan,
+        plan: Plan,
         single_threaded: bool,
     ) -> Result<Self> {
         let layout = Layout::new(host, response, single_threaded)?;
         let (page, send) = if response.tot_bfregs == 0 {
             let page = UarPage::allocate(host, uar::Kind::NonCached)?;
             let plain = layout.register(&page, 0, Role::Plain)?;
-            let blue_flame = Mutex::default();
-            (page, SendRegisters::Dynamic { blue_flame, plain })
+            let (blue_flame, of_threads) = Default::default();
+            (
+                page,
+                SendRegisters::Dynamic {
+                    blue_flame,
+                    plan,
+                    of_threads,
+                    plain,
+                },
+            )
         } else {
             let page = UarPage::map_static(host, 0)?;
             let registers = static_registers(host, layout, &page, response.tot_bfregs, plan)?;
             (page, SendRegisters::Static(registers))
         };
-        let narrow = |id: u32| check("the id of the CQs' UAR", id, |id| id <= u16::MAX.into());
-        let uar_id = page
-            .dynamic
-            .as_ref()
-            .map(|(id, _)| narrow(*id))
-            .transpose()?;
         let cq = Arc::new(CqRegister {
             register: page
                 .registers
                 .register(CQ_DOORBELL_OFFSET, size_of::<CqDoorbell>())?,
-            uar_id: uar_id.map(|id| id as u16),
+            uar_id: page.dynamic.as_ref().map(|(id, _)| *id),
             _page: page,
         });
         Ok(Self { layout, cq, send })
@@ -255,20 +236,24 @@ impl Uars {
 
     /// The register for a new QP, or `None` if the kernel will assign it.
     pub(super) fn choose(&self, host: &dyn Host) -> Result<Option<Arc<SendRegister>>> {
-        let SendRegisters::Dynamic { blue_flame, plain } = &self.send else {
+        let SendRegisters::Dynamic {
+            blue_flame,
+            plan,
+            plain,
+            ..
+        } = &self.send
+        else {
             return Ok(None);
         };
         let mut registers = blue_flame.lock().unwrap_or_else(PoisonError::into_inner);
-        let idle = |register: &Arc<SendRegister>| Arc::strong_count(register) == 1;
-        let may_grow = self.layout.register_size != 0
-            && registers.len() < DEDICATED_REGISTERS + SHARED_REGISTERS;
+        let may_grow = self.layout.register_size != 0 && registers.len() < plan.registers as usize;
         // An adapter that has run out of UARs can still serve QPs with the registers at hand.
         if may_grow
             && !registers.iter().any(idle)
             && let Ok(page) = UarPage::allocate(host, uar::Kind::BlueFlame)
         {
             for index in 0..self.layout.registers_per_page {
-                let role = if registers.len() < DEDICATED_REGISTERS {
+                let role = if registers.len() < plan.dedicated as usize {
                     Role::Dedicated
                 } else {
                     Role::Shared
@@ -281,6 +266,27 @@ impl Uars {
             .filter(|register| register.sharing.is_some() || idle(register));
         let least_used = available.min_by_key(|register| Arc::strong_count(register));
         Ok(Some(Arc::clone(least_used.unwrap_or(plain))))
+    }
+
+    /// A register that only the QPs of one thread domain will use. `None` if the kernel assigns them.
+    pub(super) fn for_thread(&self, host: &dyn Host) -> Result<Option<Arc<SendRegister>>> {
+        let SendRegisters::Dynamic {
+            of_threads, plain, ..
+        } = &self.send
+        else {
+            return Ok(None);
+        };
+        if self.layout.register_size == 0 {
+            return Ok(Some(Arc::clone(plain)));
+        }
+        let mut registers = of_threads.lock().unwrap_or_else(PoisonError::into_inner);
+        if !registers.iter().any(idle) {
+            let page = UarPage::allocate(host, uar::Kind::BlueFlame)?;
+            for index in 0..self.layout.registers_per_page {
+                registers.push(self.layout.register(&page, index, Role::OfThread)?);
+            }
+        }
+        Ok(registers.iter().find(|register| idle(register)).cloned())
     }
 
     /// The static register that the kernel assigned to a new QP.
@@ -302,13 +308,18 @@ impl Uars {
     }
 }
 
+/// Whether only its list refers to a register.
+fn idle(register: &Arc<SendRegister>) -> bool {
+    Arc::strong_count(register) == 1
+}
+
 /// Maps the static UARs behind `first`. The kernel gives register 0 to QPs that get no other.
 fn static_registers(
     host: &dyn Host,
     layout: Layout,
     first: &Arc<UarPage>,
     granted: u32,
-    plan: StaticPlan,
+    plan: Plan,
 ) -> Result<Vec<Arc<SendRegister>>> {
     check("the number of BlueFlame registers", granted, |granted| {
         granted as usize <= MAX_STATIC_REGISTERS

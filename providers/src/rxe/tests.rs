@@ -94,6 +94,7 @@ impl Kernel {
             device_max_sge: 32,
             scatter_to_cqe: false,
             scatter_answers: false,
+            thread: None,
         };
         let pd = self.open().alloc_pd(&mut |_| Ok(1)).unwrap();
         let qp = pd.create_qp(&request, &mut |_, data| {

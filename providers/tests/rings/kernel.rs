@@ -206,6 +206,7 @@ impl Kernel {
             srq,
             scatter_to_cqe: true,
             scatter_answers: false,
+            thread: None,
             device_max_sge: 27,
         };
         domain.create_qp(&request, &mut |size, data| {

@@ -201,6 +201,7 @@ fn create_qp(rig: &Rig, dice: &mut Dice) -> Option<Outcome> {
         srq: None,
         scatter_to_cqe: false,
         scatter_answers: false,
+        thread: None,
     };
     Some(
         rig.create_with_provider(Kind::Qp, Call::new(ID, arguments).garbled(dice), |submit| {

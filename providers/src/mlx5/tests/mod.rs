@@ -29,6 +29,8 @@ struct Kernel {
     /// By mmap offset. A dynamic UAR's offset is its id, in pages.
     mappings: Mutex<HashMap<u64, Arc<MmapRaw>>>,
     uars: AtomicU32,
+    /// From this id on, there are none.
+    uar_limit: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -83,6 +85,9 @@ impl Host for Kernel {
 
     fn call(&self, _: u16, _: u16, attributes: &mut [Attribute<'_>]) -> Result<()> {
         let id = self.uars.fetch_add(1, Ordering::Relaxed);
+        if self.uar_limit.is_some_and(|limit| id >= limit) {
+            return Err(Error::Invalid("no UAR is left"));
+        }
         for attribute in attributes {
             let (value, out) = match attribute {
                 Attribute::Output(uar::ALLOC_MMAP_OFFSET, out) => (id as usize * PAGE, out),
@@ -161,6 +166,8 @@ struct Device {
     kernel: Arc<Kernel>,
     adapter: Box<dyn Adapter>,
     domain: Box<dyn Domain>,
+    /// That of the QPs to come.
+    thread: Option<ThreadDomain>,
 }
 
 struct Qp {
@@ -177,7 +184,11 @@ impl Device {
     }
 
     fn open(response: AllocContextResponse) -> Result<Self> {
-        let kernel = Arc::new(Kernel::default());
+        Self::on(Kernel::default(), response)
+    }
+
+    fn on(kernel: Kernel, response: AllocContextResponse) -> Result<Self> {
+        let kernel = Arc::new(kernel);
         let request = OpenRequest {
             driver: Mlx5::DRIVER,
             abi_version: 1,
@@ -192,6 +203,7 @@ impl Device {
             kernel,
             adapter,
             domain,
+            thread: None,
         })
     }
 
@@ -213,6 +225,7 @@ impl Device {
             srq,
             scatter_to_cqe: true,
             scatter_answers: false,
+            thread: self.thread.as_ref(),
             device_max_sge: 30,
         };
         let parts = self.domain.create_qp(&request, &mut |size, data| {

@@ -166,9 +166,9 @@ fn an_srq_reuses_slots_in_the_order_of_their_release() {
 #[test]
 fn qps_that_share_a_register_never_mix_their_wqes() {
     let device = Device::new();
-    let mut qps: Vec<_> = (0..48).map(|_| device.qp(Service::Rc, SIZE)).collect();
-    assert_eq!(device.kernel.uars.load(Ordering::Relaxed), 17);
-    let (mut first, mut second) = (qps.swap_remove(32), qps.swap_remove(16));
+    let mut qps: Vec<_> = (0..28).map(|_| device.qp(Service::Rc, SIZE)).collect();
+    assert_eq!(device.kernel.uars.load(Ordering::Relaxed), 9);
+    let (mut first, mut second) = (qps.swap_remove(16), qps.swap_remove(4));
     let register = device.register(&first);
     assert_eq!(register, device.register(&second));
 

@@ -1,6 +1,6 @@
 //! Sizes, registers, and answers of the kernel that make no sense.
 
-use uverbs_abi::mlx5::command::{ContextFeatures, QpFlags};
+use uverbs_abi::mlx5::command::{ContextFeatures, CqFlags, CreateCq, CreateCqResponse, QpFlags};
 use uverbs_abi::mlx5::mmap::Command;
 
 use super::*;
@@ -59,6 +59,87 @@ fn a_register_is_used_again_once_its_qp_is_gone() {
     let device = Device::new();
     (0..40).for_each(|_| drop(device.qp(Service::Rc, SIZE)));
     assert_eq!(device.kernel.uars.load(Ordering::Relaxed), 2);
+}
+
+#[test]
+fn when_uars_run_out_qps_ring_the_registers_at_hand() {
+    let with = |limit| {
+        Device::on(
+            Kernel {
+                uar_limit: Some(limit),
+                ..Kernel::default()
+            },
+            connectx(),
+        )
+    };
+    assert!(with(0).is_err());
+    // One page for CQs and plain doorbells, then two of dedicated registers, then shared ones.
+    for (limit, expected) in [
+        (1, [0; 7]),
+        (2, [1, 1, 0, 0, 0, 0, 0]),
+        (4, [1, 1, 2, 2, 3, 3, 3]),
+    ] {
+        let device = with(limit).unwrap();
+        let mut qps = [(); 7].map(|()| device.qp(Service::Rc, SIZE));
+        assert_eq!(qps.each_ref().map(|qp| qp.command.bfreg_index), expected);
+        let last = &mut qps[6];
+        let tag = last.post(Op::Write(REMOTE), Data::Inline(&[]));
+        assert_eq!(
+            load::<[u8; 8]>(device.register(last))[..],
+            last.fetch(tag, 8)
+        );
+    }
+}
+
+#[test]
+fn a_thread_domain_has_a_register_to_itself_for_as_long_as_it_is_used() {
+    let mut device = Device::new();
+    let mut pages_of_a_new_thread = || {
+        device.thread = None;
+        device.thread = device.adapter.alloc_td().unwrap();
+        let qps = [(); 20].map(|()| device.qp(Service::Rc, SIZE));
+        let page = qps[0].command.bfreg_index;
+        assert!(qps.iter().all(|qp| qp.command.bfreg_index == page));
+        (page, qps)
+    };
+    let [first, second, third] = [(); 3].map(|()| pages_of_a_new_thread());
+    assert_eq!([first.0, second.0, third.0], [1, 1, 2]);
+    drop(first);
+    assert_eq!(pages_of_a_new_thread().0, 1);
+    device.thread = None;
+    assert_eq!(device.qp(Service::Rc, SIZE).command.bfreg_index, 3);
+}
+
+#[test]
+fn a_uar_past_16_bits_reaches_a_cq_as_an_attribute() {
+    for (id, field, attribute) in [
+        (0xffff, 0xffff, None),
+        (0x1_0000, 0, Some((0x1002, 0x1_0000))),
+    ] {
+        let device = Device::on(
+            Kernel {
+                uars: id.into(),
+                ..Kernel::default()
+            },
+            connectx(),
+        )
+        .unwrap();
+        let request = CqRequest {
+            entries: 4,
+            wide_entries: false,
+        };
+        let submit = &mut |entries, data: DriverData<'_>| {
+            let command: CreateCq = answer(data, CreateCqResponse::default());
+            assert_eq!(command.uar_page_index, field);
+            assert_eq!(
+                command.flags.contains(CqFlags::UAR_PAGE_INDEX),
+                attribute.is_none()
+            );
+            Ok(CqCreated { handle: 1, entries })
+        };
+        device.adapter.create_cq(&request, submit).unwrap();
+        assert_eq!(device.adapter.create_cq_attribute(), attribute);
+    }
 }
 
 #[test]
