@@ -5,6 +5,7 @@
 pub mod command;
 pub mod cqe;
 pub mod doorbell;
+pub mod firmware;
 pub mod ioctl;
 pub mod mmap;
 pub mod umr;

@@ -28,6 +28,7 @@ macro_rules! areas {
 
 mod cm;
 mod common;
+mod firmware;
 mod mlx5;
 mod mthca;
 mod rxe;
@@ -35,6 +36,7 @@ mod rxe;
 areas! {
     cm,
     common,
+    firmware,
     mlx5,
     mthca,
     rxe,
