@@ -62,14 +62,23 @@ pub(crate) struct Suite {
 impl Suite {
     /// Fetches the suite's package lists into the folder `state`, from the machine's own mirror.
     pub(crate) fn open(name: &str, state: &Path) -> Result<Self> {
+        Self::open_all(&[name], state)
+    }
+
+    /// Likewise for a suite of backports, with the release that they depend on.
+    pub(crate) fn open_with_release(name: &str, state: &Path) -> Result<Self> {
+        Self::open_all(&[name.trim_end_matches("-backports"), name], state)
+    }
+
+    fn open_all(names: &[&str], state: &Path) -> Result<Self> {
         let mut sources = String::new();
         // Backports have no security updates.
-        let pockets: &[&str] = if name.contains('-') {
-            &[""]
-        } else {
-            &["", "-security"]
-        };
-        for pocket in pockets {
+        let pockets = names
+            .iter()
+            .flat_map(|name| [(name, ""), (name, "-security")]);
+        for (name, pocket) in
+            pockets.filter(|(name, pocket)| pocket.is_empty() || !name.contains('-'))
+        {
             match mirror(pocket)? {
                 Some(uri) => {
                     sources += &format!("deb [signed-by={KEYRING}] {uri} {name}{pocket} main\n")

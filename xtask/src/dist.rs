@@ -171,7 +171,7 @@ pub(crate) fn install(args: &InstallArgs) -> Result<()> {
 }
 
 /// The path of the file `name`, from cargo's messages.
-fn artifact(messages: &str, name: &str) -> Result<PathBuf> {
+pub(crate) fn artifact(messages: &str, name: &str) -> Result<PathBuf> {
     messages
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())

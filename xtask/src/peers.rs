@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::{apt, conda, workspace};
+use crate::{apt, conda, lab, workspace};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum Peer {
@@ -20,6 +20,8 @@ pub(crate) enum Peer {
     /// Debian 13's perftest, with that release's rdma-core and C library
     #[value(name = "debian-13")]
     Debian13,
+    /// The internal headers of Linux 6.12, which describe mlx5's firmware commands
+    LinuxHeaders,
 }
 
 #[derive(clap::Args)]
@@ -51,6 +53,7 @@ impl Peer {
                 debian("trixie", &["perftest"], tree)?;
                 wrap_programs(tree, |program| program.starts_with("ib_"))
             }),
+            Self::LinuxHeaders => workspace::cached(name, linux_headers),
         };
         link(&tree.with_context(|| format!("can't fetch {name}"))?, name)
     }
@@ -70,6 +73,19 @@ fn debian(suite: &str, packages: &[&str], tree: &Path) -> Result<()> {
     let state = tempfile::tempdir()?;
     eprintln!("Downloading {} from {suite}", packages.join(" "));
     apt::Suite::open(suite, state.path())?.unpack_with_dependencies(packages, tree)
+}
+
+/// Leaves `include` at the top of `tree`.
+fn linux_headers(tree: &Path) -> Result<()> {
+    let state = tempfile::tempdir()?;
+    let suite = apt::Suite::open("trixie", state.path())?;
+    let packages = suite.search(r"^linux-headers-6\.12\.[0-9]+\+deb[0-9]+-common$")?;
+    let newest = packages.into_iter().max_by_key(|name| lab::numbers(name));
+    let newest = newest.context("trixie offers no headers of Linux 6.12")?;
+    eprintln!("Downloading {newest} from trixie");
+    let include = Path::new("usr/src").join(&newest).join("include");
+    suite.unpack(&[newest], tree)?;
+    Ok(symlink(include, tree.join("include"))?)
 }
 
 /// Another release's programs need its C library, and so its loader. The loader's option replaces

@@ -156,6 +156,11 @@ c_struct! {
     }
 }
 
+impl ErrorCqe {
+    /// The `vendor_err_synd` of a shared receive that a page fault aborted, to be posted again.
+    pub const PAGE_FAULT: u8 = 0x93;
+}
+
 impl Scatter {
     /// The most bytes of payload that fit.
     #[inline]
@@ -214,6 +219,15 @@ impl OpOwn {
         Self {
             bits: self.bits & !Self::OWNER | owner as u8,
         }
+    }
+}
+
+c_enum! {
+    /// What a receive CQE holds in place of the service level, on Ethernet.
+    enum PacketType: u8 {
+        RoceV1 = 0,
+        Ipv6 = 1,
+        Ipv4 = 2,
     }
 }
 

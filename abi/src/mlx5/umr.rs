@@ -137,6 +137,21 @@ impl UmrControl {
     pub const fn mask(&self) -> KeyMask {
         KeyMask::from_bits_retain(self.mkey_mask.get())
     }
+
+    /// Whether the UMR fails if the key is free. Only the kernel asks for that.
+    pub const fn needs_key_in_use(&self) -> bool {
+        self.flags.bits() & 1 << 6 != 0
+    }
+
+    /// The first unit of translations to replace. The kernel keeps its high bits in `rsvd1`.
+    pub fn first_unit(&self) -> u64 {
+        let [a, b, c, d, ..] = self.rsvd1;
+        let high = u64::from(u32::from_be_bytes([a, b, c, d]));
+        match self.flags.contains(UmrFlags::TRANSLATION_OFFSET) {
+            true => high << u16::BITS | u64::from(self.translation_offset.get()),
+            false => 0,
+        }
+    }
 }
 
 impl KeyContext {

@@ -321,6 +321,11 @@ impl AddressVector {
         self.grh_gid_fl.get() & Self::GLOBAL != 0
     }
 
+    /// The index of the source GID.
+    pub const fn gid_index(&self) -> u8 {
+        (self.grh_gid_fl.get() >> Self::GID_INDEX_SHIFT) as u8
+    }
+
     /// The flow label.
     pub const fn flow_label(&self) -> u32 {
         self.grh_gid_fl.get() & Self::FLOW_LABEL_MASK

@@ -11,7 +11,8 @@ const HEADER: &str = concat!(
     "/../target/peers/linux-headers/include/linux/mlx5/mlx5_ifc.h"
 );
 
-const OPCODES: &str = "QUERY_HCA_CAP QUERY_ADAPTER INIT_HCA TEARDOWN_HCA ENABLE_HCA DISABLE_HCA QUERY_PAGES
+const OPCODES: &str =
+    "QUERY_HCA_CAP QUERY_ADAPTER INIT_HCA TEARDOWN_HCA ENABLE_HCA DISABLE_HCA QUERY_PAGES
     MANAGE_PAGES SET_HCA_CAP QUERY_ISSI SET_ISSI CREATE_MKEY DESTROY_MKEY
     QUERY_SPECIAL_CONTEXTS PAGE_FAULT_RESUME ALLOC_MEMIC DEALLOC_MEMIC CREATE_EQ DESTROY_EQ
     CREATE_CQ DESTROY_CQ MODIFY_CQ CREATE_QP DESTROY_QP RST2INIT_QP INIT2RTR_QP RTR2RTS_QP
@@ -67,7 +68,10 @@ pub(crate) fn claims() -> Oracle {
     oracle.variants(all!(AccessMode), "MLX5_MKC_ACCESS_MODE_", modes);
     oracle.variants(all!(QueueState), "MLX5_SQC_STATE_", "RST RDY ERR");
     let number = Numbered::FIELDS[0];
-    for (name, field) in NUMBERED.split_whitespace().filter_map(|place| place.split_once('.')) {
+    for (name, field) in NUMBERED
+        .split_whitespace()
+        .filter_map(|place| place.split_once('.'))
+    {
         let c_type = format!("struct mlx5_ifc_{name}_bits");
         let end = format!("offsetof({c_type}, {field}) + sizeof((({c_type} *)0)->{field})");
         oracle.value(&end, (number.offset + number.size) as u64);

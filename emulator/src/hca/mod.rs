@@ -3,6 +3,7 @@
 //! A [`Front`] checks commands and makes queues of them. The core then moves work from their rings
 //! through the [`Transport`], and reports back to the front.
 
+mod faults;
 mod numbers;
 mod queues;
 mod rings;
@@ -10,6 +11,7 @@ mod traffic;
 
 use std::fmt;
 
+pub use faults::PageFault;
 pub use numbers::Numbers;
 pub(crate) use numbers::table_size;
 pub use queues::{Cq, Qp, QpLinks, Srq};
@@ -32,6 +34,9 @@ pub trait Front: Send + 'static {
     /// What it keeps with a queue pair.
     type Qp: Send;
 
+    /// Whether its host supplies the pages that a region's lists lack, when told of a fault.
+    const TAKES_PAGE_FAULTS: bool = false;
+
     /// Delivers a completion event.
     fn notify(&mut self, number: u32, cq: &mut Self::Cq);
 
@@ -43,6 +48,9 @@ pub trait Front: Send + 'static {
 
     /// Delivers an asynchronous event of a queue pair. Every drain is reported, asked for or not.
     fn raise_on_qp(&mut self, number: u32, qp: &mut Self::Qp, event: EventType);
+
+    /// Delivers a page fault, which must be ended with [`Hca::resume`].
+    fn page_fault(&mut self, _qp: u32, _fault: PageFault) {}
 
     /// Amends a send request on its way to the transport, by what only the front knows.
     fn screen(&mut self, _qp: &Self::Qp, _work: &mut SendWork) {}

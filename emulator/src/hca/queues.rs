@@ -2,6 +2,7 @@
 
 use uverbs_abi::verbs::EventType;
 
+use super::faults::Faults;
 use super::{Arm, CompletionRing, Entry, Front, SharedRing, WorkRings};
 use crate::memory::Memory;
 use crate::transport::{Overrun, RecvWork, State};
@@ -155,6 +156,7 @@ pub struct Qp<F: Front> {
     pub(super) flushing: bool,
     /// Whether a completion has been lost to an overrun.
     pub(super) fatal: bool,
+    pub(super) faults: Faults,
 }
 
 impl<F: Front> Qp<F> {
@@ -166,13 +168,14 @@ impl<F: Front> Qp<F> {
             front,
             flushing: false,
             fatal: false,
+            faults: Faults::default(),
         }
     }
 
     /// Follows a command that takes the queue pair to `state`. The caller tells the transport.
     pub fn enter(&mut self, memory: &mut Memory, state: State) {
         if state == State::Reset {
-            self.fatal = false;
+            (self.fatal, self.faults) = (false, Faults::default());
             self.rings.reset(memory);
         }
         self.flushing = state == State::Error;

@@ -104,6 +104,9 @@ pub trait WorkRings: Send {
     /// Notes new work. The transport then fetches it.
     fn doorbell(&mut self, memory: &mut Memory, doorbell: Doorbell);
 
+    /// Takes the copy of a WQE that came with the last doorbell, which is empty if none did.
+    fn push(&mut self, _doorbell: Doorbell, _wqe: &[u8]) {}
+
     /// Takes the next send request that a doorbell has announced.
     fn fetch_send(&mut self, memory: &mut Memory) -> Option<SendWork>;
 
@@ -125,6 +128,11 @@ pub trait WorkRings: Send {
 
     /// Retires a receive request, its own or its shared queue's.
     fn complete_recv(&mut self, memory: &mut Memory, done: &RecvCompletion<'_>) -> Option<Entry>;
+
+    /// The entry that hands back a shared receive request whose pages were absent.
+    fn abort_recv(&mut self, _ticket: u64) -> Option<Entry> {
+        None
+    }
 
     /// Starts again from the first slot, as the queue pair enters the reset state.
     fn reset(&mut self, memory: &mut Memory);

@@ -10,7 +10,8 @@ use crate::transport::{
 };
 
 impl<F: Front> Hca<F> {
-    fn claim(&mut self, number: u32, access: Access, key: u32) -> Result<Claim, Denied> {
+    pub(super) fn claim(&mut self, number: u32, access: Access, key: u32) -> Result<Claim, Denied> {
+        self.memory.absent = None;
         let qp = self.qps.get(&number).ok_or(Denied)?;
         let (responder, right) = match access {
             Access::LocalRead => (None, AccessFlags::empty()),
@@ -33,7 +34,20 @@ impl<F: Front> Hca<F> {
         })
     }
 
-    fn complete(
+    pub(super) fn fetch_receive(&mut self, qp: u32) -> Option<RecvWork> {
+        let qp = self.qps.get_mut(&qp)?;
+        let mut work = match qp.links.srq {
+            Some(srq) => self
+                .srqs
+                .get_mut(&srq)?
+                .fetch(&mut self.front, &mut self.memory),
+            None => qp.rings.fetch_recv(&mut self.memory),
+        }?;
+        work.inline_response = qp.rings.inline_receive();
+        Some(work)
+    }
+
+    pub(super) fn complete(
         &mut self,
         number: u32,
         cq: u32,
@@ -69,16 +83,10 @@ impl<F: Front> Adapter for Hca<F> {
     }
 
     fn fetch_recv(&mut self, qp: u32) -> Option<RecvWork> {
-        let qp = self.qps.get_mut(&qp)?;
-        let mut work = match qp.links.srq {
-            Some(srq) => self
-                .srqs
-                .get_mut(&srq)?
-                .fetch(&mut self.front, &mut self.memory),
-            None => qp.rings.fetch_recv(&mut self.memory),
-        }?;
-        work.inline_response = qp.rings.inline_receive();
-        Some(work)
+        match F::TAKES_PAGE_FAULTS {
+            true => self.fetch_with_pages(qp),
+            false => self.fetch_receive(qp),
+        }
     }
 
     fn has_unpolled(&mut self, qp: u32) -> bool {
@@ -93,7 +101,16 @@ impl<F: Front> Adapter for Hca<F> {
 
     fn check(&mut self, qp: u32, access: Access, span: Span) -> Result<(), Denied> {
         let claim = self.claim(qp, access, span.key)?;
-        self.memory.check(claim, span)
+        match access {
+            // One page fault then covers all of a peer's request.
+            Access::RemoteRead => self.memory.probe(claim, span, false),
+            Access::RemoteWrite => self.memory.probe(claim, span, true),
+            Access::LocalRead | Access::LocalWrite => self.memory.check(claim, span),
+        }
+    }
+
+    fn awaits_pages(&mut self, qp: u32, send: Option<u64>) -> bool {
+        self.fault(qp, send)
     }
 
     fn read(&mut self, qp: u32, access: Access, span: Span, into: &mut [u8]) -> Result<(), Denied> {
@@ -115,7 +132,8 @@ impl<F: Front> Adapter for Hca<F> {
     }
 
     fn invalidate(&mut self, qp: u32, rkey: u32) -> Result<(), Denied> {
-        self.memory.invalidate(qp, rkey)
+        let pd = self.qps.get(&qp).ok_or(Denied)?.links.pd;
+        self.memory.invalidate(pd, qp, rkey)
     }
 
     fn execute_local(&mut self, qp: u32, ticket: u64) -> Result<(), Status> {

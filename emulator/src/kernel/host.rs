@@ -10,7 +10,7 @@ use uverbs_abi::verbs::{AccessFlags, Advice, Sge};
 use super::bus::Bus;
 use super::memlock::{Charge, Memlock};
 use crate::memory::{
-    Backing, Extent, KeyEntry, Keys, Mapping, PageTable, Pinned, Region, Resident, pages_of,
+    Backing, Extent, KeyEntry, Keys, Mapping, PageTable, Pinned, Region, Resident, Validity, pages_of,
 };
 use crate::{Config, Errno, Result};
 
@@ -37,6 +37,7 @@ impl Region {
             access,
             extent: Extent { start, ..extent },
             backing: Backing::Contiguous(Box::new(source)),
+            validity: Validity::Valid,
         }
     }
 
@@ -144,6 +145,7 @@ impl Host {
             access,
             extent,
             backing: Backing::OnDemand(PageTable::default()),
+            validity: Validity::Valid,
         };
         is_valid.then_some(region).ok_or(Errno::INVAL)
     }

@@ -62,7 +62,7 @@ pub enum Destination {
 /// The way to another port: an address vector.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Path {
-    /// The other port's LID. RoCE ignores it.
+    /// The other port's LID. RoCE has none: there it is the index of the source GID, if any.
     pub lid: u16,
     /// The service level.
     pub service_level: u8,

@@ -9,7 +9,7 @@ use super::{Backing, Dma, Memory, Region, Resident, pages_of};
 use crate::transport::{Atomic, Denied, Span};
 
 /// How many indirect regions may lie between a key and its memory.
-const MAX_INDIRECTION: usize = 4;
+pub const MAX_INDIRECTION: usize = 4;
 
 /// Who touches memory, and by what right.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,17 @@ pub(super) enum Miss {
     Denied,
     /// The host may yet supply the page.
     Absent,
+}
+
+/// An access that the host can make possible, by supplying pages.
+#[derive(Clone, Copy, Debug)]
+pub struct Absent {
+    /// The rest of it, from the first page that is missing, by the key of a region.
+    pub span: Span,
+    /// Whether it is a peer's.
+    pub is_remote: bool,
+    /// Whether it writes.
+    pub write: bool,
 }
 
 /// Bytes that one copy can move.
@@ -74,12 +85,36 @@ impl Keys {
         let address = region.extent.translate(iova, length)?;
         region.allows(claim.pd, right).then_some((region, address))
     }
+
+    /// The same bytes by the key of the region, if `span` names them through a window.
+    fn beneath_window(&mut self, span: Span) -> Option<Span> {
+        let Entry::Window(window) = self.get(span.key)? else {
+            return None;
+        };
+        let binding = window.binding?;
+        Some(Span {
+            key: binding.lkey,
+            address: binding.extent.translate(span.address, span.length.into())?,
+            length: span.length,
+        })
+    }
 }
 
 impl Memory {
+    /// As [`Self::translate`], and notes whether a page was absent.
+    fn run(&mut self, claim: Claim, span: Span, write: bool) -> Result<(Run, Option<Resident>), Miss> {
+        let run = self.translate(claim, span, write);
+        self.absent = matches!(run, Err(Miss::Absent)).then(|| Absent {
+            span: self.keys.beneath_window(span).unwrap_or(span),
+            is_remote: claim.responder.is_some(),
+            write,
+        });
+        run
+    }
+
     /// Translates the start of `span`, taking the page faults that are resolved at once. Also
     /// returns the way there, if that is not the bus.
-    fn run(
+    fn translate(
         &mut self,
         mut claim: Claim,
         mut span: Span,
@@ -147,6 +182,17 @@ impl Memory {
         self.keys.resolve(claim, span).map(drop).ok_or(Denied)
     }
 
+    /// Checks an access, and that the region's lists have all of its pages.
+    pub fn probe(&mut self, claim: Claim, span: Span, write: bool) -> Result<(), Denied> {
+        let (region, _) = self.keys.resolve(claim, span).ok_or(Denied)?;
+        match region.backing {
+            Backing::Paged(_) | Backing::Indirect(_) => self
+                .walk(claim, span, write, |_, _, _| Ok(()))
+                .map_err(|_| Denied),
+            _ => Ok(()),
+        }
+    }
+
     /// Checks the access, and copies `span` to the start of `into`.
     pub fn read(&mut self, claim: Claim, span: Span, into: &mut [u8]) -> Result<(), Denied> {
         let into = into.get_mut(..span.length as usize).ok_or(Denied)?;
@@ -211,7 +257,7 @@ mod tests {
     use std::sync::{Arc, Mutex};
 
     use super::*;
-    use crate::memory::{Extent, KeyList, PageList};
+    use crate::memory::{Extent, KeyList, PageList, Validity};
 
     const PAGE: u64 = 16;
     const WRITER: Claim = Claim::local(1, AccessFlags::LOCAL_WRITE);
@@ -245,6 +291,7 @@ mod tests {
             access: WRITER.right,
             extent: Extent::EVERYTHING,
             backing,
+            validity: Validity::Valid,
         };
         memory.keys.insert(Entry::Region(region)).unwrap()
     }

@@ -16,11 +16,11 @@ use std::sync::Arc;
 
 use rustix::param::page_size;
 
-pub use access::Claim;
+pub use access::{Absent, Claim, MAX_INDIRECTION};
 pub use keys::{Entry as KeyEntry, Keys};
 pub use lists::{KeyList, PageList};
 pub use paging::PageTable;
-pub use region::{Backing, Extent, Region};
+pub use region::{Backing, Extent, Region, Validity};
 pub use resident::Resident;
 pub use shared::{Mapping, Pinned, Record};
 pub use window::Window;
@@ -52,6 +52,8 @@ pub struct Memory {
     pub keys: Keys,
     /// Pages of [on-demand](Backing::OnDemand) regions that traffic found absent.
     pub page_faults: u64,
+    /// What the last access lacked, if it failed for want of a page.
+    pub absent: Option<Absent>,
 }
 
 impl Memory {
@@ -61,6 +63,7 @@ impl Memory {
             dma,
             keys: Keys::new(max_keys, key_seed),
             page_faults: 0,
+            absent: None,
         }
     }
 }

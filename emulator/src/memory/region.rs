@@ -50,6 +50,18 @@ impl Extent {
     }
 }
 
+/// Whether a region's key can be used. Only a work request of the kernel's changes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Validity {
+    /// It can.
+    #[default]
+    Valid,
+    /// It can, until a peer's send invalidates it.
+    Revocable,
+    /// It can't.
+    Free,
+}
+
 /// A memory region.
 #[derive(Debug)]
 pub struct Region {
@@ -61,6 +73,8 @@ pub struct Region {
     pub extent: Extent,
     /// What it is made of.
     pub backing: Backing,
+    /// Whether its key can be used.
+    pub validity: Validity,
 }
 
 impl Region {
@@ -71,10 +85,12 @@ impl Region {
             access: AccessFlags::LOCAL_WRITE,
             extent: Extent::EVERYTHING,
             backing: Backing::Null,
+            validity: Validity::Valid,
         }
     }
 
     pub(super) fn allows(&self, pd: u32, right: AccessFlags) -> bool {
-        self.access.contains(right) && (self.pd == pd || matches!(self.backing, Backing::Null))
+        let is_in_domain = self.pd == pd || matches!(self.backing, Backing::Null);
+        is_in_domain && self.access.contains(right) && self.validity != Validity::Free
     }
 }

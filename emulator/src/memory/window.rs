@@ -3,7 +3,7 @@
 use uverbs_abi::verbs::{AccessFlags, MwType};
 
 use super::keys::Entry;
-use super::{Extent, Memory};
+use super::{Extent, Memory, Validity};
 use crate::transport::Denied;
 
 /// What a window shows.
@@ -18,7 +18,7 @@ pub(crate) struct Binding {
 /// A memory window.
 #[derive(Debug)]
 pub struct Window {
-    pub(super) pd: u32,
+    pub(crate) pd: u32,
     kind: MwType,
     pub(super) binding: Option<Binding>,
     /// The queue pair that bound a window of type 2, and alone serves it.
@@ -80,17 +80,23 @@ impl Memory {
         needed.set(AccessFlags::LOCAL_WRITE, binding.access.intersects(writes));
         let Extent { start, length, .. } = binding.extent;
         let inside = region.extent.translate(start, length).is_some();
-        match region.pd == pd && region.access.contains(needed) && inside {
+        match region.allows(pd, needed) && inside {
             true => Ok(()),
             false => Err(Denied),
         }
     }
 
-    /// Frees the type 2 window `rkey`, as the peer of `qp` asks.
-    pub(crate) fn invalidate(&mut self, qp: u32, rkey: u32) -> Result<(), Denied> {
+    /// Frees the type 2 window or the revocable region `rkey`, as the peer of `qp` asks.
+    pub(crate) fn invalidate(&mut self, pd: u32, qp: u32, rkey: u32) -> Result<(), Denied> {
         match self.keys.get(rkey) {
             Some(Entry::Window(window)) if window.owner == Some(qp) => {
                 (window.binding, window.owner) = (None, None);
+                Ok(())
+            }
+            Some(Entry::Region(region))
+                if (region.pd, region.validity) == (pd, Validity::Revocable) =>
+            {
+                region.validity = Validity::Free;
                 Ok(())
             }
             _ => Err(Denied),

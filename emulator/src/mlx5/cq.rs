@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use std::sync::Arc;
 
 use uverbs_abi::mlx5::NUMBER_MASK;
-use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Kind, OpOwn, Scatter};
+use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Kind, OpOwn, Scatter, Syndrome};
 use uverbs_abi::mlx5::doorbell::{CqDoorbell, CqRecord};
 use zerocopy::{IntoBytes, transmute};
 
@@ -44,9 +44,24 @@ pub fn success(mut cqe: Cqe, kind: Kind, solicited: bool, payload: Option<&[u8]>
 
 /// The entry of a failure, for the work that `cqe` names.
 pub fn failure(cqe: Cqe, kind: Kind, status: Status) -> Entry {
+    error(cqe, kind, syndrome(status), 0)
+}
+
+/// The entry of a shared receive that a page fault aborted.
+pub(super) fn aborted(cqe: Cqe) -> Entry {
+    error(
+        cqe,
+        Kind::ResponderError,
+        Syndrome::RemoteAborted,
+        ErrorCqe::PAGE_FAULT,
+    )
+}
+
+fn error(cqe: Cqe, kind: Kind, syndrome: Syndrome, vendor_err_synd: u8) -> Entry {
     let error = ErrorCqe {
+        vendor_err_synd,
         srqn: cqe.srqn_uidx,
-        syndrome: syndrome(status) as u8,
+        syndrome: syndrome as u8,
         s_wqe_opcode_qpn: cqe.sop_drop_qpn,
         wqe_counter: cqe.wqe_counter,
         ..ErrorCqe::default()

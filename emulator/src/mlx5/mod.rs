@@ -2,6 +2,7 @@
 
 mod clock;
 pub mod cq;
+pub mod key;
 mod qp;
 mod receive;
 mod wqe;
@@ -9,7 +10,7 @@ mod wqe;
 pub use clock::{CLOCK_KHZ, CLOCK_MASK, Clock};
 pub(crate) use clock::{COUNTER_OFFSET, NANOSECONDS_PER_CYCLE, nanoseconds};
 pub use cq::{CqContext, CqRing};
-pub use qp::{Geometry, QpContext, QpRings};
+pub use qp::{Geometry, Privilege, QpContext, QpRings};
 pub use receive::SrqRing;
 use uverbs_abi::mlx5::NUMBER_MASK;
 use uverbs_abi::mlx5::doorbell::{BLUEFLAME_OFFSET, CQ_DOORBELL_OFFSET, UAR_SIZE};
@@ -22,6 +23,9 @@ pub const MAX_SEND_WQE: usize = 1024;
 pub const MAX_RECEIVE_WQE: usize = 512;
 /// Bytes in a BlueFlame register, of which a doorbell takes either half.
 pub const REGISTER_SIZE: usize = 512;
+
+/// The number of the queue pair that carries management datagrams.
+pub const GSI_QP: u32 = 1;
 
 /// The queue that a store to a UAR is a doorbell for, if it is one.
 pub fn target(doorbell: Doorbell) -> Option<Target> {

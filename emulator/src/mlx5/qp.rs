@@ -6,12 +6,13 @@
 //!
 //! A send request's ticket is the first word of its WQE, which holds its counter and its opcode.
 
-use uverbs_abi::mlx5::cqe::{Cqe, Kind};
+use uverbs_abi::mlx5::cqe::{Cqe, Kind, PacketType};
 use uverbs_abi::mlx5::doorbell::QpRecord;
 use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Control, ControlFlags, Opcode, UNIT};
+use zerocopy::FromBytes;
 
 use super::wqe::Segments;
-use super::{MAX_RECEIVE_WQE, MAX_SEND_WQE, cq, receive};
+use super::{GSI_QP, MAX_RECEIVE_WQE, MAX_SEND_WQE, cq, key, receive};
 use crate::hca::{Doorbell, Entry, WorkRings};
 use crate::memory::{Memory, Pinned, Record};
 use crate::transport::{
@@ -19,6 +20,8 @@ use crate::transport::{
     Status,
 };
 
+/// The one partition, which the completion of a management datagram names.
+const DEFAULT_PKEY: u32 = 0xffff;
 /// Counters are 16 bits wide, and must tell a full ring from an empty one.
 const MAX_SLOTS: u32 = 1 << 15;
 
@@ -61,6 +64,17 @@ impl Geometry {
     }
 }
 
+/// Which keys the UMRs of a queue pair may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    /// The windows of its domain. This is a program's.
+    Windows,
+    /// The regions of its domain, to any pages.
+    FastRegistration,
+    /// The regions of every domain.
+    AnyKey,
+}
+
 /// What a queue pair's rings are made of.
 #[derive(Debug)]
 pub struct QpContext {
@@ -74,6 +88,8 @@ pub struct QpContext {
     pub is_roce: bool,
     /// Whether every send gets a completion.
     pub signal_all: bool,
+    /// What its UMRs may do.
+    pub privilege: Privilege,
     /// Both rings, unless both are empty.
     pub buffer: Option<Pinned>,
     /// Their sizes.
@@ -98,6 +114,8 @@ pub struct QpRings {
     rung: u16,
     fetched: u16,
     received: u16,
+    /// The BlueFlame copy of a WQE that has yet to be fetched.
+    pushed: Vec<u8>,
 }
 
 impl QpRings {
@@ -108,6 +126,37 @@ impl QpRings {
             rung: 0,
             fetched: 0,
             received: 0,
+            pushed: Vec::new(),
+        }
+    }
+
+    /// The counter of the send WQE that has this ticket.
+    pub fn counter_of(ticket: u64) -> u16 {
+        (ticket >> u8::BITS) as u16
+    }
+
+    /// Takes the BlueFlame copy into `bytes`, if it is of the WQE at `counter`.
+    fn take_pushed<'a>(
+        &mut self,
+        counter: u16,
+        bytes: &'a mut [u8; MAX_SEND_WQE],
+    ) -> Option<(Control, Option<Segments<'a>>)> {
+        let (control, rest) = Control::read_from_prefix(&self.pushed).ok()?;
+        let bytes = bytes
+            .get_mut(..rest.len())
+            .filter(|_| control.counter() == counter)?;
+        bytes.copy_from_slice(rest);
+        self.pushed.clear();
+        Some((control, Some(Segments(bytes))))
+    }
+
+    /// A CQE that names a receive request.
+    fn receive_cqe(&self, ticket: u64) -> Cqe {
+        Cqe {
+            srqn_uidx: self.context.labels.1.into(),
+            sop_drop_qpn: Cqe::opcode_and_qp(0, self.context.number),
+            wqe_counter: (ticket as u16).into(),
+            ..Cqe::default()
         }
     }
 
@@ -138,6 +187,17 @@ impl WorkRings for QpRings {
         }
     }
 
+    fn push(&mut self, doorbell: Doorbell, wqe: &[u8]) {
+        let Ok((control, _)) = Control::read_from_prefix(wqe) else {
+            return;
+        };
+        // An earlier doorbell may have found it in the ring already.
+        let ahead = |counter: u16| counter.wrapping_sub(self.fetched);
+        if doorbell.uar == self.context.uar && ahead(control.counter()) < ahead(self.rung) {
+            self.pushed = wqe.to_vec();
+        }
+    }
+
     fn fetch_send(&mut self, _: &mut Memory) -> Option<SendWork> {
         let (counter, waiting) = (
             self.fetched,
@@ -147,7 +207,10 @@ impl WorkRings for QpRings {
             return None;
         }
         let mut bytes = [0; MAX_SEND_WQE];
-        let (control, segments) = self.read_wqe(counter, &mut bytes)?;
+        let (control, segments) = match self.take_pushed(counter, &mut bytes) {
+            Some(copy) => copy,
+            None => self.read_wqe(counter, &mut bytes)?,
+        };
         let blocks = (control.units() * UNIT).div_ceil(BASIC_BLOCK);
         // A counter further ahead than the ring is long gives one error, not thousands.
         let is_possible = waiting <= self.context.geometry.blocks;
@@ -207,7 +270,14 @@ impl WorkRings for QpRings {
             return Ok(());
         }
         let mut bytes = [0; MAX_SEND_WQE];
-        let wqe = self.read_wqe((ticket >> u8::BITS) as u16, &mut bytes);
+        let wqe = self.read_wqe(Self::counter_of(ticket), &mut bytes);
+        let (privilege, pd) = (self.context.privilege, self.context.pd);
+        if privilege != Privilege::Windows
+            && let Some((control, Some(segments))) = &wqe
+        {
+            let pd = (privilege != Privilege::AnyKey).then_some(pd);
+            return key::update(memory, pd, control.imm.get(), segments.0);
+        }
         let request = wqe.and_then(|(control, segments)| segments?.rebind(control.imm.get()));
         let request = request.filter(|_| self.context.service != Service::Ud);
         let rebound = memory.rebind(
@@ -224,7 +294,7 @@ impl WorkRings for QpRings {
             srqn_uidx: self.context.labels.0.into(),
             byte_cnt: done.result.unwrap_or(0).into(),
             sop_drop_qpn: Cqe::opcode_and_qp(ticket as u8, self.context.number),
-            wqe_counter: ((ticket >> u8::BITS) as u16).into(),
+            wqe_counter: Self::counter_of(ticket).into(),
             ..Cqe::default()
         };
         match done.result {
@@ -235,17 +305,13 @@ impl WorkRings for QpRings {
     }
 
     fn complete_recv(&mut self, _: &mut Memory, done: &RecvCompletion<'_>) -> Option<Entry> {
-        let mut cqe = Cqe {
-            srqn_uidx: self.context.labels.1.into(),
-            sop_drop_qpn: Cqe::opcode_and_qp(0, self.context.number),
-            wqe_counter: (done.ticket as u16).into(),
-            ..Cqe::default()
-        };
+        let mut cqe = self.receive_cqe(done.ticket);
         let message = match done.result {
             Ok(message) => message,
             Err(status) => return Some(cq::failure(cqe, Kind::ResponderError, status)),
         };
         let (kind, extra) = match message.extra {
+            Extra::None if self.context.number == GSI_QP => (Kind::Send, DEFAULT_PKEY),
             Extra::None => (Kind::Send, 0),
             Extra::Immediate(value) if message.written => (Kind::WriteImmediate, value),
             Extra::Immediate(value) => (Kind::SendImmediate, value),
@@ -253,14 +319,27 @@ impl WorkRings for QpRings {
         };
         let source = message.source;
         let has_grh = self.context.service == Service::Ud && source.route.is_some();
-        cqe.flags_rqpn = Cqe::source(has_grh, source.service_level, message.source_qp);
-        cqe.slid.set(source.lid);
+        let level = match source.route.filter(|_| self.context.is_roce) {
+            // Only a datagram in InfiniBand's GRH comes from a LID.
+            Some(_) if has_grh && source.lid != 0 => PacketType::RoceV1.raw(),
+            Some(route) if route.gid.to_ipv4_mapped().is_some() => PacketType::Ipv4.raw(),
+            Some(_) => PacketType::Ipv6.raw(),
+            None => source.service_level,
+        };
+        cqe.flags_rqpn = Cqe::source(has_grh, level, message.source_qp);
+        cqe.slid
+            .set(if self.context.is_roce { 0 } else { source.lid });
         cqe.imm_inval_pkey.set(extra);
         cqe.byte_cnt.set(message.length);
         Some(cq::success(cqe, kind, message.solicited, message.inline))
     }
 
+    fn abort_recv(&mut self, ticket: u64) -> Option<Entry> {
+        Some(cq::aborted(self.receive_cqe(ticket)))
+    }
+
     fn reset(&mut self, _: &mut Memory) {
+        self.pushed.clear();
         (self.rung, self.fetched, self.received) = (0, 0, 0);
     }
 }

@@ -73,7 +73,7 @@ impl Segments<'_> {
         let level = vector.stat_rate_sl & 0xf;
         // On Ethernet the LID's field holds a UDP port, and the level is a three-bit priority.
         let (lid, service_level) = match is_roce {
-            true => (0, level >> 1),
+            true => (vector.gid_index().into(), level >> 1),
             false => (vector.rlid.get(), level),
         };
         let path = Path {

@@ -55,6 +55,13 @@ pub trait Adapter: Send + 'static {
     /// Checks the access and copies `from`, which has its length, to `span`.
     fn write(&mut self, qp: u32, access: Access, span: Span, from: &[u8]) -> Result<(), Denied>;
 
+    /// Whether the access that has just been denied lacks only pages, which the adapter has then
+    /// asked for. It rings the queue pair when they have come. `send` is the ticket of the send
+    /// request that the access was for.
+    fn awaits_pages(&mut self, _qp: u32, _send: Option<u64>) -> bool {
+        false
+    }
+
     /// Applies a peer's atomic to an aligned, native-endian word, and returns its old value.
     fn atomic(&mut self, qp: u32, span: Span, atomic: Atomic) -> Result<u64, Denied>;
 

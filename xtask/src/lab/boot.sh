@@ -23,6 +23,15 @@ link set veth0 up
 link set veth1 up
 LINKS
 }
+
+# Repeats a command until it succeeds, for two minutes at most: drivers probe in the background.
+await() {
+  local end=$((SECONDS + 120))
+  until "$@" 2>/dev/null; do
+    ((SECONDS < end)) || { dmesg | tail -n 40; echo "never succeeded: $*"; exit 1; }
+    sleep 0.1
+  done
+}
 . /run/job/device.sh
 
 # The serial port can be opened only once, and programs may reopen their output: hence the pipe.

@@ -1,18 +1,23 @@
 //! The RDMA devices that a guest can have: what each needs, and which tests run on it.
 
 use std::fmt;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
 use clap::ValueEnum;
 
-use super::Series;
+use super::{Series, pci};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Device {
     /// Soft-RoCE: rxe0 (192.0.2.1) and rxe1 (192.0.2.2), on the ends of a veth pair
     #[default]
     Rxe,
+    /// mlx5_0: Linux's mlx5 driver on an emulated ConnectX-5, on InfiniBand
+    Mlx5Ib,
+    /// mlx5_0: the same on Ethernet, with eth0 at 192.0.2.1
+    Mlx5Roce,
 }
 
 impl Device {
@@ -20,6 +25,7 @@ impl Device {
     pub(super) fn driver(self) -> &'static str {
         match self {
             Self::Rxe => "rxe",
+            Self::Mlx5Ib | Self::Mlx5Roce => "mlx5",
         }
     }
 
@@ -27,6 +33,7 @@ impl Device {
     pub(super) fn modules(self) -> &'static [&'static str] {
         match self {
             Self::Rxe => &["crc32_generic", "rdma_rxe"],
+            Self::Mlx5Ib | Self::Mlx5Roce => &["ib_umad", "mlx5_ib"],
         }
     }
 
@@ -34,6 +41,7 @@ impl Device {
     pub(crate) fn kernels(self) -> &'static [Series] {
         match self {
             Self::Rxe => &[Series::V6_1, Series::V5_10, Series::Odp],
+            Self::Mlx5Ib | Self::Mlx5Roce => &[Series::V6_1, Series::V5_10, Series::Odp],
         }
     }
 
@@ -45,13 +53,28 @@ impl Device {
                 rdma link add rxe0 type rxe netdev veth0
                 rdma link add rxe1 type rxe netdev veth1"
             }
+            Self::Mlx5Ib => {
+                "await test -e /dev/infiniband/uverbs0
+                export UVERBS_TEST_DEVICE=mlx5_0"
+            }
+            Self::Mlx5Roce => {
+                "await test -e /dev/infiniband/uverbs0
+                await ip link set eth0 up
+                ip address add 192.0.2.1/24 dev eth0
+                await grep -q ACTIVE /sys/class/infiniband/mlx5_0/ports/1/state
+                await grep -q c000:0201 /sys/class/infiniband/mlx5_0/ports/1/gids/3
+                export UVERBS_TEST_DEVICE=mlx5_0"
+            }
         }
     }
 
-    /// QEMU, with the arguments that the device needs.
-    pub(super) fn qemu(self) -> Result<Command> {
+    /// QEMU, with the arguments that the device needs, and the server of an emulated one.
+    pub(super) fn qemu(self, scratch: &Path) -> Result<(Command, Option<pci::Server>)> {
         match self {
-            Self::Rxe => Ok(Command::new("qemu-system-x86_64")),
+            Self::Rxe => Ok((Command::new("qemu-system-x86_64"), None)),
+            Self::Mlx5Ib | Self::Mlx5Roce => {
+                pci::attach(self, scratch).map(|(qemu, server)| (qemu, Some(server)))
+            }
         }
     }
 
@@ -59,10 +82,16 @@ impl Device {
     pub(crate) fn runs(self, path: &str) -> bool {
         let is_named = |device: &Self| path.contains(&format!("on_{}", device.driver()));
         if Self::value_variants().iter().any(is_named) {
-            return is_named(&self);
+            let other_link = match self {
+                Self::Mlx5Ib => path.contains("on_mlx5_roce"),
+                Self::Mlx5Roce => path.contains("on_mlx5_ib"),
+                _ => false,
+            };
+            return is_named(&self) && !other_link;
         }
         match self {
             Self::Rxe => true,
+            Self::Mlx5Ib | Self::Mlx5Roce => path.starts_with("conformance::"),
         }
     }
 }

@@ -17,6 +17,8 @@ use crate::process::Bounded;
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic mitigations=off \
     no_timer_check cryptomgr.notests init_on_alloc=0 norandmaps";
 
+pub(super) const MEMORY: &str = "3G";
+
 /// How often a kernel that crashes is booted. Commands that fail or hang get no second try.
 const BOOTS: u32 = 3;
 
@@ -76,7 +78,8 @@ impl Script {
         } else {
             "tcg,thread=multi"
         };
-        let mut qemu = booting(device.qemu()?, &image, accelerator);
+        let (qemu, _server) = device.qemu(job)?;
+        let mut qemu = booting(qemu, &image, accelerator);
         qemu.arg("-initrd").arg(initramfs::pack(&image, job)?);
         qemu.args(["-serial", "chardev:console", "-chardev"]);
         qemu.arg(format!(
@@ -131,11 +134,12 @@ fn booting(mut qemu: Command, image: &Image, accelerator: &str) -> Command {
         "-accel",
         accelerator,
         "-cpu",
-        "max",
+        // With five levels of paging, an implicit on-demand region has a gibibyte of translations.
+        "max,la57=off",
         "-smp",
         "2",
         "-m",
-        "3G",
+        MEMORY,
     ]);
     qemu.args([
         "-nodefaults",

@@ -69,7 +69,7 @@ impl Series {
 }
 
 /// The numbers in a package's name, by which versions sort.
-fn numbers(name: &str) -> Vec<u32> {
+pub(crate) fn numbers(name: &str) -> Vec<u32> {
     let runs = name.split(|c: char| !c.is_ascii_digit());
     runs.filter_map(|digits| digits.parse().ok()).collect()
 }

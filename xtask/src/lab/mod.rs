@@ -8,6 +8,7 @@ mod guest;
 mod image;
 mod initramfs;
 mod kernel;
+mod pci;
 mod unpack;
 
 use std::env;
@@ -19,7 +20,7 @@ use anyhow::Result;
 
 pub(crate) use device::Device;
 pub(crate) use guest::Script;
-pub(crate) use kernel::{Kernel, Series};
+pub(crate) use kernel::{Kernel, Series, numbers};
 
 /// The Debian packages that the lab itself needs.
 pub(crate) const PACKAGES: &[&str] = &[

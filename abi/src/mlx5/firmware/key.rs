@@ -22,6 +22,20 @@ c_flags! {
         READ = 1 << 0,
         WRITE = 1 << 1,
     }
+
+    /// The fields of a [`KeyContext`] that a UMR of the kernel's applies.
+    struct KeyFields: u64 {
+        LEN = 1 << 0,
+        PAGE_SIZE = 1 << 1,
+        START_ADDR = 1 << 6,
+        PD = 1 << 7,
+        KEY = 1 << 13,
+        LW = 1 << 18,
+        RR = 1 << 19,
+        RW = 1 << 20,
+        A = 1 << 21,
+        FREE = 1 << 29,
+    }
 }
 
 ifc_struct! {

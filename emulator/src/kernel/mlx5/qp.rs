@@ -9,7 +9,7 @@ use super::context::Context;
 use super::pin_ring;
 use crate::kernel::host::Host;
 use crate::kernel::model::{DriverData, QpRequest};
-use crate::mlx5::{Geometry, QpContext, cq};
+use crate::mlx5::{Geometry, Privilege, QpContext, cq};
 use crate::transport::Service;
 use crate::{Errno, Result};
 
@@ -85,6 +85,7 @@ impl Context {
             service: request.service,
             is_roce: self.is_roce,
             signal_all: request.signal_all,
+            privilege: Privilege::Windows,
             buffer: buffer.transpose()?,
             geometry,
             record: self.records.pin(host, command.db_addr)?,

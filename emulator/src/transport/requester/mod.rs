@@ -165,6 +165,12 @@ impl Requester {
         quota.spend(packets as usize * context.mtu() as usize);
         let pause = lane.is_lossless() || reach >= limit || quota.is_spent();
         if request.transmit(context, sequences, pause).is_err() {
+            if context
+                .adapter
+                .awaits_pages(context.qp, Some(request.work.ticket))
+            {
+                return false;
+            }
             request.fault = Some(Status::LocalProtection);
             return true;
         }

@@ -35,6 +35,9 @@ const LONGEST_RNR_BACKOFF: Duration = Duration::from_millis(100);
 /// How many packets must be answered after a loss before the window is large again.
 const CAUTION: u64 = 4096;
 
+/// How long a response that found no page waits to be asked for again.
+const PAGE_FAULT_DELAY: Duration = Duration::from_millis(1);
+
 #[derive(Clone, Copy, Debug, Default)]
 enum Timer {
     #[default]
@@ -154,6 +157,13 @@ impl Requester {
         self.recovery.retries = 0;
         self.recovery.rnr_retries = self.recovery.rnr_retries.saturating_add(1);
         self.recovery.timer = Timer::NotReady(context.now + wait);
+    }
+
+    /// Drops a response that has nowhere to go yet, and asks for it again after a while.
+    pub(super) fn await_pages(&mut self, context: &Context<'_>) {
+        self.go_back();
+        self.recovery.retries = 0;
+        self.recovery.timer = Timer::NotReady(context.now + PAGE_FAULT_DELAY);
     }
 
     pub(super) fn repair_gap(&mut self, context: &mut Context<'_>) {

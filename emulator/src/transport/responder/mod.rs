@@ -240,6 +240,10 @@ impl Responder {
     /// message, unless the fault is the receive request's.
     fn refuse(&mut self, context: &mut Context<'_>, refusal: Refusal) -> Result<(), Dropped> {
         let reliable = context.service == Service::Rc;
+        let refusal = match context.adapter.awaits_pages(context.qp, None) {
+            true => Refusal::NotReady,
+            false => refusal,
+        };
         let nak = match refusal {
             Refusal::NotReady if reliable => {
                 self.ask_again(Syndrome::NotReady(context.attributes.min_rnr_timer));

@@ -137,6 +137,8 @@ impl Replies {
                 if reply.next == reply.sequences.end {
                     self.waiting.pop_front();
                 }
+            } else if context.adapter.awaits_pages(context.qp, None) {
+                return false;
             } else if reply.repeated {
                 // A stale duplicate may outlive its key, and must not end the connection.
                 self.waiting.pop_front();

@@ -1,0 +1,1 @@
+//! The firmware, under a driver that is just enough to make queues.
