@@ -10,8 +10,8 @@ use std::{fmt, io, thread};
 
 use memmap2::MmapOptions;
 use vfio_bindings::bindings::vfio::{
-    VFIO_IRQ_INFO_EVENTFD, VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX,
-    VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ,
+    VFIO_IRQ_INFO_EVENTFD, VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_ERR_IRQ_INDEX,
+    VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ,
     VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
 };
 use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, ServerBackend, ServerRegion};
@@ -69,7 +69,12 @@ impl<'a> Server<'a> {
         let interrupts = (0..VFIO_PCI_NUM_IRQS).map(|index| IrqInfo {
             index,
             flags: VFIO_IRQ_INFO_EVENTFD,
-            count: u32::from(index == VFIO_PCI_MSIX_IRQ_INDEX) * u32::from(description.vectors),
+            count: match index {
+                VFIO_PCI_MSIX_IRQ_INDEX => description.vectors.into(),
+                // It is never raised, but QEMU warns of a device without it.
+                VFIO_PCI_ERR_IRQ_INDEX => 1,
+                _ => 0,
+            },
         });
         let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| region(&description, index));
         let socket = vfio_user::Server::new(path, true, interrupts.collect(), regions.collect());

@@ -31,6 +31,16 @@ macro_rules! scenarios {
                 super::$name(&Site::rxe());
             })*
         }
+
+        mod kernel_on_mlx5_roce {
+            use super::*;
+            $(#[test]
+            #[ignore = "needs the lab's mlx5 device, on Ethernet"]
+            fn $name() {
+                let device = uverbs::Device::find("mlx5_0").unwrap();
+                super::$name(&Site::new(&device, &device, [192, 0, 2, 1]));
+            })*
+        }
     };
 }
 

@@ -102,7 +102,7 @@ fn a_reused_address_misses_and_the_peer_sees_the_new_bytes(rig: &Rig) {
 #[ignore = "needs a kernel with rxe0"]
 fn kernel_without_invalidation_the_peer_sees_stale_bytes() {
     isolated(&[], || {
-        let (rig, pages) = (Rig::rxe(), Pages::new(2));
+        let (rig, pages) = (Rig::kernel(), Pages::new(2));
         let cache = MrCache::builder(&rig.pd)
             .invalidation(Invalidation::Explicit)
             .build()
@@ -115,6 +115,15 @@ fn kernel_without_invalidation_the_peer_sees_stale_bytes() {
         assert_eq!(seen(&mut link, &cache, pages), 1);
         cache.invalidate(pages.start(0), 2 * page_size());
         assert_eq!(seen(&mut link, &cache, pages), 2);
+    });
+}
+
+#[test]
+#[ignore = "needs the lab's mlx5 device"]
+fn kernel_on_mlx5_the_peer_sees_stale_bytes_only_without_invalidation() {
+    isolated(&[], || {
+        kernel_without_invalidation_the_peer_sees_stale_bytes();
+        a_reused_address_misses_and_the_peer_sees_the_new_bytes(&Rig::kernel());
     });
 }
 

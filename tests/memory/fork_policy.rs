@@ -96,7 +96,7 @@ fn the_environment_outranks_the_program() {
 
 /// What a peer sees in a huge-page region that the parent changed from 1 to 2 after a fork.
 fn seen_after_a_fork() -> u8 {
-    let rig = Rig::rxe();
+    let rig = Rig::kernel();
     let mut region = Region::huge(4096).unwrap();
     rig.pd.reg_mr(&region, Access::empty()).unwrap();
     let mut buf = region.buf_mut().unwrap();
@@ -120,6 +120,12 @@ fn kernel_5_10_keeps_a_pinned_huge_page_across_a_fork_only_if_it_is_marked() {
             (ForkStatus::Disabled, 1)
         );
     });
+}
+
+#[test]
+#[ignore = "needs Linux 5.10 with the lab's mlx5 device and huge pages"]
+fn kernel_5_10_on_mlx5_keeps_a_pinned_huge_page_only_if_it_is_marked() {
+    kernel_5_10_keeps_a_pinned_huge_page_across_a_fork_only_if_it_is_marked();
 }
 
 #[test]

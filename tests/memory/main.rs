@@ -28,12 +28,15 @@ mod allocator;
 mod buffers;
 mod cache;
 mod cache_monitor;
+#[path = "../support/firmware.rs"]
+mod firmware;
 mod fork_heap;
 mod fork_marks;
 mod fork_policy;
 mod fork_rings;
 mod grants;
 mod inline;
+mod kernel_on_mlx5;
 #[path = "../support/madvise.rs"]
 mod madvise;
 mod model;

@@ -29,6 +29,12 @@ impl Rig {
         Self::on(&Device::find("rxe0").unwrap())
     }
 
+    /// The lab's first device, whichever it is.
+    pub(crate) fn kernel() -> Self {
+        let name = std::env::var("UVERBS_TEST_DEVICE").unwrap_or("rxe0".into());
+        Self::on(&Device::find(&name).unwrap())
+    }
+
     pub(crate) fn emulated() -> Self {
         Self::of_model(Model::Mlx5)
     }

@@ -2,6 +2,8 @@
 
 mod calls;
 mod failures;
+#[path = "../support/firmware.rs"]
+mod firmware;
 mod interpose;
 #[path = "../memory/process.rs"]
 #[expect(dead_code, reason = "the memory tests use the rest")]

@@ -1,9 +1,10 @@
 //! Links that go down, and devices that go away while they are in use.
 
+use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use uverbs::emulator::{Emulator, Model};
 use uverbs::internal::prelude::*;
@@ -13,7 +14,7 @@ use uverbs::{
     QueuePair, Request, Result, Status,
 };
 
-use crate::{MODELS, PATIENCE};
+use crate::{MODELS, PATIENCE, firmware};
 
 const DEPTH: usize = 8;
 
@@ -157,5 +158,73 @@ fn the_kernel_reports_a_link_going_down_and_deletes_it_once_all_is_dropped() -> 
     wait_until(&mut || delete.try_wait().expect("a child").is_some());
     assert!(delete.wait().expect("a child").success());
     run("ip link delete doomed0");
+    Ok(())
+}
+
+/// Binds the driver again, and makes the device ready for the tests that follow.
+fn bind_again(driver: &Path, slot: &str, is_roce: bool) {
+    fs::write(driver.join("bind"), slot).expect("the driver binds");
+    if is_roce {
+        run("ip link set eth0 up");
+        run("ip address add 192.0.2.1/24 dev eth0");
+    }
+    let is_ready = || -> Result<bool> {
+        let context = Device::find("mlx5_0")?.open()?;
+        let gid = context.default_gid(context.default_port()?.number())?;
+        let state = fs::read_to_string("/sys/class/infiniband/mlx5_0/ports/1/state");
+        Ok(state.is_ok_and(|state| state.contains("ACTIVE"))
+            && gid.index() == if is_roce { 3 } else { 0 })
+    };
+    let deadline = Instant::now() + PATIENCE;
+    while !is_ready().unwrap_or(false) {
+        assert!(Instant::now() < deadline, "the device never came back");
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[test]
+#[ignore = "needs the lab's mlx5 device"]
+fn kernel_on_mlx5_unbinding_under_traffic_gives_a_fatal_event_and_every_buffer_back() -> Result<()>
+{
+    let board = fs::read_to_string("/sys/class/infiniband/mlx5_0/board_id").expect("mlx5_0");
+    assert_eq!(
+        board.trim(),
+        "UVERBS_EMULATED",
+        "this test runs in the lab only"
+    );
+    let function = fs::canonicalize(firmware::DEVICE).expect("a PCI function");
+    let driver = fs::canonicalize(function.join("driver")).expect("its driver");
+    let slot = function.file_name().expect("its slot").to_string_lossy();
+    let (is_roce, context) = (firmware::is_roce(), Device::find("mlx5_0")?.open()?);
+    let (mut near, mut far) = (End::new(&context)?, End::new(&context)?);
+    near.qp.connect(&far.qp.endpoint()?)?;
+    far.qp.connect(&near.qp.endpoint()?)?;
+
+    let (completions, deadline) = (AtomicU64::new(0), Instant::now() + PATIENCE);
+    let outcomes = thread::scope(|scope| {
+        let ends = [&mut near, &mut far].map(|end| scope.spawn(|| end.chatter(&completions)));
+        while completions.load(Relaxed) < 100 && Instant::now() < deadline {
+            thread::yield_now();
+        }
+        fs::write(driver.join("unbind"), &*slot).expect("the driver unbinds");
+        ends.map(|end| end.join().expect("no panic").map_err(|error| error.kind()))
+    });
+    assert!(completions.into_inner() >= 100);
+    // The kernel destroys the two queue pairs in turn, so one may first find its peer gone.
+    for outcome in outcomes {
+        let is_expected = matches!(
+            outcome,
+            Err(ErrorKind::DeviceGone) | Ok(Status::RetryExceeded | Status::Flushed)
+        );
+        assert!(is_expected, "{outcome:?}");
+    }
+    expect_event(&context.events()?, AsyncEvent::DeviceFatal)?;
+    for error in [context.alloc_pd().err(), near.qp.query().err()] {
+        assert_eq!(error.expect("a refusal").kind(), ErrorKind::DeviceGone);
+    }
+    near.finish();
+    far.finish();
+    drop(context);
+    bind_again(&driver, &slot, is_roce);
     Ok(())
 }

@@ -19,6 +19,7 @@ const OPCODES: &str =
     RTS2RTS_QP SQERR2RTS_QP 2ERR_QP 2RST_QP QUERY_QP MAD_IFC INIT2INIT_QP CREATE_XRC_SRQ
     DESTROY_XRC_SRQ QUERY_XRC_SRQ ARM_XRC_SRQ QUERY_VPORT_STATE MODIFY_VPORT_STATE
     QUERY_NIC_VPORT_CONTEXT MODIFY_NIC_VPORT_CONTEXT SET_ROCE_ADDRESS QUERY_HCA_VPORT_CONTEXT
+    MODIFY_HCA_VPORT_CONTEXT
     QUERY_HCA_VPORT_GID QUERY_HCA_VPORT_PKEY QUERY_VPORT_COUNTER ALLOC_Q_COUNTER
     DEALLOC_Q_COUNTER QUERY_Q_COUNTER ALLOC_PD DEALLOC_PD ALLOC_UAR DEALLOC_UAR ACCESS_REG
     ATTACH_TO_MCG DETACH_FROM_MCG NOP ALLOC_XRCD DEALLOC_XRCD ALLOC_TRANSPORT_DOMAIN
@@ -61,7 +62,7 @@ pub(crate) fn claims() -> Oracle {
         CreateRq, DestroyFlowTable, DestroyFlowGroup, AddressPath, QpContext, CreateQp, ModifyQp,
         QueryQpOut, Membership, AccessRegister, MtuRegister, SpeedRegister, StatusRegister,
         LanesRegister, VportStateOut, NicVport, NicVportOut, ModifyNicVport, SetRoceAddress,
-        HcaVport, HcaVportOut, QueryGid, QueryGidOut, QueryPkey, PkeyEntry,
+        HcaVport, HcaVportOut, ModifyHcaVport, QueryGid, QueryGidOut, QueryPkey, PkeyEntry,
     }
     oracle.variants(all!(Opcode), "MLX5_CMD_OP_", OPCODES);
     let modes = "PA MTT KLMS KSM MEMIC";

@@ -7,7 +7,7 @@ use crate::support::{Outcome, Running, eventually, on_real_devices, run, start};
 
 const ROUNDS: &str = "10 iters in";
 
-fn ours(flags: &str) -> Running {
+pub(crate) fn ours(flags: &str) -> Running {
     start(&mut on_real_devices(&format!(
         "pingpong --timeout 60 -n 10 {flags}"
     )))
@@ -23,7 +23,7 @@ fn stock(transport: &str, flags: &str) -> Running {
 }
 
 /// The stock server doesn't say when it is listening, on its default port.
-fn await_stock_server() {
+pub(crate) fn await_stock_server() {
     eventually("the stock server", || {
         let sockets = ["/proc/net/tcp", "/proc/net/tcp6"]
             .map(|path| fs::read_to_string(path).unwrap())
@@ -34,7 +34,7 @@ fn await_stock_server() {
     });
 }
 
-fn both_succeed(mut ours: Running, mut stock: Running) {
+pub(crate) fn both_succeed(mut ours: Running, mut stock: Running) {
     assert_eq!(
         ours.wait()
             .printed(ROUNDS)

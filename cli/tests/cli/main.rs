@@ -2,9 +2,12 @@
 
 mod counters;
 mod doctor;
+#[path = "../../../tests/support/firmware.rs"]
+mod firmware;
 mod greeting;
 mod inspection;
 mod kernel;
+mod kernel_on_mlx5;
 mod linking;
 mod loopback;
 mod peers;

@@ -10,7 +10,8 @@ use uverbs_abi::verbs::{AccessFlags, Advice, Sge};
 use super::bus::Bus;
 use super::memlock::{Charge, Memlock};
 use crate::memory::{
-    Backing, Extent, KeyEntry, Keys, Mapping, PageTable, Pinned, Region, Resident, Validity, pages_of,
+    Backing, Extent, KeyEntry, Keys, Mapping, PageTable, Pinned, Region, Resident, Validity,
+    pages_of,
 };
 use crate::{Config, Errno, Result};
 

@@ -102,7 +102,12 @@ impl Keys {
 
 impl Memory {
     /// As [`Self::translate`], and notes whether a page was absent.
-    fn run(&mut self, claim: Claim, span: Span, write: bool) -> Result<(Run, Option<Resident>), Miss> {
+    fn run(
+        &mut self,
+        claim: Claim,
+        span: Span,
+        write: bool,
+    ) -> Result<(Run, Option<Resident>), Miss> {
         let run = self.translate(claim, span, write);
         self.absent = matches!(run, Err(Miss::Absent)).then(|| Absent {
             span: self.keys.beneath_window(span).unwrap_or(span),

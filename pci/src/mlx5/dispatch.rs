@@ -159,6 +159,7 @@ impl Mlx5 {
             Op::DetachFromMcg => self.detach(request),
             Op::PageFaultResume => self.resume(request),
             Op::ModifyNicVportContext => self.hca.front.port.modify(request),
+            Op::ModifyHcaVportContext => self.hca.front.port.set_capabilities(request),
             Op::SetRoceAddress => self.hca.front.port.set_gid(request),
             // It needs no pages, counts nothing, and has no Ethernet frames to steer.
             Op::Nop

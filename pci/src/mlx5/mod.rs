@@ -210,7 +210,9 @@ impl Function for Mlx5 {
     fn advance(&mut self, now: Instant) -> Option<Instant> {
         self.end_gathering(|gathering| gathering.deadline <= now);
         let arrives = |firmware: &Firmware, frame: &mut _| firmware.port.arrives(frame);
-        let traffic = self.cable.advance(&mut self.hca, &mut self.transport, now, arrives);
+        let traffic = self
+            .cable
+            .advance(&mut self.hca, &mut self.transport, now, arrives);
         let gathering = self.gathering.iter().map(|gathering| gathering.deadline);
         gathering.chain(traffic).min()
     }

@@ -3,8 +3,9 @@
 use std::net::Ipv6Addr;
 
 use uverbs_abi::mlx5::firmware::{
-    AddressPath, HcaVport, HcaVportOut, Layout, ModifyNicVport, NicVport, NicVportOut, Opcode,
-    PkeyEntry, QueryGid, QueryGidOut, QueryPkey, ReplyHeader, SetRoceAddress, VportStateOut,
+    AddressPath, HcaVport, HcaVportOut, Layout, ModifyHcaVport, ModifyNicVport, NicVport,
+    NicVportOut, Opcode, PkeyEntry, QueryGid, QueryGidOut, QueryPkey, ReplyHeader, SetRoceAddress,
+    VportStateOut,
 };
 use uverbs_abi::roce::{Packet, Service};
 use uverbs_abi::verbs::{PhysState, PortState};
@@ -52,6 +53,8 @@ pub(super) struct Port {
     pub mtu: u16,
     pub node_description: [u8; 64],
     vport_mtu: u16,
+    /// The services that the driver has announced on InfiniBand, such as its connection manager.
+    capabilities: u32,
     gids: [Option<Gid>; ROCE_GIDS],
 }
 
@@ -69,6 +72,7 @@ impl Port {
             mtu,
             node_description: std::array::from_fn(|at| name.get(at).copied().unwrap_or(0)),
             vport_mtu: mtu,
+            capabilities: 0,
             gids: [None; ROCE_GIDS],
         }
     }
@@ -168,6 +172,14 @@ impl Port {
         Ok(())
     }
 
+    pub(super) fn set_capabilities(&mut self, request: Request<'_>) -> Result<()> {
+        let ModifyHcaVport { context } = request.read()?;
+        self.require(LinkLayer::InfiniBand)?;
+        let changed = context.cap_mask1_field_select;
+        self.capabilities = self.capabilities & !changed | context.cap_mask1 & changed;
+        Ok(())
+    }
+
     fn require(&self, link_layer: LinkLayer) -> Result<()> {
         require!(
             self.link_layer == link_layer,
@@ -234,6 +246,8 @@ impl Port {
             system_image_guid: GUID,
             port_guid: GUID,
             node_guid: GUID,
+            cap_mask1: self.capabilities,
+            cap_mask1_field_select: u32::MAX,
             lid: LID,
             sm_lid: LID,
             subnet_timeout: 18,

@@ -26,7 +26,7 @@ pub(crate) struct Args {
     /// Run the extra steps too, which each need one particular toolchain
     #[arg(long, conflicts_with = "steps")]
     all: bool,
-    /// The kernels of the `kernel` step: 5.10, 6.1, odp or a path [default: all three]
+    /// The kernels of the `kernel` and `mlx5` steps: 5.10, 6.1, odp or a path [default: Debian's]
     #[arg(short, long)]
     kernel: Vec<Kernel>,
     /// Fuzz an optimised build of each target for this long

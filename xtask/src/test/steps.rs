@@ -44,6 +44,8 @@ pub(super) enum Step {
     Host,
     /// The ignored tests that run in the lab
     Kernel,
+    /// The conformance suite and more, on Linux's mlx5 driver over the emulated PCI device
+    Mlx5,
     /// Each example, on the emulator and in the lab
     Examples,
     /// The conformance suite's core and the C drop-in, under valgrind
@@ -71,7 +73,7 @@ impl Step {
         match self {
             Self::Host => [PEERS, &["tshark"]].concat(),
             Self::Valgrind => PEERS.to_vec(),
-            Self::Kernel => [PEERS, lab::PACKAGES].concat(),
+            Self::Kernel | Self::Mlx5 => [PEERS, lab::PACKAGES].concat(),
             Self::Examples => lab::PACKAGES.to_vec(),
             Self::Fuzz => vec!["g++"],
             Self::Install => vec!["binutils", "ibverbs-utils", "libc6-dev"],
@@ -87,11 +89,11 @@ impl Step {
     pub(super) fn run(self, args: &Args) -> Result<()> {
         if matches!(
             self,
-            Self::Host | Self::Kernel | Self::Valgrind | Self::Install
+            Self::Host | Self::Kernel | Self::Mlx5 | Self::Valgrind | Self::Install
         ) {
             cargo(&["xtask", "dist"]).run()?;
         }
-        if matches!(self, Self::Host | Self::Kernel)
+        if matches!(self, Self::Host | Self::Kernel | Self::Mlx5)
             && let Err(error) = peers::fetch_all()
         {
             eprintln!("{error:#}; the tests that need it will fail");
@@ -114,6 +116,7 @@ impl Step {
                 &[lab::Device::Rxe],
                 &args.kernel,
             )),
+            Self::Mlx5 => suites::run_mlx5(&args.kernel),
             Self::Examples => examples::run(),
             Self::Valgrind => suites::run_valgrind(),
             Self::Fuzz => fuzz::run(args.fuzz_seconds),

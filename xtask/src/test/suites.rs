@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::binaries::{Binary, Place};
-use crate::lab::{Device, Kernel, Script};
+use crate::lab::{Device, Kernel, Script, Series};
 use crate::process::Bounded;
 use crate::workspace;
 
@@ -128,6 +128,21 @@ pub(crate) fn run_kernel(args: &KernelArgs) -> Result<()> {
     ensure!(booted, "no kernel test was selected");
     ensure!(failed.is_empty(), "{}", failed.join("; "));
     Ok(())
+}
+
+/// Runs the tests of Linux's mlx5 driver on both links, on `kernels` or else on the two newest. The
+/// oldest then runs just the tests that are for it alone.
+pub(super) fn run_mlx5(kernels: &[Kernel]) -> Result<()> {
+    let links = [Device::Mlx5Ib, Device::Mlx5Roce];
+    if !kernels.is_empty() {
+        return run_kernel(&KernelArgs::everything_on(&links, kernels));
+    }
+    let newest = [Series::V6_1, Series::Odp].map(Kernel::Debian);
+    let outcome = run_kernel(&KernelArgs::everything_on(&links, &newest));
+    outcome.and(run_kernel(&KernelArgs {
+        filters: vec!["kernel_5_10".into()],
+        ..KernelArgs::everything_on(&links[..1], &[Kernel::Debian(Series::V5_10)])
+    }))
 }
 
 /// Runs the ignored tests that need no kernel.

@@ -47,6 +47,7 @@ c_enum! {
         ModifyNicVportContext = 0x755,
         SetRoceAddress = 0x761,
         QueryHcaVportContext = 0x762,
+        ModifyHcaVportContext = 0x763,
         QueryHcaVportGid = 0x764,
         QueryHcaVportPkey = 0x765,
         QueryVportCounter = 0x770,

@@ -90,6 +90,8 @@ ifc_struct! {
         system_image_guid: u64 [0x140; 64],
         port_guid: u64 [0x180; 64],
         node_guid: u64 [0x1c0; 64],
+        cap_mask1: u32 [0x200; 32],
+        cap_mask1_field_select: u32 [0x220; 32],
         lid: u16 [0x300; 16],
         subnet_timeout: u8 [0x31b; 5],
         sm_lid: u16 [0x320; 16],
@@ -97,6 +99,11 @@ ifc_struct! {
 
     /// The reply that holds one.
     struct HcaVportOut = "mlx5_ifc_query_hca_vport_context_out_bits" [0x1080] {
+        context: HcaVport [0x80; 4096] = "hca_vport_context",
+    }
+
+    /// Changes one.
+    struct ModifyHcaVport = "mlx5_ifc_modify_hca_vport_context_in_bits" [0x1080] {
         context: HcaVport [0x80; 4096] = "hca_vport_context",
     }
 

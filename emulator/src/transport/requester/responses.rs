@@ -123,7 +123,10 @@ impl Requester {
             .is_ok()
         {
             self.advance(end);
-        } else if context.adapter.awaits_pages(context.qp, Some(request.work.ticket)) {
+        } else if context
+            .adapter
+            .awaits_pages(context.qp, Some(request.work.ticket))
+        {
             self.await_pages(context);
         } else {
             self.finish(context, Err(Status::LocalProtection), None);

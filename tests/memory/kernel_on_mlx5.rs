@@ -1,0 +1,83 @@
+//! Page faults that Linux's mlx5 driver serves.
+
+use rustix::param::page_size;
+use uverbs::memory::{Access, VolatileBuf};
+use uverbs::{Request, Status};
+
+use crate::firmware::counted;
+use crate::pages::Pages;
+use crate::rig::{Link, PATIENCE, Rig};
+
+const LENGTH: usize = 100_000;
+
+#[track_caller]
+fn faults(traffic: impl FnOnce()) {
+    assert_ne!(counted(|counters| counters.page_faults, traffic), 0);
+}
+
+/// Memory that nothing has touched.
+fn absent(rig: &Rig) -> VolatileBuf {
+    let peer = Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+    rig.pd
+        .alloc_volatile(LENGTH, Access::ON_DEMAND | peer)
+        .unwrap()
+}
+
+#[test]
+#[ignore = "needs the lab's mlx5 device"]
+fn each_kind_of_access_waits_for_its_pages() {
+    let rig = Rig::kernel();
+    let mut link = Link::new(&rig);
+    let bytes: Vec<_> = (0..LENGTH).map(|at| (at % 251) as u8).collect();
+    let pinned = || {
+        let mut buffer = rig.pd.alloc_buf(LENGTH).unwrap();
+        buffer.clear();
+        buffer.extend_from_slice(&bytes).unwrap();
+        buffer
+    };
+    let remote = |memory: &VolatileBuf| memory.remote(&rig.pd).unwrap();
+
+    let (written, read, sent) = (absent(&rig), absent(&rig), absent(&rig));
+    faults(|| link.write(pinned(), remote(&written)).unwrap());
+    assert!(written.to_vec() == bytes);
+    faults(|| assert!(link.read(remote(&read)).unwrap() == [0; LENGTH]));
+    faults(|| assert!(link.send(sent) == [0; LENGTH]));
+
+    let (response, received) = (absent(&rig), absent(&rig));
+    faults(|| {
+        link.qp
+            .post_send(Request::read(response.clone(), remote(&written)))
+            .unwrap();
+        link.finish().unwrap();
+    });
+    link.peer.post_recv(0, received.clone()).unwrap();
+    faults(|| {
+        link.qp.post_send(Request::send(pinned())).unwrap();
+        link.finish().unwrap();
+    });
+    link.peer_cq.wait(PATIENCE).unwrap().check().unwrap();
+    assert!(response.to_vec() == bytes && received.to_vec() == bytes);
+}
+
+#[test]
+#[ignore = "needs the lab's mlx5 device"]
+fn an_implicit_key_follows_the_address_space_and_fails_at_a_hole() {
+    let (rig, pages) = (Rig::kernel(), Pages::new(3));
+    // SAFETY: the rights are local.
+    let mr = unsafe { rig.pd.reg_mr_raw_implicit(Access::empty()) }.unwrap();
+    let start = pages.start(1).addr();
+    let middle = mr.sge(start..start + page_size()).unwrap();
+    let mut link = Link::raw(&rig);
+    for byte in 1..3 {
+        pages.renew(0..3);
+        pages.fill(1..2, byte);
+        faults(|| assert_eq!(link.send(middle), pages.bytes(1..2)));
+    }
+    pages.unmap(1..2);
+    // SAFETY: the adapter only reads.
+    unsafe { link.qp.post_send(Request::send(middle)) }.unwrap();
+    assert_eq!(
+        link.cq.wait(PATIENCE).unwrap().status(),
+        Status::LocalProtection
+    );
+}
