@@ -127,7 +127,7 @@ impl<L: Level> CqBuilder<L> {
         let new = pinning_rings(|| context.provider().create_cq(&options.request, submit))?;
         let handle = handle.ok_or_else(Error::not_submitted)?;
 
-        let mailbox = Arc::new(Mailbox::new());
+        let mailbox = Mailbox::on(context.channel());
         Ok(CompletionQueue {
             ring: new.ring,
             poller: Poller::new(Arc::clone(&mailbox)),

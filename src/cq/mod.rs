@@ -76,11 +76,13 @@ impl<L: Level> CompletionQueue<L> {
     /// The completion may be a failed one: see [`Completion::check`].
     pub fn wait(&mut self, timeout: impl Into<Option<Duration>>) -> Result<Completion<L>> {
         let timeout = timeout.into();
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut start = None;
         loop {
             if let Some(completion) = self.poll_or_arm()? {
                 return Ok(completion);
             }
+            // The clock is read only if there is anything to wait for.
+            let deadline = timeout.and_then(|it| start.get_or_insert_with(Instant::now).checked_add(it));
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if let (Some(timeout), Some(Duration::ZERO)) = (timeout, left) {
                 let message = format!("no completion came within {timeout:?}");

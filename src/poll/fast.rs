@@ -66,7 +66,7 @@ pub(super) fn poll<A: Provider, const PUBLISH: bool, L: Level, T>(
 
     let Some(entry) = ring.peek() else {
         unlikely();
-        or_decline!((!mailbox.is_raised()).then_some(()));
+        or_decline!(mailbox.is_quiet().then_some(()));
         return FastPoll::Empty;
     };
     or_decline!((!mailbox.is_raised()).then_some(()));

@@ -8,14 +8,19 @@
 //! A detach notification has the position that the adapter had reached. CQEs before it are the old
 //! QP's, and those after it belong to whichever takes the number next.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use uverbs_providers::Position;
 
 use super::{Owner, Route};
 use crate::slots::CacheLine;
-use crate::sys::lock;
+use crate::sys::{Channel, IdleHook, lock};
+
+/// Notifications are waiting.
+const RAISED: u8 = 1 << 0;
+/// Empty polls run the idle hook. They test both bits at once, so hardware pays nothing for it.
+const HOOKED: u8 = 1 << 1;
 
 #[derive(Debug)]
 pub(super) enum Notification<H> {
@@ -45,14 +50,33 @@ type Queue<H> = Option<Vec<Notification<H>>>;
 
 #[derive(Debug)]
 pub(crate) struct Mailbox<H> {
-    flag: CacheLine<AtomicBool>,
+    flags: CacheLine<AtomicU8>,
     queue: Mutex<Queue<H>>,
+    idle_hook: OnceLock<IdleHook>,
+}
+
+impl<H: Send + 'static> Mailbox<H> {
+    /// The mailbox of a CQ on this device.
+    pub(crate) fn on(device: &Channel) -> Arc<Self> {
+        let mailbox = Arc::new(Self::new());
+        let weak = Arc::downgrade(&mailbox);
+        let enable = move || {
+            if let Some(mailbox) = weak.upgrade() {
+                mailbox.flags.0.fetch_or(HOOKED, Ordering::Relaxed);
+            }
+        };
+        if let Some(hook) = device.idle_hook(enable) {
+            mailbox.idle_hook.get_or_init(|| hook);
+        }
+        mailbox
+    }
 }
 
 impl<H> Mailbox<H> {
     pub(crate) fn new() -> Self {
         Self {
-            flag: CacheLine::default(),
+            flags: CacheLine::default(),
+            idle_hook: OnceLock::new(),
             queue: Mutex::new(Some(Vec::new())),
         }
     }
@@ -80,17 +104,29 @@ impl<H> Mailbox<H> {
 
     #[inline(always)]
     pub(super) fn is_raised(&self) -> bool {
-        self.flag.0.load(Ordering::Relaxed)
+        self.flags.0.load(Ordering::Relaxed) & RAISED != 0
+    }
+
+    /// Whether a poll that finds the ring empty has nothing more to do.
+    #[inline(always)]
+    pub(super) fn is_quiet(&self) -> bool {
+        self.flags.0.load(Ordering::Relaxed) == 0
+    }
+
+    /// Runs the idle hook if it is enabled, and returns whether to look at the ring again.
+    #[inline(always)]
+    pub(super) fn idle(&self) -> bool {
+        !self.is_quiet() && self.idle_hook.get().is_some_and(|hook| (hook.run)())
     }
 
     pub(super) fn raise(&self) {
-        self.flag.0.store(true, Ordering::SeqCst);
+        self.flags.0.fetch_or(RAISED, Ordering::SeqCst);
     }
 
     /// Takes the notifications and lowers the flag. No more can come while the guard lives.
     pub(super) fn collect(&self) -> (Vec<Notification<H>>, MutexGuard<'_, Queue<H>>) {
         let mut guard = lock(&self.queue);
-        self.flag.0.store(false, Ordering::Relaxed);
+        self.flags.0.fetch_and(!RAISED, Ordering::Relaxed);
         let notifications = guard.as_mut().map(std::mem::take).unwrap_or_default();
         (notifications, guard)
     }

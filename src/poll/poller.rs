@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::convert::identity;
-use std::iter;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use uverbs_providers::{
     AnyCompletionRing, CompletionRing, Entry, Listed, Position, Provider, Quirks, dispatch,
@@ -65,7 +65,7 @@ impl<L: Level> Poller<L> {
 
     #[inline(always)]
     pub(crate) fn is_idle(&self, ring: &mut impl CompletionRing) -> bool {
-        ring.peek().is_none() && !self.mailbox.is_raised()
+        ring.peek().is_none() && self.mailbox.is_quiet()
     }
 
     /// As [`fast::poll`].
@@ -89,6 +89,7 @@ impl<L: Level> Poller<L> {
         &mut self,
         ring: &mut A::Cq,
     ) -> Option<Completion<L>> {
+        let mut has_idled = false;
         loop {
             let entry = ring.peek();
             if self.mailbox.is_raised() {
@@ -97,6 +98,9 @@ impl<L: Level> Poller<L> {
                     Some(completion) => return Some(completion),
                     None => continue,
                 }
+            }
+            if entry.is_none() && !mem::replace(&mut has_idled, true) && self.mailbox.idle() {
+                continue;
             }
             let (qp_number, entry) = (entry?.qp_number(), entry?);
             let resolved = resolve::<A, L>(&mut self.routes, &mut self.search, entry);

@@ -14,7 +14,7 @@ use uverbs_abi::verbs::{QueryDevice, QueryDeviceResp};
 use uverbs_abi::{DriverId, Errno};
 use uverbs_providers::{DoorbellTap, Pages, Protection};
 
-use super::KernelDevice;
+use super::{IdleHook, KernelDevice};
 use super::log::Log;
 use crate::sys::pages::Mapping;
 use crate::{Error, Result};
@@ -159,6 +159,24 @@ impl Channel {
         if let Backend::Emulated(file, _) = &self.backend {
             // SAFETY: the caller's promise.
             unsafe { file.vouch_for(lkey, start..start + len as u64) };
+        }
+    }
+
+    /// What empty polls should do, if the device is emulated, from when it calls `enable`.
+    #[cfg_attr(not(feature = "emulator"), expect(unused_variables))]
+    pub(crate) fn idle_hook(&self, enable: impl Fn() + Send + Sync + 'static) -> Option<IdleHook> {
+        match &self.backend {
+            Backend::Kernel(_) => None,
+            #[cfg(feature = "emulator")]
+            Backend::Emulated(file, _) => {
+                use std::sync::Arc;
+                let (file, enable) = (Arc::clone(file), Arc::new(enable) as Arc<_>);
+                file.watch_peers(Arc::downgrade(&enable));
+                Some(IdleHook {
+                    run: Box::new(move || file.poll()),
+                    _enable: enable,
+                })
+            }
         }
     }
 

@@ -6,6 +6,7 @@ pub(crate) mod env;
 mod epoch;
 mod held_events;
 pub(crate) mod interfaces;
+mod idle;
 mod lock;
 mod log;
 pub(crate) mod memlock;
@@ -21,6 +22,7 @@ pub(crate) use channel::Channel;
 pub(crate) use chardev::KernelDevice;
 pub(crate) use epoch::{Epoch, PerProcess};
 pub(crate) use held_events::HeldEvents;
+pub(crate) use idle::IdleHook;
 pub(crate) use lock::lock;
 
 /// Text from outside, with its control characters escaped so that it is safe to print.

@@ -10,9 +10,12 @@ use rustix::net::{
     self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
     SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 use uverbs::emulator::{Emulator, Model};
+use uverbs::internal::prelude::*;
 use uverbs::memory::RemoteBuf;
 use uverbs::{ConnectOptions, Endpoint, ErrorKind, Request, Status};
+use uverbs_emulator::Config;
 
 use crate::peer::Peer;
 use crate::{End, PATIENCE, pattern};
@@ -66,6 +69,51 @@ fn tavor_reaches_another_process_by_its_lid() {
 #[test]
 fn arbel_reaches_another_process_by_its_lid() {
     infiniband_crosses_processes(Model::MthcaArbel);
+}
+
+#[test]
+fn a_peer_that_shares_no_memory_is_reached_over_udp() {
+    let peer = Peer::start();
+    // Like a device of version 0.1.0, one with a seed has no socket for local peers.
+    let config = Config {
+        key_seed: (!peer.is_child()).then_some(1),
+        ..Config::new(uverbs_emulator::Model::Mlx5)
+    };
+    let mut end = End::new(&Emulator::from_config(config).unwrap().device());
+    let (_memory, own) = end.expose(SIZE);
+    let remote = peer.swap_buffers(own);
+    peer.connect(&end.qp, &ConnectOptions::new().ack_timeout(Duration::from_secs(1)));
+    write_and_read_back(&mut end, remote);
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    assert!(peer.is_child() || !maps.contains("uverbs-link"));
+    peer.barrier();
+    peer.finish();
+}
+
+#[test]
+fn two_processes_that_spin_on_one_cpu_hand_it_to_each_other() {
+    const ROUNDS: usize = 50;
+    // The child and the device's thread inherit this.
+    let mut one_cpu = CpuSet::new();
+    one_cpu.set(sched_getcpu());
+    sched_setaffinity(None, &one_cpu).unwrap();
+    let emulator = Emulator::new(Model::Mlx5).unwrap();
+    let (peer, mut end) = (Peer::start(), End::new(&emulator.device()));
+    (0..ROUNDS).for_each(|_| end.qp.post_recv(0, ()).unwrap());
+    peer.connect(&end.qp, &ConnectOptions::new());
+    let spin = |end: &mut End| (0_u64..).find(|_| end.cq.poll().is_some()).unwrap();
+    let mut empty_polls: Vec<_> = (0..ROUNDS)
+        .map(|_| {
+            let first = if peer.is_child() { 0 } else { spin(&mut end) };
+            end.qp.post_send(Request::send(()).unsignaled()).unwrap();
+            first + if peer.is_child() { spin(&mut end) } else { 0 }
+        })
+        .collect();
+    // Spinning to the end of a time slice would take many thousands.
+    let median = *empty_polls.select_nth_unstable(ROUNDS / 2).1;
+    assert!(median < 1000, "{empty_polls:?}");
+    peer.barrier();
+    peer.finish();
 }
 
 #[test]

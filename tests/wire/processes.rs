@@ -125,7 +125,7 @@ fn a_hundred_thousand_messages_cross_a_bad_link_once_and_in_order() {
         }
         end.run(Request::send(()));
     };
-    let Some(mut parent) = Parent::start_serving(test, Duration::from_millis(30), check_order)
+    let Some(mut parent) = Parent::start_serving(test, Duration::from_millis(1), check_order)
     else {
         return;
     };

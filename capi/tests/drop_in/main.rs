@@ -10,3 +10,4 @@ mod program;
 mod python;
 mod symbols;
 mod tools;
+mod wire;

@@ -26,6 +26,13 @@ pub(super) fn fill(message: &mut [u8], round: u32) {
     clear_page_starts(message);
 }
 
+/// Changes every byte, far faster than [`fill`]. It serves where both ends are in one process.
+pub(super) fn advance(message: &mut [u8]) {
+    for byte in message {
+        *byte = byte.wrapping_add(1);
+    }
+}
+
 fn clear_page_starts(message: &mut [u8]) {
     message.iter_mut().step_by(PAGE).for_each(|byte| *byte = 0);
 }

@@ -15,6 +15,9 @@ pub(super) struct Player<'a> {
     station: Station<'a>,
     size: usize,
     check: bool,
+    /// Whether the peer is in this process. Each round then changes every byte, so that the inbox
+    /// needs no poison.
+    loopback: bool,
     /// What the current round's message should hold, padded to whole words.
     expected: Vec<u8>,
     /// A copy of the inbox, padded likewise. Empty unless checking.
@@ -29,11 +32,15 @@ impl<'a> Player<'a> {
         let mut expected = vec![0; size.next_multiple_of(WORD)];
         pattern::fill_plain(&mut expected);
         station.mailbox().write(Tray::Outbox, &expected)?;
+        if args.loopback {
+            pattern::fill(&mut expected, 0);
+        }
         let received = vec![0; if check { expected.len() } else { 0 }];
         Ok(Self {
             station,
             size,
             check,
+            loopback: args.loopback,
             expected,
             received,
             sent: None,
@@ -43,7 +50,7 @@ impl<'a> Player<'a> {
     /// The client's first half of a round.
     pub(super) fn serve(&mut self, round: u32) -> Result<()> {
         if self.check {
-            pattern::fill(&mut self.expected, round);
+            self.expect(round);
             self.station.mailbox().write(Tray::Outbox, &self.expected)?;
         }
         self.send(Tray::Outbox)
@@ -56,7 +63,9 @@ impl<'a> Player<'a> {
         if self.check {
             self.read_inbox()?;
             self.compare()?;
-            self.poison_inbox()?;
+            if !self.loopback {
+                self.poison_inbox()?;
+            }
         }
         Ok(())
     }
@@ -71,9 +80,12 @@ impl<'a> Player<'a> {
             return self.send(Tray::Inbox);
         }
         self.read_inbox()?;
-        if !pattern::is_plain(&self.received[..self.size]) {
-            pattern::fill(&mut self.expected, round);
+        if self.loopback || !pattern::is_plain(&self.received[..self.size]) {
+            self.expect(round);
             self.compare()?;
+        }
+        if self.loopback {
+            return self.send(Tray::Inbox);
         }
         self.station.mailbox().write(Tray::Outbox, &self.received)?;
         self.poison_inbox()?;
@@ -83,6 +95,14 @@ impl<'a> Player<'a> {
     /// Waits until the last message has left.
     pub(super) fn finish(&mut self) -> Result<()> {
         self.station.finish_sending()
+    }
+
+    /// Works out the next round's message.
+    fn expect(&mut self, round: u32) {
+        match self.loopback {
+            true => pattern::advance(&mut self.expected),
+            false => pattern::fill(&mut self.expected, round),
+        }
     }
 
     fn send(&mut self, tray: Tray) -> Result<()> {

@@ -157,9 +157,9 @@ impl<'a> Station<'a> {
             ),
             other => other?,
         };
-        let time = Instant::now();
         completion.check()?;
         if completion.operation().is_recv() {
+            let time = Instant::now();
             self.mailbox.check_length(completion.byte_len())?;
             let timestamp = self.args.timestamps.then(|| completion.timestamp());
             let earlier = self.arrived.replace(Arrival { time, timestamp });

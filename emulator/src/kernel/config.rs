@@ -101,7 +101,7 @@ pub struct Config {
     /// Hands out the number of a destroyed queue pair again at once.
     pub reuse_qp_numbers: bool,
     /// Makes keys and queue numbers repeatable, and so guessable: for comparing two runs. LIDs
-    /// become repeatable too, which keeps an InfiniBand port from reaching other processes.
+    /// become repeatable too, and the device reaches other processes over UDP only.
     pub key_seed: Option<u64>,
     /// Bytes that may be pinned, as under `RLIMIT_MEMLOCK`.
     pub memlock: Option<u64>,

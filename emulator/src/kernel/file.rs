@@ -86,9 +86,10 @@ impl File {
         });
     }
 
-    /// Lends the calling thread, which found a CQ empty, to the traffic of other processes.
-    pub fn poll(&self) {
-        self.node.poll();
+    /// Lends the calling thread, which found a CQ empty, to the traffic of other processes. Returns
+    /// whether to look at the CQ again.
+    pub fn poll(&self) -> bool {
+        self.node.poll()
     }
 
     /// Calls `watcher` once [`poll`](Self::poll) has work to do. It must not use the device.

@@ -1,5 +1,6 @@
 //! What the kernel keeps with each queue, and how the core's events reach a program.
 
+use std::collections::BTreeSet;
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ pub(crate) struct KernelQp {
     /// Every attribute as it was last set, for queries.
     pub settings: ModifyQp,
     /// The multicast groups joined, each by GID and LID.
-    pub groups: Vec<(Ipv6Addr, u16)>,
+    pub groups: BTreeSet<(Ipv6Addr, u16)>,
     /// Counts it among the users of a doorbell register that the driver chose.
     pub _register: Option<Arc<()>>,
     /// Its register, if the program stores to that itself.

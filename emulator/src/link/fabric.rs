@@ -80,13 +80,14 @@ impl Fabric {
 
     pub(super) fn reserve(&self, config: &PortConfig) -> io::Result<Reservation> {
         let mut table = lock(&self.table);
-        let reservation = match config.attachment {
+        let mut reservation = match config.attachment {
             Attachment::InfiniBand => table.infiniband(config)?,
             Attachment::Roce(None) => table.loopback(config.mtu)?,
             Attachment::Roce(Some(ip)) => table
                 .chosen(ip.to_canonical(), config.mtu)
                 .map_err(|error| explain(ip, &error))?,
         };
+        reservation.listener.take_if(|_| config.isolated);
         let port = reservation.address.destination();
         table.ports.insert(port, Entry::default());
         Ok(reservation)

@@ -7,34 +7,52 @@
 
 use std::time::{Duration, Instant};
 
-/// How long a message waits at most.
-const PATIENCE: Duration = Duration::from_millis(10);
+/// How long a message waits for the program to take up the event, and then for its empty poll.
+const WAKING_TIME: Duration = Duration::from_millis(100);
+const POLLING_TIME: Duration = Duration::from_millis(10);
 
 /// A program that lets so many waits run out doesn't poll until empty, and is not waited for again.
 const MAX_EXPIRIES: u8 = 3;
 
+#[derive(Debug)]
+struct Event {
+    /// The count of empty polls when it was raised.
+    empty_polls: u32,
+    patience: Duration,
+    /// Since when a message has waited.
+    since: Option<Instant>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Moderation {
-    /// The count of empty polls at the last event, and since when a message has waited.
-    event: Option<(u32, Option<Instant>)>,
+    event: Option<Event>,
     expiries: u8,
 }
 
 impl Moderation {
     pub(super) fn note_event(&mut self, empty_polls: u32) {
-        self.event = (self.expiries < MAX_EXPIRIES).then_some((empty_polls, None));
+        self.event = (self.expiries < MAX_EXPIRIES).then_some(Event {
+            empty_polls,
+            patience: WAKING_TIME,
+            since: None,
+        });
+    }
+
+    pub(super) fn note_arming(&mut self) {
+        if let Some(event) = self.event.as_mut().filter(|it| it.patience == WAKING_TIME) {
+            (event.patience, event.since) = (POLLING_TIME, None);
+        }
     }
 
     /// Whether a message that may bring a completion has to wait.
     pub(super) fn holds(&mut self, empty_polls: u32, now: Instant) -> bool {
-        match &mut self.event {
-            Some((at_event, since)) if *at_event == empty_polls => {
-                if now < *since.get_or_insert(now) + PATIENCE {
-                    return true;
-                }
-                self.expiries += 1;
+        if let Some(event) = &mut self.event
+            && event.empty_polls == empty_polls
+        {
+            if now < *event.since.get_or_insert(now) + event.patience {
+                return true;
             }
-            _ => {}
+            self.expiries += 1;
         }
         self.event = None;
         false
@@ -52,7 +70,9 @@ mod tests {
         assert!(moderation.holds(1, now) && !moderation.holds(2, now));
         for _ in 0..MAX_EXPIRIES {
             moderation.note_event(2);
-            assert!(moderation.holds(2, now) && !moderation.holds(2, now + PATIENCE));
+            assert!(moderation.holds(2, now) && moderation.holds(2, now + POLLING_TIME));
+            moderation.note_arming();
+            assert!(moderation.holds(2, now) && !moderation.holds(2, now + POLLING_TIME));
         }
         moderation.note_event(2);
         assert!(!moderation.holds(2, now));

@@ -35,7 +35,7 @@ pub struct PortConfig {
     pub mtu: u32,
     /// A pcap file for the packets that it sends and receives.
     pub capture: Option<PathBuf>,
-    /// On InfiniBand: LIDs count up from 1, and other processes are out of reach.
+    /// It shares no memory with other processes, which leaves UDP on RoCE. LIDs count up from 1.
     pub isolated: bool,
 }
 

@@ -30,8 +30,11 @@ const TICK: Duration = Duration::from_millis(1);
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
 const FEWEST_POLLS: u32 = 8;
 
-/// After so many polls that find nothing to do, the CPU is offered to whoever is to answer.
+/// After so many polls that find nothing to do, the CPU is offered to a peer that ran on it. Without
+/// such a peer it is offered far more rarely: any other program that takes it keeps it for a slice.
 const POLLS_PER_YIELD: u32 = 32;
+const POLLS_PER_CONTENDED_YIELD: u32 = 512;
+const POLLS_PER_BLIND_YIELD: u32 = 4096;
 
 /// How long the thread stays awake after a turn that took in several messages or a long one, since
 /// more are on their way. After a lone short one the program needs the CPU back.
@@ -87,38 +90,50 @@ impl Pollers {
 }
 
 impl<A: Adapter> Node<A> {
-    /// Lends the calling thread, which found a CQ empty, to the traffic of other processes.
-    pub fn poll(&self) {
+    /// Lends the calling thread, which found a CQ empty, to the traffic of other processes. Returns
+    /// whether to look at the CQ again. Not after an event: that must find its completion there.
+    pub fn poll(&self) -> bool {
         let shared = &*self.shared;
         if shared.fabric.is_inherited() {
-            return;
+            return false;
         }
         let polls = &shared.polls;
         polls.count.store(polls.count().wrapping_add(1), Relaxed);
         polls.credit(POLL_INTERVAL);
+        let fruitless = polls.fruitless.load(Relaxed).wrapping_add(1);
+        polls.fruitless.store(fruitless, Relaxed);
         let state = (!shared.is_contended()).then(|| shared.try_lock());
         let Some(mut state) = state.flatten() else {
-            return thread::yield_now();
+            // The holder may have been preempted on this CPU.
+            if fruitless.is_multiple_of(POLLS_PER_CONTENDED_YIELD) {
+                thread::yield_now();
+            }
+            return false;
         };
+        let yields = fruitless.is_multiple_of(POLLS_PER_BLIND_YIELD)
+            || (fruitless.is_multiple_of(POLLS_PER_YIELD) && state.switch.may_share_cpu());
         if state.switch.has_news() || state.switch.has_deferred() {
-            let (mut agenda, mut start, mut arrivals) = (Agenda::default(), None, 0);
+            let (mut agenda, mut start) = (Agenda::default(), None);
+            let (mut arrivals, mut has_notified) = (0, false);
             shared.take_turn(state, &mut agenda, |state, now, sequel| {
+                let events = state.adapter.completion_events();
                 state.read_lanes(polls, now, sequel);
+                has_notified = state.adapter.completion_events() != events;
                 (start, arrivals) = (Some(now), sequel.arrivals);
             });
             agenda.work_off();
             polls.credit(2 * start.map_or(Duration::ZERO, |start| start.elapsed()));
             if arrivals > 0 {
-                return polls.fruitless.store(0, Relaxed);
+                polls.fruitless.store(0, Relaxed);
+                return !has_notified;
             }
         } else {
             drop(state);
         }
-        let fruitless = polls.fruitless.load(Relaxed).wrapping_add(1);
-        polls.fruitless.store(fruitless, Relaxed);
-        if fruitless.is_multiple_of(POLLS_PER_YIELD) {
+        if yields {
             thread::yield_now();
         }
+        false
     }
 
     /// Calls `watcher` once another process is in touch, from when on [`poll`](Self::poll) has
@@ -131,7 +146,9 @@ impl<A: Adapter> Node<A> {
     pub fn expect_sleep(&self) {
         let _ = self.with_state(|state| {
             self.shared.polls.credit.store(0, Relaxed);
+            self.shared.polls.fruitless.store(0, Relaxed);
             state.pollers.are_spinning = false;
+            state.moderation.note_arming();
             if state.switch.attention == Attention::Polled {
                 state.switch.attend(Attention::Asleep);
                 if state.switch.has_news() {

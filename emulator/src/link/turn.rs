@@ -30,7 +30,7 @@ pub(super) struct State<A> {
     pub(super) pollers: Pollers,
     /// When the device's thread takes its next turn at the latest.
     pub(super) alarm: Option<Instant>,
-    moderation: Moderation,
+    pub(super) moderation: Moderation,
     /// The lane that is read first, which goes round.
     next_lane: usize,
 }
@@ -135,7 +135,9 @@ impl<A: Adapter> State<A> {
         match message {
             Message::Signal(from, signal) => self.transport.signal(from, signal),
             Message::Frame(frame) => {
-                if self.switch.admit(&frame) {
+                let group = frame.path.group();
+                let has_members = group.is_some_and(|it| self.transport.has_members_in(it));
+                if self.switch.admit(&frame, has_members) {
                     let (transport, mut around) = self.split(now);
                     transport.receive(&mut around, &frame);
                 }

@@ -48,6 +48,12 @@ impl Transport {
         defers
     }
 
+    /// Whether a queue pair is in this multicast group.
+    pub fn has_members_in(&self, group: Ipv6Addr) -> bool {
+        let mut members = self.members.range((group, 0)..=(group, u32::MAX));
+        members.next().is_some()
+    }
+
     fn members_of(&self, group: Ipv6Addr) -> Vec<u32> {
         let members = self.members.range((group, 0)..=(group, u32::MAX));
         members.map(|(_, qp)| *qp).collect()

@@ -153,6 +153,23 @@ fn an_arm_gives_one_event_and_destroying_takes_back_the_unread() {
 }
 
 #[test]
+fn arming_again_raises_no_second_event_for_the_same_completion() {
+    let mut rig = Rig::new(|_| ());
+    let fd = rig.write(CreateCompChannel::default()).unwrap().fd;
+    let (it, channel) = (Loop::on(rig, Some(fd)), own(fd));
+    it.arm(0, false);
+    it.nop();
+    assert_eq!(next_event(&channel), Some(USER_HANDLE));
+    it.arm(1, false);
+    assert_eq!(next_event::<u64>(&channel), None, "unpolled, but notified");
+    it.nop();
+    assert_eq!(next_event(&channel), Some(USER_HANDLE));
+    it.nop();
+    it.arm(2, false);
+    assert_eq!(next_event(&channel), Some(USER_HANDLE), "after the event");
+}
+
+#[test]
 fn an_overrun_is_fatal_to_the_queue_and_its_queue_pair() {
     let (mut it, events) = with_async_events();
     (0..SLOTS).for_each(|_| it.nop());

@@ -1,11 +1,13 @@
 //! `cargo xtask bench`: our cost per operation beside the stock library's, in one run.
 //!
 //! The programs in `bench/` do the timing. This builds them, runs them in alternation
-//! on one CPU, and sets out the results. docs/performance.md explains the method.
+//! on one CPU, and sets out the results. docs/performance.md explains the method. Before
+//! that, `wire` times the emulator itself.
 
 mod chart;
 mod report;
 mod subject;
+mod wire;
 
 use std::collections::HashMap;
 use std::fs;
@@ -81,6 +83,12 @@ pub(crate) struct Args {
     /// Put the tables and the chart into docs/
     #[arg(long)]
     record: bool,
+    /// Measure only the emulator's wire, which takes under a minute
+    #[arg(long)]
+    wire: bool,
+    /// The cargo profile for that
+    #[arg(long, default_value = "dist", requires = "wire")]
+    profile: String,
 }
 
 type Key = (&'static str, Subject, String);
@@ -123,6 +131,14 @@ impl Results {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
+    let tables = wire::measure(&args.profile, args.passes.min(wire::ROUNDS))?;
+    println!("{tables}");
+    if args.record {
+        record("docs/wire.md", &tables)?;
+    }
+    if args.wire {
+        return Ok(());
+    }
     apt::install(&["gcc", "libibverbs-dev", "ibverbs-providers", "valgrind"])?;
     let programs = Programs::build(args.stock.clone())?;
     let mut one_cpu = CpuSet::new();
@@ -137,7 +153,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             root().join("docs/performance.svg"),
             chart::render(&results)?,
         )?;
-        record(&report)?;
+        record("docs/performance.md", &report)?;
     }
     Ok(())
 }
@@ -195,9 +211,9 @@ fn measure(programs: &Programs, passes: u32) -> Result<Results> {
 }
 
 /// Replaces the part of the manual between its two marks.
-fn record(report: &str) -> Result<()> {
+fn record(page: &str, report: &str) -> Result<()> {
     const MARK: &str = "<!-- cargo xtask bench --record -->\n";
-    let path = root().join("docs/performance.md");
+    let path = root().join(page);
     let manual = fs::read_to_string(&path)?;
     let [before, _, after] = manual.split(MARK).collect::<Vec<_>>()[..] else {
         anyhow::bail!("{} should hold the line {MARK:?} twice", path.display());

@@ -49,6 +49,18 @@ impl Subject {
     }
 }
 
+/// The machine's processor.
+pub(super) fn processor() -> Result<String> {
+    let cpu = fs::read_to_string("/proc/cpuinfo")?;
+    let [name, family, model, speed] = ["model name", "cpu family", "model", "cpu MHz"].map(|name| {
+        let value = cpu
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.trim_start().strip_prefix(": "));
+        value.unwrap_or("unknown")
+    });
+    Ok(format!("{name} (family {family}, model {model}) at {speed} MHz"))
+}
+
 /// The benchmark programs, and the libraries that they load.
 pub(super) struct Programs {
     c: PathBuf,
@@ -89,13 +101,6 @@ impl Programs {
 
     /// The machine, and the stock library's file.
     pub(super) fn describe(&self) -> Result<String> {
-        let cpu = fs::read_to_string("/proc/cpuinfo")?;
-        let field = |name: &str| {
-            let value = cpu
-                .lines()
-                .find_map(|line| line.strip_prefix(name)?.trim_start().strip_prefix(": "));
-            value.unwrap_or("unknown")
-        };
         let mut ldd = Command::new("ldd");
         let libraries = ldd
             .arg(&self.c)
@@ -106,11 +111,8 @@ impl Programs {
             .find(|word| word.contains("/libibverbs"));
         let library = fs::canonicalize(library.context("no stock libibverbs was found")?)?;
         Ok(format!(
-            "{} (family {}, model {}) at {} MHz; stock is {}",
-            field("model name"),
-            field("cpu family"),
-            field("model"),
-            field("cpu MHz"),
+            "{}; stock is {}",
+            processor()?,
             library.file_name().unwrap_or_default().display(),
         ))
     }

@@ -59,6 +59,8 @@ void test_extended(void);
 void test_memory(void);
 void test_fork(void);
 void test_threads(void);
+void test_orphan(void);
+void test_leader_exit(void);
 void test_conventions(void);
 void test_events(void);
 void test_refusals(void);

@@ -9,6 +9,7 @@ static const struct {
 	{ "direct-idle", test_direct_idle }, { "direct-memory", test_direct_memory },
 	{ "loopback", test_loopback }, { "extended", test_extended },
 	{ "memory", test_memory },     { "fork", test_fork },
+	{ "orphan", test_orphan },     { "leader-exit", test_leader_exit },
 	{ "threads", test_threads },   { "conventions", test_conventions },
 	{ "events", test_events },     { "refusals", test_refusals },
 	{ "helpers", test_helpers },   { "symbols", test_symbols },

@@ -82,7 +82,7 @@ impl Command<'_> {
         if full {
             return Err(Errno::NOMEM);
         }
-        qp.groups.push((group, request.mlid));
+        qp.groups.insert((group, request.mlid));
         *self.hca.front.groups.entry(group).or_default() += 1;
         self.transport.attach(number, group);
         Ok(())
@@ -91,8 +91,9 @@ impl Command<'_> {
     pub(super) fn detach_mcast(&mut self, request: DetachMcast) -> Result<()> {
         let (number, qp) = self.qp(request.qp_handle)?;
         let membership = (Ipv6Addr::from(request.gid), request.mlid);
-        let position = qp.groups.iter().position(|&joined| joined == membership);
-        qp.groups.swap_remove(position.ok_or(Errno::INVAL)?);
+        if !qp.groups.remove(&membership) {
+            return Err(Errno::INVAL);
+        }
         leave_group(self.hca, self.transport, number, membership.0);
         Ok(())
     }

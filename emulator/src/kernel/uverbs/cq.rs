@@ -14,13 +14,21 @@ use crate::kernel::model::{CqRequest, Features};
 use crate::kernel::queues::KernelCq;
 use crate::{Errno, Result};
 
+const FEW_CHANNELS: usize = 16;
+
 impl Command<'_> {
     pub(super) fn create_comp_channel(
         &mut self,
         _: CreateCompChannel,
     ) -> Result<CreateCompChannelResp> {
         // A channel ends when its descriptor is closed, which the emulator has to look for.
-        self.session.channels.retain(|file| !file.is_abandoned());
+        // Among many channels it looks only when their number has doubled.
+        let channels = &mut self.session.channels;
+        if channels.len() < FEW_CHANNELS || channels.len() == channels.capacity() {
+            channels.retain(|file| !file.is_abandoned());
+            channels.shrink_to_fit();
+            channels.reserve(channels.len());
+        }
         let (file, reader) = EventFile::new()?;
         self.session.channels.push(file);
         let fd = self.hand_over(reader);

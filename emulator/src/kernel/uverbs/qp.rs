@@ -111,7 +111,7 @@ impl Command<'_> {
             capacity: request.capacity,
             signal_all,
             settings: ModifyQp::default(),
-            groups: Vec::new(),
+            groups: Default::default(),
             _register: request.register,
             watched: None,
         };

@@ -158,6 +158,13 @@ impl Inbound {
         receivers.any(|receiver| receiver.deferred.is_none() && receiver.has_records())
     }
 
+    /// Whether a peer may be waiting for the calling thread's CPU. Of those on UDP nothing is known.
+    pub(in crate::link) fn may_share_cpu(&self) -> bool {
+        let cpu = rustix::thread::sched_getcpu();
+        let mut rings = self.receivers.iter().filter_map(|it| it.ring.as_ref());
+        self.receivers.is_empty() || rings.any(|(_, ring)| ring.may_share_cpu(cpu))
+    }
+
     pub(in crate::link) fn has_deferred(&self) -> bool {
         let mut receivers = self.receivers.iter();
         receivers.any(|receiver| receiver.deferred.is_some())

@@ -193,8 +193,11 @@ impl Outbound {
     ) {
         self.retain_active(|sender| {
             let needed = sender.unannounced.take();
-            if needed.is_some_and(|needed| sender.ring.must_wake(needed)) {
-                wake.push(Arc::clone(&sender.socket));
+            if let Some(needed) = needed {
+                sender.ring.note_cpu();
+                if sender.ring.must_wake(needed) {
+                    wake.push(Arc::clone(&sender.socket));
+                }
             }
             if sender.full_since.is_some() && attention == Attention::Asleep {
                 sender.ring.request_room();

@@ -1,7 +1,7 @@
 //! A ring in shared memory, which one process writes and another reads.
 //!
 //! ```text
-//! | head | tail | wake-up flags | ... | record, bytes, padding | record, bytes, padding | ...
+//! | head | tail | wake-up hints | ... | record, bytes, padding | record, bytes, padding | ...
 //! '-------------- 4 KiB --------------'------------------ 256 KiB, wrapping -----------------'
 //! ```
 //!
@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::thread::sched_getcpu;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::record::{MAX_BYTES, Record};
@@ -56,6 +57,8 @@ struct Control {
     attention: Apart<AtomicU32>,
     /// Not zero if the producer wants to be woken when there is room.
     wants_room: Apart<AtomicU32>,
+    /// One more than the CPU on which the producer last ran.
+    cpu: Apart<AtomicU32>,
 }
 
 #[derive(Debug)]
@@ -170,6 +173,14 @@ impl Producer {
         attention.load(Relaxed) >= needed as u32 && attention.swap(awake, Relaxed) != awake
     }
 
+    /// Tells the consumer where this thread runs.
+    pub(super) fn note_cpu(&self) {
+        let (word, cpu) = (&self.ring.control().cpu.0, sched_getcpu() as u32 + 1);
+        if word.load(Relaxed) != cpu {
+            word.store(cpu, Relaxed);
+        }
+    }
+
     /// Asks to be woken when there is room. The caller then looks once more.
     pub(super) fn request_room(&self) {
         self.ring.control().wants_room.0.store(1, Relaxed);
@@ -227,6 +238,12 @@ impl Consumer {
         self.tail += footprint(length) as u64;
         self.ring.control().tail.0.store(self.tail, Release);
         Ok(Some((record, bytes)))
+    }
+
+    /// Whether the producer last ran on this CPU, or has not said where.
+    pub(super) fn may_share_cpu(&self, cpu: usize) -> bool {
+        let noted = self.ring.control().cpu.0.load(Relaxed);
+        noted.checked_sub(1).is_none_or(|it| it as usize == cpu)
     }
 
     /// Says what to be woken for. The caller then looks once more.

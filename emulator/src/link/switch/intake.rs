@@ -90,9 +90,10 @@ impl Switch {
         Some(frame)
     }
 
-    /// Whether a frame is addressed to this port. It is captured if so, unless the port sent it.
-    pub(in crate::link) fn admit(&mut self, frame: &Frame) -> bool {
-        let is_ours = frame.path.leads_to(self.address) || frame.path.group().is_some();
+    /// Whether a frame is for this port, which has members in its group or not. It is captured if
+    /// so, unless the port sent it.
+    pub(in crate::link) fn admit(&mut self, frame: &Frame, has_members: bool) -> bool {
+        let is_ours = has_members || frame.path.leads_to(self.address);
         if let Some(capture) = &mut self.capture
             && is_ours
             && frame.source != self.address
@@ -110,6 +111,11 @@ impl Switch {
     /// Whether another process has sent something, or made room that was waited for.
     pub(in crate::link) fn has_news(&mut self) -> bool {
         self.sockets.inbound.has_arrivals() || self.sockets.outbound.is_relieved()
+    }
+
+    /// Whether a peer may be waiting for the calling thread's CPU.
+    pub(in crate::link) fn may_share_cpu(&self) -> bool {
+        self.sockets.inbound.may_share_cpu()
     }
 
     pub(in crate::link) fn has_deferred(&self) -> bool {
