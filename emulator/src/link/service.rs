@@ -32,12 +32,13 @@ const FEWEST_POLLS: u32 = 8;
 
 /// After so many polls that find nothing to do, the CPU is offered to a peer that ran on it. Without
 /// such a peer it is offered far more rarely: any other program that takes it keeps it for a slice.
-const POLLS_PER_YIELD: u32 = 32;
+const POLLS_PER_YIELD: u32 = 8;
 const POLLS_PER_CONTENDED_YIELD: u32 = 512;
 const POLLS_PER_BLIND_YIELD: u32 = 4096;
 
 /// How long the thread stays awake after a turn that took in several messages or a long one, since
-/// more are on their way. After a lone short one the program needs the CPU back.
+/// more are on their way. After a lone short one the program needs the CPU back, and so does a sender
+/// that shares it.
 const LINGER: Duration = Duration::from_micros(40);
 const LONG_MESSAGE: usize = 16 << 10;
 
@@ -189,7 +190,8 @@ pub(super) fn serve<A: Adapter>(shared: &Shared<A>) {
 
             let now = Instant::now();
             let are_spinning = state.pollers.judge(&shared.polls, now);
-            if !are_spinning && (sequel.arrivals > 2 || sequel.weight > LONG_MESSAGE) {
+            let is_stream = sequel.arrivals > 2 || sequel.weight > LONG_MESSAGE;
+            if is_stream && !are_spinning && !state.switch.may_share_cpu() {
                 linger = now + LINGER;
             }
             state.alarm = match is_busy || now < linger {

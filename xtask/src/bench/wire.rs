@@ -54,8 +54,10 @@ pub(super) fn measure(profile: &str, rounds: u32) -> Result<String> {
         .args([&scale, &root().join("bench/c/scale.c")])
         .arg("-libverbs")
         .run()?;
+    let load = fs::read_to_string("/proc/loadavg")?;
+    let load = load.split(' ').next().unwrap_or_default();
     Ok(format!(
-        "On {} cores of {}.\n\n{}\n{}",
+        "On {} cores of {}, at a load average of {load}.\n\n{}\n{}",
         thread::available_parallelism()?,
         processor()?,
         speed_table(rounds)?,

@@ -214,6 +214,10 @@ impl Consumer {
     }
 
     pub(super) fn is_empty(&self) -> bool {
+        // This fetches the next record's cache line together with the index's, and not after it.
+        let (next, ..) = self.ring.locate(self.tail, 1);
+        // SAFETY: the byte lies inside the mapping, and its value isn't used.
+        unsafe { next.read_volatile() };
         self.used() == 0
     }
 
