@@ -1,5 +1,6 @@
 //! Multicast groups of a datagram queue pair.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 
@@ -8,16 +9,9 @@ use crate::{Context, Error, Gid, GidEntry, GidType, Result, command};
 /// The queue pair number that a datagram for a multicast group is sent to.
 pub const MULTICAST_QP_NUMBER: u32 = 0xff_ffff;
 
-/// The groups that a queue pair is attached to.
+/// The groups that a queue pair is attached to, by GID and LID, each with its IP membership.
 #[derive(Debug, Default)]
-pub(super) struct Groups(Vec<Group>);
-
-#[derive(Debug)]
-struct Group {
-    gid: Gid,
-    lid: u16,
-    _membership: Option<UdpSocket>,
-}
+pub(super) struct Groups(BTreeMap<(Gid, u16), Option<UdpSocket>>);
 
 impl Groups {
     pub(super) fn is_empty(&self) -> bool {
@@ -46,12 +40,7 @@ impl Groups {
             None => None,
         };
         command::attach_mcast(context.channel(), qp_handle, gid.octets(), lid)?;
-        self.forget(gid, lid);
-        self.0.push(Group {
-            gid,
-            lid,
-            _membership: membership,
-        });
+        self.0.insert((gid, lid), membership);
         Ok(())
     }
 
@@ -62,20 +51,15 @@ impl Groups {
         (gid, lid): (Gid, u16),
     ) -> Result<()> {
         command::detach_mcast(context.channel(), qp_handle, gid.octets(), lid)?;
-        self.forget(gid, lid);
+        self.0.remove(&(gid, lid));
         Ok(())
     }
 
     /// The kernel refuses to destroy a queue pair that is attached, which reports any failure here.
     pub(super) fn detach_all(&mut self, context: &Context, qp_handle: u32) {
-        self.0.retain(|group| {
-            command::detach_mcast(context.channel(), qp_handle, group.gid.octets(), group.lid)
-                .is_err()
+        self.0.retain(|(gid, lid), _| {
+            command::detach_mcast(context.channel(), qp_handle, gid.octets(), *lid).is_err()
         });
-    }
-
-    fn forget(&mut self, gid: Gid, lid: u16) {
-        self.0.retain(|group| (group.gid, group.lid) != (gid, lid));
     }
 }
 
