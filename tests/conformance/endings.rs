@@ -13,7 +13,7 @@ use crate::support::{connect, ends, eventually};
 on_every_device!(a_half_received_message_returns_its_srq_buffer);
 
 /// More than any requester sends without an acknowledgement.
-const LONG: usize = 1 << 20;
+const LONG: usize = 2 << 20;
 
 /// Leaves `server` with the start of a message, whose sender has gone.
 fn send_half_a_message(rig: &Rig, server: &QueuePair) {

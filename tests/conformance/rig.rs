@@ -177,6 +177,7 @@ impl Rig {
         Some(match (self.kind, self.rxe()) {
             (Kind::Mlx5 | Kind::Mlx5InfiniBand, _) => "mlx5",
             (Kind::Tavor | Kind::Arbel, _) => "mthca",
+            (Kind::Kernel, None) if self.driver().contains("mlx5") => "mlx5",
             (_, Some((5, 10))) => "rxe, 5.10",
             (_, Some((6, 1))) => "rxe, 6.1",
             (_, Some((7.., _))) => "rxe, 7",

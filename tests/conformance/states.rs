@@ -265,7 +265,11 @@ fn the_documented_features_are_those_of_the_device(rig: &Rig) {
         .find(|row| row.get(1) == Some(&"Feature"))
         .unwrap();
     let column = header.iter().position(|&cell| cell == column).unwrap();
-    for (feature, title) in Feature::TITLES {
+    // Only the emulator takes a plain file for a dma-buf.
+    let can_try = |(feature, _): &(Feature, &str)| {
+        *feature != Feature::DmaBuf || rig.kind != crate::rig::Kind::Kernel
+    };
+    for (feature, title) in Feature::TITLES.into_iter().filter(can_try) {
         let row = rows.iter().find(|row| row.get(1) == Some(&title));
         let cell = row.unwrap_or_else(|| panic!("no row for {title}"))[column];
         assert_eq!(cell == "yes", rig.has(feature), "{title}");

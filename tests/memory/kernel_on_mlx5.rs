@@ -43,6 +43,17 @@ fn each_kind_of_access_waits_for_its_pages() {
     faults(|| assert!(link.read(remote(&read)).unwrap() == [0; LENGTH]));
     faults(|| assert!(link.send(sent) == [0; LENGTH]));
 
+    let word = absent(&rig);
+    faults(|| {
+        let (old, word) = (
+            rig.pd.alloc_buf(8).unwrap(),
+            remote(&word).slice(..8).unwrap(),
+        );
+        link.qp.post_send(Request::fetch_add(old, word, 7)).unwrap();
+        link.finish().unwrap();
+    });
+    assert_eq!(word.to_vec()[..8], 7_u64.to_ne_bytes());
+
     let (response, received) = (absent(&rig), absent(&rig));
     faults(|| {
         link.qp

@@ -2,7 +2,10 @@
 
 mod direct;
 mod emulated;
+#[path = "../../../tests/support/firmware.rs"]
+mod firmware;
 mod kernel;
+mod kernel_on_mlx5;
 #[path = "../../symbols/map.rs"]
 mod map;
 mod process;

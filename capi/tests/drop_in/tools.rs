@@ -27,7 +27,7 @@ fn tcp_listens(port: u16) -> bool {
     })
 }
 
-fn rdma_cm_listens(port: u16) -> bool {
+pub(crate) fn rdma_cm_listens(port: u16) -> bool {
     let output = Command::new("rdma")
         .args(["resource", "show", "cm_id"])
         .output()

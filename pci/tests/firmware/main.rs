@@ -2,15 +2,17 @@
 
 mod driver;
 
-use driver::rig::{CQ_RING, DATA, PAGE, RAM, RAM_SIZE, Rig, command, naming};
+use driver::rig::{CQ_RING, DATA, PAGE, RAM, RAM_SIZE, RECORDS, Rig, command, naming};
 use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Syndrome};
 use uverbs_abi::mlx5::firmware::registers::Command;
 use uverbs_abi::mlx5::firmware::{
-    DeliveryError, KeyContext, ModifyQp, Opcode, PageFaultInfo, ResumePageFault, Status,
+    AccessMode, CreateRmp, DeliveryError, KeyContext, ModifyQp, Opcode, PageFaultInfo,
+    ResumePageFault, Status, WorkQueue,
 };
+use uverbs_abi::mlx5::wqe;
 use uverbs_emulator::memory::{Dma, Mapping};
 use uverbs_pci::{Function, Guest, LinkLayer};
-use zerocopy::transmute;
+use zerocopy::{IntoBytes, transmute};
 
 const MESSAGE: [u8; 8] = *b"8 bytes!";
 
@@ -167,22 +169,61 @@ fn only_a_kernels_queue_pair_can_point_a_key_at_pages() {
     assert_eq!(again, Err(Syndrome::WindowBind));
 }
 
-#[test]
-fn a_request_waits_for_a_page_until_the_driver_says_that_there_is_none() {
-    let mut rig = rig(false);
-    let absent = rig.create_key(KeyContext {
-        access_mode_1_0: 1,
+fn key_without_pages(rig: &mut Rig) -> u32 {
+    rig.create_key(KeyContext {
+        access_mode_1_0: AccessMode::Pages.raw(),
         translations_octword_size: 4,
         log_page_size: 12,
         len: PAGE,
         ..rig.key_context()
-    });
+    })
+}
+
+#[test]
+fn a_shared_receive_without_its_pages_is_handed_back() {
+    let (mut rig, ring_page, record) = (rig(false), DATA + PAGE, RECORDS + 16);
+    let wq = WorkQueue {
+        pd: rig.pd,
+        dbr_addr: record,
+        log_wq_stride: 5,
+        log_wq_sz: 1,
+        ..WorkQueue::default()
+    };
+    let srq = rig.run(&command(Opcode::CreateRmp, &CreateRmp { wq }, &[ring_page]));
+    rig.connect(false, Some(srq.unwrap()));
+    let buffer = wqe::Data::new(0, 8, key_without_pages(&mut rig));
+    let first_entry = ring_page + size_of::<wqe::SrqNext>() as u64;
+    rig.guest.write(first_entry, buffer.as_bytes()).unwrap();
+    rig.guest.write(record, &1_u32.to_be_bytes()).unwrap();
+
+    let send = rig.wqe(
+        wqe::Opcode::Send,
+        0,
+        wqe::Data::new(DATA, 8, rig.key).as_bytes(),
+    );
+    let aborted: ErrorCqe = transmute!(rig.post(&send, &send));
+    assert_eq!(
+        (aborted.syndrome, aborted.vendor_err_synd),
+        (Syndrome::RemoteAborted as u8, ErrorCqe::PAGE_FAULT)
+    );
+    assert_eq!(rig.device.counters().page_faults, 1);
+    assert_eq!(
+        outcome(rig.next_completion()),
+        Err(Syndrome::RnrRetryExceeded)
+    );
+}
+
+#[test]
+fn a_request_waits_for_a_page_until_the_driver_says_that_there_is_none() {
+    let mut rig = rig(false);
+    let absent = key_without_pages(&mut rig);
     let target = std::mem::replace(&mut rig.key, absent);
     let mut wqe = rig.write_wqe(target, DATA);
     // From the start of the region that has no pages.
     wqe[40..].fill(0);
     assert_eq!(rig.post(&wqe, &wqe[..8]), Cqe::default());
-    for (error, faults) in [(false, 2), (true, 2)] {
+    // Told to go on, it finds the page still absent and asks once more.
+    for error in [false, true] {
         assert_eq!(rig.next_completion(), Cqe::default());
         let info = PageFaultInfo {
             error,
@@ -195,7 +236,7 @@ fn a_request_waits_for_a_page_until_the_driver_says_that_there_is_none() {
             &[],
         ))
         .unwrap();
-        assert_eq!(rig.device.counters().page_faults, faults);
+        assert_eq!(rig.device.counters().page_faults, 2);
     }
     assert_eq!(
         outcome(rig.next_completion()),

@@ -12,7 +12,7 @@ use uverbs_abi::mlx5::firmware::registers::{
 };
 use uverbs_abi::mlx5::firmware::{
     AccessMode, AddressPath, CqContext, CreateCq, CreateEq, CreateKey, CreateQp, EqContext,
-    KeyContext, KeyFields, Layout, ModifyQp, Numbered, Opcode, PageRights, QpContext,
+    KeyContext, KeyFields, Layout, ModifyQp, Numbered, Opcode, PageRights, QpContext, ReceiveType,
     RequestHeader, SetRoceAddress, Status,
 };
 use uverbs_abi::mlx5::umr::{UmrControl, UmrFlags};
@@ -120,7 +120,7 @@ impl Rig {
             rig.run(&command(Opcode::SetRoceAddress, &gid, &[]))
                 .unwrap();
         }
-        rig.connect(is_privileged);
+        rig.connect(is_privileged, None);
         rig
     }
 
@@ -154,7 +154,8 @@ impl Rig {
         self.run(&command(Opcode::CreateMkey, &key, &[])).unwrap() << u8::BITS
     }
 
-    fn connect(&mut self, is_privileged: bool) {
+    /// Makes the queue pair, or one in its place if nothing has been posted.
+    pub(crate) fn connect(&mut self, is_privileged: bool, srq: Option<u32>) {
         let mut qpc = QpContext {
             pd: self.pd,
             uar_page: self.uar,
@@ -162,7 +163,10 @@ impl Rig {
             cqn_rcv: self.cq,
             dbr_addr: RECORDS,
             log_sq_size: 6,
-            rq_type: 3,
+            rq_type: srq
+                .map_or(ReceiveType::Absent, |_| ReceiveType::Shared)
+                .raw(),
+            srqn_rmpn_xrqn: srq.unwrap_or(0),
             fre: is_privileged,
             mtu: 3,
             rwe: true,
