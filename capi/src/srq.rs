@@ -59,7 +59,8 @@ extern "C" fn ibv_create_srq(
     or_null(|| {
         let (pd, attributes) = (required(pd)?, required(attributes)?);
         let size = &mut attributes.attr;
-        let queue = pd.domain().create_raw_srq(size.max_wr, size.max_sge)?;
+        let mut queue = pd.domain().create_raw_srq(size.max_wr, size.max_sge)?;
+        queue.follow_ring();
         (size.max_wr, size.max_sge) = (queue.depth(), queue.max_sge());
         let srq = Arc::new(Srq {
             c: c::Srq {

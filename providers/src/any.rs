@@ -3,18 +3,10 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    AnyCompletionRing, AnyRecvRing, AnySendRing, AnySharedRing, CompletionRing, DriverData,
+    AnyRecvRing, AnySendRing, AnySharedRing, DriverData,
     RecvRing, Refusal, Result, Segments, SendRequest, SendRing, SharedRing, dispatch, outlined,
     unlikely,
 };
-
-impl AnyCompletionRing {
-    /// As [`CompletionRing::consumed`].
-    #[inline(always)]
-    pub fn consumed(&self) -> u32 {
-        dispatch!(AnyCompletionRing, self, ring => ring.consumed())
-    }
-}
 
 impl SendRing for AnySendRing {
     #[inline(always)]
@@ -89,6 +81,10 @@ impl SharedRing for AnySharedRing {
     unsafe fn release(&mut self, slot: u32) {
         // SAFETY: the caller's promises are passed on.
         dispatch!(AnySharedRing, self, ring => unsafe { ring.release(slot) });
+    }
+
+    fn reuse_fetched_wqe(&mut self) -> bool {
+        dispatch!(AnySharedRing, self, ring => ring.reuse_fetched_wqe())
     }
 
     fn resize(

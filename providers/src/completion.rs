@@ -80,8 +80,7 @@ impl From<u32> for Position {
 pub trait CqControl: Debug + Send + Sync {
     /// The place after the last CQE that has been written.
     ///
-    /// The CQEs of a QP that was just destroyed or reset all lie before it. It only
-    /// reads the ring, and must be right while the poller consumes and publishes.
+    /// The CQEs of a QP that was just destroyed or reset all lie before it. It only reads the ring.
     fn produced(&self) -> Position;
 
     /// Notes that a completion event of this CQ was read, which some adapters count.

@@ -104,7 +104,16 @@ macro_rules! enums {
             enums!(@pick send_ring: AnySendRing::$name, Send);
             enums!(@pick recv_ring: AnyRecvRing::$name, Recv);
             enums!(@pick shared_ring: AnySharedRing::$name, Shared);
-            enums!(@pick completion_ring: AnyCompletionRing::$name, Cq);
+
+            #[inline(always)]
+            #[allow(unsafe_code)]
+            unsafe fn completion_ring(any: &mut AnyCompletionRing) -> &mut Self::Cq {
+                let AnyCompletionRing::$name(ring) = any else {
+                    // SAFETY: the caller's promise.
+                    unsafe { std::hint::unreachable_unchecked() }
+                };
+                ring
+            }
         })+
     };
     (@any $enum:ident: $member:ident, $($name:ident)+) => {

@@ -55,7 +55,11 @@ pub trait Listed: Provider {
     fn send_ring(any: &mut AnySendRing) -> Option<&mut Self::Send>;
     fn recv_ring(any: &mut AnyRecvRing) -> Option<&mut Self::Recv>;
     fn shared_ring(any: &mut AnySharedRing) -> Option<&mut Self::Shared>;
-    fn completion_ring(any: &mut AnyCompletionRing) -> Option<&mut Self::Cq>;
+
+    /// # Safety
+    /// The ring is this provider's.
+    #[allow(unsafe_code)]
+    unsafe fn completion_ring(any: &mut AnyCompletionRing) -> &mut Self::Cq;
 }
 
 bitflags::bitflags! {

@@ -80,7 +80,7 @@ pub trait RecvRing: Debug + Send {
 
 /// A shared receive queue. Its requests complete in any order, so each has a slot.
 pub trait SharedRing: Debug + Send {
-    /// One more than the highest slot. It grows only in [`resize`](Self::resize).
+    /// One more than the highest slot. It never shrinks.
     fn slots(&self) -> u32;
 
     /// Writes a WQE into a free slot and returns that slot, which its CQE will name.
@@ -104,6 +104,12 @@ pub trait SharedRing: Debug + Send {
     ///
     /// `slot` is in use, and the adapter is done with it.
     unsafe fn release(&mut self, slot: u32);
+
+    /// On a device that copies each WQE out of the ring: whether the ring has room for another.
+    /// If so, that can be staged although `max_wr` slots are in use, and `slots` may have grown.
+    fn reuse_fetched_wqe(&mut self) -> bool {
+        false
+    }
 
     /// Makes room for `max_wr` requests, and returns the number granted. Nothing is staged.
     fn resize(

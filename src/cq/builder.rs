@@ -8,7 +8,7 @@ use uverbs_providers::{CqCreated, CqRequest, DriverData};
 
 use super::handle::Events;
 use super::{CompletionChannel, CompletionQueue, CqHandle};
-use crate::poll::{Mailbox, Poller};
+use crate::poll::Reader;
 use crate::sys::memlock::pinning_rings;
 use crate::{Capabilities, Context, Error, ErrorKind, Level, ObjectId, Raw, Result, Safe, command};
 
@@ -127,12 +127,12 @@ impl<L: Level> CqBuilder<L> {
         let new = pinning_rings(|| context.provider().create_cq(&options.request, submit))?;
         let handle = handle.ok_or_else(Error::not_submitted)?;
 
-        let mailbox = Mailbox::on(context.channel());
+        let reader = Reader::new(new.ring, new.capacity).on(context.channel());
+        let state = Arc::clone(reader.gate());
         Ok(CompletionQueue {
-            ring: new.ring,
-            poller: Poller::new(Arc::clone(&mailbox)),
+            reader,
             capacity: new.capacity,
-            handle: CqHandle::new(context, id, handle, new.control.into(), mailbox, events),
+            handle: CqHandle::new(context, id, handle, new.control.into(), state, events),
         })
     }
 }

@@ -8,7 +8,7 @@ use uverbs_providers::CqControl;
 
 use super::CompletionChannel;
 use crate::command::Handle;
-use crate::poll::{Ending, Mailbox, Owner, Route};
+use crate::poll::{Backlog, CqState, Ending, Gate, Owner, Route};
 use crate::sys::Epoch;
 use crate::sys::lock;
 use crate::{Context, Error, ErrorKind, Level, ObjectId, Result, Safe};
@@ -23,7 +23,7 @@ struct Shared<L: Level> {
     id: ObjectId,
     /// `None` once destroyed.
     kernel: Option<(Handle, Arc<dyn CqControl>)>,
-    mailbox: Arc<Mailbox<L::Held>>,
+    state: Arc<Gate<CqState<L>>>,
     /// Held from before a queue pair is destroyed until it is detached.
     attaching: Mutex<()>,
     events: Events,
@@ -57,7 +57,7 @@ impl<L: Level> CqHandle<L> {
         id: ObjectId,
         handle: Handle,
         control: Arc<dyn CqControl>,
-        mailbox: Arc<Mailbox<L::Held>>,
+        state: Arc<Gate<CqState<L>>>,
         events: Events,
     ) -> Self {
         if let Some(channel) = events.channel() {
@@ -66,7 +66,7 @@ impl<L: Level> CqHandle<L> {
         Self(Arc::new(Shared {
             id,
             kernel: Some((handle, control)),
-            mailbox,
+            state,
             attaching: Mutex::new(()),
             events,
             woken: AtomicBool::new(false),
@@ -131,33 +131,50 @@ impl<L: Level> CqHandle<L> {
     }
 
     /// Blocks [`attach`](Self::attach). The kernel can give a number out again the moment that it
-    /// is free, and the poller must see the old owner detached first.
+    /// is free, and the old owner must be detached first.
     pub(crate) fn block_attaching(&self) -> MutexGuard<'_, ()> {
         lock(&self.0.attaching)
     }
 
     pub(crate) fn attach(&self, owner: Owner, route: Route<L::Held>) {
         let _in_turn = self.block_attaching();
-        self.0.mailbox.attach(owner, route);
+        self.0.state.visit().poller.attach(owner, route);
     }
 
-    /// The adapter must have stopped using the owner's requests.
-    pub(crate) fn detach(&self, owner: Owner, ending: Ending) {
-        let Some((_, control)) = &self.0.kernel else {
-            return;
-        };
-        self.0.mailbox.detach(owner, ending, || control.produced());
+    /// Takes the owner's CQEs out of the ring, and completes the rest of its requests, which the
+    /// adapter must have stopped using. Returns [what nobody will poll](CqState::take_unclaimed).
+    pub(crate) fn detach(&self, owner: Owner, ending: Ending) -> Option<Backlog<L>> {
+        let (_, control) = self.0.kernel.as_ref()?;
+        let mut state = self.0.state.visit();
+        state.detach(&control.produced(), owner, ending);
+        let unclaimed = state.take_unclaimed();
+        drop(state);
         // The completions that this brings have no CQE to wake a sleeper.
         if let Some(channel) = self.channel()
             && (L::HOLDS_BUFFERS || ending == Ending::Aborted)
         {
             channel.wake(self.0.id);
         }
+        unclaimed
     }
 
-    pub(super) fn poller_left(&self) {
+    /// Empties the ring, and returns how many CQEs it can take.
+    pub(crate) fn make_room(&self) -> u32 {
+        let mut state = self.0.state.visit();
+        if let Some((_, control)) = &self.0.kernel {
+            state.drain_to(&control.produced());
+        }
+        state.capacity
+    }
+
+    /// Frees the slots and buffers of what was not polled, since it never will be.
+    pub(super) fn abandon(&self) {
         if self.0.epoch.is_current() {
-            self.0.mailbox.close();
+            self.make_room();
+            let mut state = self.0.state.visit();
+            state.is_abandoned = true;
+            let unclaimed = state.take_unclaimed();
+            drop((state, unclaimed));
         }
     }
 

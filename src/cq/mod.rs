@@ -6,19 +6,20 @@ mod handle;
 
 use std::time::{Duration, Instant};
 
-use uverbs_providers::{AnyCompletionRing, CompletionRing, dispatch};
+use uverbs_providers::{CompletionRing, dispatch};
 
 pub use builder::CqBuilder;
 pub use channel::CompletionChannel;
 pub use handle::CqHandle;
 
-use crate::poll::Poller;
+use crate::poll::Reader;
 use crate::sys::memlock::pinning_rings;
 use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command};
 
 /// Where the work queues of any number of queue pairs report, from any threads.
 ///
-/// Polling takes `&mut self` and no lock. To make queue pairs while another thread polls, keep a
+/// Polling takes `&mut self`. It allocates nothing, and takes a lock only just after one of the
+/// queue pairs was made or ended. To make queue pairs while another thread polls, keep a
 /// [`CqHandle`].
 ///
 /// Give it room for every completion that can be outstanding. If it overruns, the context gets an
@@ -40,8 +41,7 @@ use crate::{Completion, Error, ErrorKind, Level, ObjectId, Result, Safe, command
 #[derive(Debug)]
 #[repr(C, align(64))]
 pub struct CompletionQueue<L: Level = Safe> {
-    pub(crate) ring: AnyCompletionRing,
-    pub(crate) poller: Poller<L>,
+    pub(crate) reader: Reader<L>,
     capacity: u32,
     handle: CqHandle<L>,
 }
@@ -52,7 +52,7 @@ impl<L: Level> CompletionQueue<L> {
     #[inline(always)]
     #[must_use = "this may be a failure, or bring buffers back"]
     pub fn poll(&mut self) -> Option<Completion<L>> {
-        self.poller.next::<true>(&mut self.ring)
+        self.reader.next()
     }
 
     /// Passes up to `max` completions to `each`, and returns how many there were.
@@ -112,13 +112,19 @@ impl<L: Level> CompletionQueue<L> {
     /// Completions that are there already may raise none, so poll again before sleeping.
     #[doc(alias = "ibv_req_notify_cq")]
     pub fn arm(&mut self) -> Result<()> {
-        Ok(dispatch!(AnyCompletionRing, &mut self.ring, ring => ring.arm(false))?)
+        self.arm_for(false)
     }
 
     /// Like [`arm`](Self::arm), for the next failure or [solicited](crate::Request::solicited)
     /// message only.
     pub fn arm_solicited(&mut self) -> Result<()> {
-        Ok(dispatch!(AnyCompletionRing, &mut self.ring, ring => ring.arm(true))?)
+        self.arm_for(true)
+    }
+
+    fn arm_for(&mut self, solicited_only: bool) -> Result<()> {
+        self.reader.with(|state| {
+            Ok(dispatch!(AnyCompletionRing, &mut state.ring, ring => ring.arm(solicited_only))?)
+        })
     }
 
     /// Makes room for at least `capacity` completions, keeping those that are waiting.
@@ -135,10 +141,12 @@ impl<L: Level> CompletionQueue<L> {
                 data,
             )?)
         };
-        let poller = &mut self.poller;
-        self.capacity = dispatch!(AnyCompletionRing, &mut self.ring, ring: A => {
-            poller.while_settled::<A, _>(ring, |ring| pinning_rings(|| ring.resize(capacity, submit)))
+        // Under the mutex, on which other threads sleep while the kernel works.
+        let mut state = self.reader.gate().visit();
+        self.capacity = dispatch!(AnyCompletionRing, &mut state.ring, ring => {
+            pinning_rings(|| ring.resize(capacity, submit))
         })?;
+        state.capacity = self.capacity;
         Ok(())
     }
 
@@ -171,19 +179,9 @@ impl<L: Level> CompletionQueue<L> {
         self.try_close()
     }
 
-    pub(crate) fn for_provider(&self) -> &AnyCompletionRing {
-        &self.ring
-    }
-
     /// Like `close`, but the CQ stays usable after a failure.
     pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()
-    }
-
-    /// Clears out what queue pairs that were reset or closed left behind, as the next poll would.
-    pub(crate) fn settle(&mut self) {
-        let poller = &mut self.poller;
-        dispatch!(AnyCompletionRing, &mut self.ring, ring: A => poller.settle::<A>(ring));
     }
 }
 
@@ -195,6 +193,6 @@ impl<L: Level> AsRef<CqHandle<L>> for CompletionQueue<L> {
 
 impl<L: Level> Drop for CompletionQueue<L> {
     fn drop(&mut self) {
-        self.handle.poller_left();
+        self.handle.abandon();
     }
 }

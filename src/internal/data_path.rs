@@ -2,12 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::ops::ControlFlow;
 
 use uverbs_providers::{CompletionRing, dispatch};
 
 use super::{Arrival, Destination, FastProvider, Op, SendFlags, Untyped};
-use crate::poll::FastPoll;
+use crate::poll::{CqState, FastPoll};
 use crate::{
     AddressHandle, Completion, CompletionQueue, Level, Payload, PostError, Raw, RecvQueue,
 };
@@ -163,7 +164,7 @@ pub trait PollExt {
 impl PollExt for CompletionQueue<Raw> {
     #[inline(always)]
     fn is_idle<A: FastProvider>(&mut self) -> bool {
-        A::completion_ring(&mut self.ring).is_some_and(|ring| self.poller.is_idle(ring))
+        (self.reader).with_fast::<A, _>(|_, ring| ring.peek().is_none()) == Some(true)
     }
 
     #[inline(always)]
@@ -176,25 +177,28 @@ impl PollExt for CompletionQueue<Raw> {
         max: usize,
         mut each: impl FnMut(Completion<Raw>),
     ) -> ControlFlow<usize, usize> {
-        let Some(ring) = A::completion_ring(&mut self.ring) else {
-            return ControlFlow::Break(0);
-        };
-        let mut count = 0;
-        while count < max {
-            match self.poller.try_fast::<A, false, _>(
-                ring,
-                #[inline(always)]
-                |completion| each(completion),
-            ) {
-                FastPoll::Found(()) => count += 1,
-                FastPoll::Empty => break,
-                FastPoll::Declined => return ControlFlow::Break(count),
-            }
-        }
-        if count != 0 {
-            ring.publish();
-        }
-        ControlFlow::Continue(count)
+        let outcome = self.reader.with_fast::<A, _>(
+            #[inline(always)]
+            |poller, ring| {
+                let mut count = 0;
+                while count < max {
+                    match poller.try_fast::<A, false, _>(
+                        ring,
+                        #[inline(always)]
+                        |completion| each(completion),
+                    ) {
+                        FastPoll::Found(()) => count += 1,
+                        FastPoll::Empty => break,
+                        FastPoll::Declined => return ControlFlow::Break(count),
+                    }
+                }
+                if count != 0 {
+                    ring.publish();
+                }
+                ControlFlow::Continue(count)
+            },
+        );
+        outcome.unwrap_or(ControlFlow::Break(0))
     }
 
     #[inline(always)]
@@ -204,16 +208,27 @@ impl PollExt for CompletionQueue<Raw> {
         max: usize,
         mut each: impl FnMut(Completion<Raw>),
     ) -> usize {
-        let (start, mut count) = (self.ring.consumed(), found);
-        while count < max
-            && let Some(completion) = self.poller.next::<false>(&mut self.ring)
-        {
-            each(completion);
-            count += 1;
+        let mut look = |CqState { ring, poller, .. }: &mut CqState<Raw>| {
+            dispatch!(AnyCompletionRing, ring, ring: A => {
+                let (start, mut count) = (ring.consumed(), found);
+                while count < max
+                    && let Some(completion) = poller.next_of_any_kind::<A, false>(ring)
+                {
+                    each(completion);
+                    count += 1;
+                }
+                if found != 0 || ring.consumed() != start {
+                    ring.publish();
+                }
+                count
+            })
+        };
+        let mut has_idled = false;
+        loop {
+            let count = self.reader.with(&mut look);
+            if count != 0 || mem::replace(&mut has_idled, true) || !self.reader.idle() {
+                return count;
+            }
         }
-        if found != 0 || self.ring.consumed() != start {
-            dispatch!(AnyCompletionRing, &mut self.ring, ring => ring.publish());
-        }
-        count
     }
 }

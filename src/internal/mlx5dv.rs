@@ -28,7 +28,7 @@ pub fn qp(sends: &SendQueue<Untyped, Raw>) -> Result<Qp> {
 
 /// The ring and the doorbell of the CQ.
 pub fn cq(cq: &CompletionQueue<Raw>) -> Result<Cq> {
-    Ok(provider::cq(cq.for_provider())?)
+    Ok(provider::cq(&cq.reader.gate().visit().ring)?)
 }
 
 /// The ring of the queue, with every completed WQE back on its free list.

@@ -81,12 +81,12 @@ expose! {
     }
     impl[L: Level] CompletionQueueExt for CompletionQueue<L> {
         fn try_close(self: &mut Self) -> Result<()>;
-        fn settle(self: &mut Self);
     }
     impl[L: Level] CqHandleExt for CqHandle<L> {
         fn kernel_handle(self: &Self) -> Result<u32>;
     }
     impl[L: Level] SharedReceiveQueueExt for SharedReceiveQueue<L> {
+        fn follow_ring(self: &mut Self);
         fn try_close(self: &mut Self) -> Result<()>;
     }
     impl[L: Level] SrqHandleExt for SrqHandle<L> {

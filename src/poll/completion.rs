@@ -12,7 +12,8 @@ use crate::{Buffers, Error, ErrorKind, Level, Raw, Result, Safe};
 
 /// The end of one request. At the safe level it brings the request's buffers back.
 ///
-/// The cookie, the queue pair's number and the operation are valid whatever the status.
+/// The cookie, the queue pair's number and the operation are valid whatever the status. A receive,
+/// read or atomic that did not succeed brings its buffers back empty.
 #[doc(alias = "ibv_wc")]
 pub struct Completion<L: Level = Safe> {
     pub(super) cookie: u64,
@@ -62,7 +63,20 @@ impl<L: Level> Completion<L> {
         );
         (completion.operation, completion.signaled) = (label.operation, label.is_signaled());
         (completion.arrival.flags).set(ArrivalFlags::IMMEDIATE, label.has_immediate);
+        if status != Status::Success {
+            completion.fail(status);
+        }
         completion
+    }
+
+    /// Empties the buffers that the request was to fill, which hold their last user's bytes.
+    #[inline(always)]
+    pub(super) fn fail(&mut self, status: Status) {
+        use Operation::{CompareSwap, FetchAdd, Read};
+        (self.status, self.byte_len) = (status, 0);
+        if self.operation.is_recv() || matches!(self.operation, Read | CompareSwap | FetchAdd) {
+            Held::set_filled(&mut self.held, 0);
+        }
     }
 
     /// Fills in what only a successful receive has. Its length is known already.

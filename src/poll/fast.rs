@@ -4,7 +4,7 @@
 use uverbs_providers::{CompletionRing, Entry, Provider, Quirks, unlikely};
 
 use super::routes::Routes;
-use super::{Completion, Mailbox, Owner, Route, Status};
+use super::{Completion, Owner, Route, Status};
 use crate::Level;
 use crate::memory::Held;
 use crate::slots::SendSlot;
@@ -24,7 +24,6 @@ pub(crate) enum FastPoll<T> {
 #[inline(always)]
 pub(super) fn poll<A: Provider, const PUBLISH: bool, L: Level, T>(
     ring: &mut A::Cq,
-    mailbox: &Mailbox<L::Held>,
     routes: &mut Routes<Route<L::Held>>,
     deliver: impl FnOnce(Completion<L>) -> T,
 ) -> FastPoll<T> {
@@ -66,10 +65,8 @@ pub(super) fn poll<A: Provider, const PUBLISH: bool, L: Level, T>(
 
     let Some(entry) = ring.peek() else {
         unlikely();
-        or_decline!(mailbox.is_quiet().then_some(()));
         return FastPoll::Empty;
     };
-    or_decline!((!mailbox.is_raised()).then_some(()));
     let qp_number = entry.qp_number();
     let route = routes.get(Owner::Qp(qp_number));
 

@@ -1,10 +1,12 @@
 //! Polling: from a CQE to the completion of the request that it names.
 
+mod backlog;
 mod completion;
 mod fast;
+mod gate;
 mod late_reads;
-mod mailbox;
 mod poller;
+mod reader;
 mod resolve;
 mod route;
 mod routes;
@@ -12,10 +14,12 @@ mod status;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use backlog::Backlog;
 pub use completion::Completion;
 pub(crate) use fast::FastPoll;
-pub(crate) use mailbox::{Ending, Mailbox};
-pub(crate) use poller::Poller;
+pub(crate) use gate::Gate;
+pub(crate) use poller::{Ending, Poller};
+pub(crate) use reader::{CqState, Reader};
 pub(crate) use route::{Receives, Route};
 pub(crate) use routes::Owner;
 pub use status::Status;

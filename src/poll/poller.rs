@@ -1,71 +1,41 @@
-//! Reads a CQ's ring and its mailbox, in the right order.
+//! Turns a CQ's entries into completions, and clears up after a QP that has ended.
 
-use std::collections::VecDeque;
-use std::convert::identity;
-use std::sync::Arc;
-use std::{iter, mem};
+use std::iter;
 
-use uverbs_providers::{
-    AnyCompletionRing, CompletionRing, Entry, Listed, Position, Provider, Quirks, dispatch,
-    unlikely,
-};
+use uverbs_providers::{CompletionRing, Entry, Position, Provider, Quirks};
 
 use super::fast::{self, FastPoll};
-use super::mailbox::Notification;
 use super::resolve::{Resolved, TagSearch, resolve};
 use super::routes::Routes;
-use super::{Completion, Ending, Mailbox, Owner, Route, Status, late_reads};
+use super::{Backlog, Completion, Owner, Route, Status, late_reads};
 use crate::Level;
-use crate::memory::Held;
 use crate::slots::{Consumer, Unordered};
+
+/// Why the adapter has stopped using a QP's requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// It still exists. Its completions count, and the rest of its requests are flushed.
+    Aborted,
+    /// It was reset or destroyed. Its completions are dropped.
+    Gone,
+}
 
 /// All of a CQ's polling state but the ring, so that the code can be generic over that.
 #[derive(Debug)]
 pub(crate) struct Poller<L: Level> {
-    mailbox: Arc<Mailbox<L::Held>>,
     routes: Routes<Route<L::Held>>,
     search: TagSearch,
-    /// Completions that come before the ring's. The mailbox's flag stays up while there are any.
-    backlog: VecDeque<Completion<L>>,
-    /// What the general path found. Were it returned, the fast path would have to build its
-    /// own result in the same memory, and not in registers.
-    found: Option<Completion<L>>,
+    /// Completions that come before the ring's. The fast path doesn't look here.
+    pub(super) backlog: Backlog<L>,
 }
 
 impl<L: Level> Poller<L> {
-    pub(crate) fn new(mailbox: Arc<Mailbox<L::Held>>) -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            mailbox,
             routes: Routes::new(),
             search: TagSearch::default(),
-            backlog: VecDeque::new(),
-            found: None,
+            backlog: Backlog::default(),
         }
-    }
-
-    /// The next completion. With `PUBLISH`, its CQE is handed back to the adapter too.
-    #[inline(always)]
-    pub(crate) fn next<const PUBLISH: bool>(
-        &mut self,
-        ring: &mut AnyCompletionRing,
-    ) -> Option<Completion<L>> {
-        dispatch!(AnyCompletionRing, &mut *ring, ring: A => {
-            if !A::IS_FIRST {
-                unlikely();
-            }
-            match self.try_fast::<A, PUBLISH, _>(ring, identity) {
-                FastPoll::Empty => return None,
-                FastPoll::Found(completion) => return Some(completion),
-                FastPoll::Declined => {}
-            }
-        }, else => unlikely());
-        self.find::<PUBLISH>(ring);
-        self.found.take()
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_idle(&self, ring: &mut impl CompletionRing) -> bool {
-        ring.peek().is_none() && self.mailbox.is_quiet()
     }
 
     /// As [`fast::poll`].
@@ -75,34 +45,23 @@ impl<L: Level> Poller<L> {
         ring: &mut A::Cq,
         deliver: impl FnOnce(Completion<L>) -> T,
     ) -> FastPoll<T> {
-        fast::poll::<A, PUBLISH, L, T>(ring, &self.mailbox, &mut self.routes, deliver)
+        fast::poll::<A, PUBLISH, L, T>(ring, &mut self.routes, deliver)
     }
 
-    #[inline(never)]
-    fn find<const PUBLISH: bool>(&mut self, ring: &mut AnyCompletionRing) {
-        dispatch!(AnyCompletionRing, ring, ring: A => self.found = self.next_of_any_kind::<A, PUBLISH>(ring));
-    }
-
-    /// The general path.
+    /// The general path. With `PUBLISH`, the completion's CQE is handed back to the adapter too.
     #[inline(always)]
-    pub(super) fn next_of_any_kind<A: Provider, const PUBLISH: bool>(
+    pub(crate) fn next_of_any_kind<A: Provider, const PUBLISH: bool>(
         &mut self,
         ring: &mut A::Cq,
     ) -> Option<Completion<L>> {
-        let mut has_idled = false;
         loop {
-            let entry = ring.peek();
-            if self.mailbox.is_raised() {
-                self.settle::<A>(ring);
-                match self.backlog.pop_front() {
-                    Some(completion) => return Some(completion),
-                    None => continue,
-                }
+            if !self.backlog.is_empty()
+                && let Some(completion) = self.backlog.pop()
+            {
+                return Some(completion);
             }
-            if entry.is_none() && !mem::replace(&mut has_idled, true) && self.mailbox.idle() {
-                continue;
-            }
-            let (qp_number, entry) = (entry?.qp_number(), entry?);
+            let entry = ring.peek()?;
+            let qp_number = entry.qp_number();
             let resolved = resolve::<A, L>(&mut self.routes, &mut self.search, entry);
             let completion = conclude::<PUBLISH, L>(resolved, ring);
             self.release_held_back::<A>(qp_number);
@@ -119,57 +78,39 @@ impl<L: Level> Poller<L> {
             let route = self.routes.get(Owner::Qp(qp_number));
             let released = iter::from_fn(|| late_reads::release(A::QUIRKS, route, qp_number));
             self.backlog.extend(released.filter(Completion::is_wanted));
-            self.flag_backlog();
         }
     }
 
-    fn flag_backlog(&self) {
-        if !self.backlog.is_empty() {
-            self.mailbox.raise();
-        }
+    pub(crate) fn attach(&mut self, owner: Owner, route: Route<L::Held>) {
+        self.routes.insert(owner, route);
     }
 
-    /// Acts on the notifications that have come.
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn settle<A: Provider>(&mut self, ring: &mut A::Cq) {
-        let notifications = self.mailbox.collect().0;
-        self.apply::<A>(notifications, ring);
-    }
-
-    /// Runs `resize` with notifications drained and blocked, since they hold positions in the old ring.
-    pub(crate) fn while_settled<A: Provider, T>(
+    /// The adapter has stopped using the owner's requests, and all of its CQEs lie before `end`.
+    pub(super) fn detach<A: Provider>(
         &mut self,
         ring: &mut A::Cq,
-        resize: impl FnOnce(&mut A::Cq) -> T,
-    ) -> T {
-        let mailbox = Arc::clone(&self.mailbox);
-        let (notifications, _blocked) = mailbox.collect();
-        self.apply::<A>(notifications, ring);
-        resize(ring)
-    }
-
-    fn apply<A: Provider>(&mut self, notifications: Vec<Notification<L::Held>>, ring: &mut A::Cq) {
-        for notification in notifications {
-            match notification {
-                Notification::Attached { owner, route } => self.routes.insert(owner, route),
-                Notification::Detached { owner, ending, end } => {
-                    self.drain_to::<A>(&end, ring);
-                    // An SRQ's requests stay in its own table.
-                    if let Owner::Qp(qp_number) = owner {
-                        self.flush(qp_number);
-                    }
-                    if ending == Ending::Gone {
-                        self.forget(owner);
-                    }
-                }
+        end: &Position,
+        owner: Owner,
+        ending: Ending,
+    ) {
+        if let Some(rest) = &mut self.routes.get(owner).rest {
+            rest.is_gone = ending == Ending::Gone;
+        }
+        self.drain_to::<A>(end, ring);
+        // An SRQ's requests stay in its own table.
+        if let Owner::Qp(qp_number) = owner {
+            self.flush(qp_number);
+            if ending == Ending::Gone {
+                self.backlog.cancel(qp_number);
             }
         }
-        self.flag_backlog();
+        if ending == Ending::Gone {
+            self.routes.remove(owner);
+        }
     }
 
     /// Moves the completions before `end` from the ring to the backlog.
-    fn drain_to<A: Provider>(&mut self, end: &Position, ring: &mut A::Cq) {
+    pub(super) fn drain_to<A: Provider>(&mut self, end: &Position, ring: &mut A::Cq) {
         while ring.seek_before(end) {
             let Some(entry) = ring.peek() else { break };
             let qp_number = entry.qp_number();
@@ -195,21 +136,6 @@ impl<L: Level> Poller<L> {
         let receives = outstanding(receives, &mut rest.unordered_receives);
         self.backlog
             .extend(receives.map(|slot| Completion::flushed(qp_number, slot)));
-    }
-
-    /// Drops a queue pair's completions, except as far as buffers and waiters need them.
-    fn forget(&mut self, owner: Owner) {
-        self.routes.remove(owner);
-        self.backlog.retain_mut(|completion| {
-            if Owner::Qp(completion.qp_number) != owner {
-                return true;
-            }
-            let posted = completion.status != Status::Unmatched;
-            completion.status = Status::Cancelled;
-            L::HOLDS_BUFFERS
-                && posted
-                && (completion.signaled || !Held::holds_nothing(&completion.held))
-        });
     }
 }
 

@@ -111,7 +111,7 @@ fn resolve_send<'r, A: Provider, L: Level>(
     };
     let view = &rest.view;
     // SAFETY: the slot is not released yet.
-    let scattered = unsafe { scatter::<L>(entry, view, tag) };
+    let scattered = !rest.is_gone && unsafe { scatter::<L>(entry, view, tag) };
     let mut completion = Completion::of_send(qp_number, slot, Status::Success);
     finish(&mut completion, entry, scattered);
     Some(Resolved::Own(
@@ -171,6 +171,7 @@ fn resolve_recv<'r, A: Provider, L: Level>(
         unordered_receives,
         shared,
         view,
+        is_gone,
         ..
     } = route.rest.as_deref_mut()?;
     let (slot, release, claim) = if let Some(receives) = &mut route.receives {
@@ -194,13 +195,11 @@ fn resolve_recv<'r, A: Provider, L: Level>(
         (slot, None, Some(claim))
     };
     // SAFETY: the slot is not released yet.
-    let scattered = unsafe { scatter::<L>(entry, view, slot.tag) };
+    let scattered = !*is_gone && unsafe { scatter::<L>(entry, view, slot.tag) };
 
     let mut completion = Completion::<L>::of_recv(qp_number, slot, Status::Success);
     if finish(&mut completion, entry, scattered) {
         completion.arrive(entry.arrival());
-    } else {
-        Held::set_filled(&mut completion.held, 0);
     }
     Some(Resolved::Own(
         completion,
@@ -226,7 +225,7 @@ unsafe fn scatter<L: Level>(entry: &impl Entry, view: &AnyView, index: u32) -> b
 #[inline(always)]
 fn finish<L: Level>(completion: &mut Completion<L>, entry: &impl Entry, scattered: bool) -> bool {
     if let Some(failure) = entry.failure() {
-        completion.status = Status::of_failure(failure.status);
+        completion.fail(Status::of_failure(failure.status));
         completion.vendor_error = failure.vendor_error;
         return false;
     }
@@ -238,7 +237,7 @@ fn finish<L: Level>(completion: &mut Completion<L>, entry: &impl Entry, scattere
         let delivered = Held::deliver(&mut held, bytes);
         completion.held = held;
         if !delivered {
-            completion.status = Status::LocalLength;
+            completion.fail(Status::LocalLength);
             return false;
         }
     }

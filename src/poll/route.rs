@@ -24,6 +24,8 @@ pub(super) struct Rest<H> {
     pub(super) view: AnyView,
     /// False for the C interface.
     pub(super) typed: bool,
+    /// Set while the last CQEs of a reset or destroyed QP are read. Its memory may be freed.
+    pub(super) is_gone: bool,
     /// The number of the latest send whose CQE came before that of an earlier read.
     pub(super) held_back: Option<u32>,
 }
@@ -56,6 +58,7 @@ impl<H> Route<H> {
             shared,
             view,
             typed,
+            is_gone: false,
             held_back: None,
         };
         Self {

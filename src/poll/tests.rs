@@ -8,7 +8,7 @@ use uverbs_abi::DriverId;
 use uverbs_providers::*;
 
 use super::Status::{Flushed, General, Success, Unmatched};
-use super::{Completion, Ending, FastPoll, Mailbox, Owner, Poller, Receives, Route, Status};
+use super::{Completion, Ending, FastPoll, Owner, Poller, Receives, Route, Status};
 use crate::Raw;
 use crate::slots::{Label, Producer, RecvSlot, SendSlot, SharedTable, Table};
 
@@ -144,7 +144,6 @@ const IWARP: u16 = Quirks::SENDS_PASS_READS
 /// One QP on one CQ.
 struct Rig<const QUIRKS: u16> {
     cq: Script,
-    mailbox: Arc<Mailbox<()>>,
     poller: Poller<Raw>,
     sends: Producer<SendSlot<()>>,
     receives: Producer<RecvSlot<()>>,
@@ -154,18 +153,17 @@ impl<const QUIRKS: u16> Rig<QUIRKS> {
     const QUIRKS: Quirks = Scripted::<QUIRKS>::QUIRKS;
 
     fn new() -> Self {
-        let mailbox = Arc::new(Mailbox::new());
-        let (sends, receives) = Self::attach(&mailbox);
+        let mut poller = Poller::new();
+        let (sends, receives) = Self::attach(&mut poller);
         Self {
             cq: Script::default(),
-            poller: Poller::new(Arc::clone(&mailbox)),
-            mailbox,
+            poller,
             sends,
             receives,
         }
     }
 
-    fn attach(mailbox: &Mailbox<()>) -> (Producer<SendSlot<()>>, Producer<RecvSlot<()>>) {
+    fn attach(poller: &mut Poller<Raw>) -> (Producer<SendSlot<()>>, Producer<RecvSlot<()>>) {
         let (send_table, sends, send_end) = Table::new(8, Self::QUIRKS);
         let (recv_table, receives, recv_end) = Table::new(8, Self::QUIRKS);
         send_table.set_open(true);
@@ -176,7 +174,7 @@ impl<const QUIRKS: u16> Rig<QUIRKS> {
             AnyView::None,
             true,
         );
-        mailbox.attach(Owner::Qp(QP), route);
+        poller.attach(Owner::Qp(QP), route);
         (sends, receives)
     }
 
@@ -203,8 +201,8 @@ impl<const QUIRKS: u16> Rig<QUIRKS> {
     }
 
     fn detach(&mut self, ending: Ending) {
-        self.mailbox
-            .detach(Owner::Qp(QP), ending, || self.cq.produced());
+        let end = self.cq.produced();
+        (self.poller).detach::<Scripted<QUIRKS>>(&mut self.cq, &end, Owner::Qp(QP), ending);
     }
 
     /// Writes `cqes`, and polls on the general path until nothing is left.
@@ -273,7 +271,7 @@ fn a_new_qp_keeps_the_cqes_that_follow_the_old_ones_in_each_ring() {
     let old = rig.send(1, Op::Send, true);
     rig.cq.rings[1].push_back(Cqe::Failed(old));
     rig.detach(Ending::Gone);
-    (rig.sends, rig.receives) = Rig::<ANY_ORDER>::attach(&rig.mailbox);
+    (rig.sends, rig.receives) = Rig::<ANY_ORDER>::attach(&mut rig.poller);
     let new = rig.send(2, Op::Send, true);
     assert_eq!(rig.after(&[Cqe::Sent(new)]), [(2, Success)]);
 }
@@ -285,7 +283,7 @@ fn an_xrc_receive_is_routed_by_its_srq() {
     let (table, mut slots) = SharedTable::new(4);
     let route = Route::new(None, Some(Receives::Shared(table)), AnyView::None, true);
     // QPs and SRQs may have the same numbers.
-    rig.mailbox.attach(Owner::Srq(QP), route);
+    rig.poller.attach(Owner::Srq(QP), route);
     slots.fill(
         2,
         RecvSlot {

@@ -7,7 +7,7 @@ use uverbs_providers::{AnyView, Ops, Quirks};
 
 use super::{QpChanges, QpLimits, QpState};
 use crate::command::{self, Handle};
-use crate::poll::{Ending, Owner, Receives, Route};
+use crate::poll::{Backlog, Ending, Owner, Receives, Route};
 use crate::slots::{Producer, RecvSlot, SendSlot, Table};
 use crate::{Context, CqHandle, Level, ObjectId, ProtectionDomain, Result, SrqHandle};
 
@@ -78,12 +78,19 @@ impl<L: Level> Identity<L> {
         (Tables { sends, receives }, send_slots, recv_slots)
     }
 
-    /// The adapter must have stopped using the requests.
-    pub(super) fn detach(&self, tables: &Tables<L>, ending: Ending) {
+    /// As [`CqHandle::detach`].
+    pub(super) fn detach(&self, tables: &Tables<L>, ending: Ending) -> Vec<Backlog<L>> {
         tables.close();
-        for cq in self.cqs() {
-            cq.detach(Owner::Qp(self.number), ending);
-        }
+        let detach = |cq: &CqHandle<L>| cq.detach(Owner::Qp(self.number), ending);
+        self.cqs().into_iter().filter_map(detach).collect()
+    }
+
+    /// Whether the CQEs of a flush would fit. A program that never uses the error state may have
+    /// left no room for those of its unsignalled sends.
+    pub(super) fn has_room_for_flush(&self, tables: &Tables<L>) -> bool {
+        let receives = u32::from(self.cqs().len() == 1);
+        let fits = |cq: &CqHandle<L>| cq.make_room() >= tables.sends.outstanding() + receives;
+        tables.sends.outstanding() == 0 || self.send_cq.as_ref().is_none_or(fits)
     }
 
     pub(super) fn submit(&self, handle: &Handle, changes: &QpChanges) -> Result<()> {

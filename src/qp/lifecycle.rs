@@ -141,7 +141,10 @@ impl<L: Level> State<L> {
         if let (Some(live), Some(_), None) = (&self.live, &qp.srq, &self.aborted)
             && can_receive
         {
-            let fail = Failure::Now(|| qp.move_to(&live.handle, QpState::Error).is_ok());
+            let fail = Failure::Now(|| {
+                qp.has_room_for_flush(&live.tables)
+                    && qp.move_to(&live.handle, QpState::Error).is_ok()
+            });
             let failure = self.failed_at.map_or(fail, Failure::Since);
             last_wqe::flush(qp.context(), qp.id, qp.typed, failure);
         }
@@ -161,8 +164,8 @@ impl<L: Level> State<L> {
             .map(CqHandle::block_attaching)
             .collect();
         live.handle.destroy()?;
-        qp.detach(&live.tables, Ending::Gone);
-        drop(held);
+        let unclaimed = qp.detach(&live.tables, Ending::Gone);
+        drop((held, unclaimed));
         self.live = None;
         qp.context().inbox().withdraw(qp.id);
         if qp.typed {
@@ -292,7 +295,7 @@ impl<L: Level> Abort for Shared<L> {
         };
         match qp.move_to(&live.handle, stopped) {
             Err(error) if error.kind() != ErrorKind::DeviceGone => return Err(error),
-            _ => qp.detach(&live.tables, Ending::Aborted),
+            _ => drop(qp.detach(&live.tables, Ending::Aborted)),
         }
         let message = format!("the queue pair was aborted ({why}), and needs a reset");
         state.aborted = Some(Error::new(ErrorKind::InvalidState, message));

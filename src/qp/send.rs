@@ -118,8 +118,8 @@ impl<T: Transport> SendQueue<T, Raw> {
     ///
     /// A request retires when its completion, or a later one of this queue, is polled, or when
     /// the queue pair was aborted, reset or closed. With
-    /// [`scatter_to_cqe`](crate::QpBuilder::scatter_to_cqe), the poller does the writing: the
-    /// entries' addresses must then be pointers, valid until the CQ's first poll after that.
+    /// [`scatter_to_cqe`](crate::QpBuilder::scatter_to_cqe), the library does the writing, so the
+    /// entries' addresses must then be pointers.
     #[doc(alias = "ibv_post_send")]
     #[inline(always)]
     pub unsafe fn post<P: Payload<Raw>>(

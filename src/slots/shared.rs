@@ -7,10 +7,11 @@
 
 use std::cell::UnsafeCell;
 use std::fmt;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering;
 
 use super::CacheLine;
+use crate::sys::sync::{Arc, AtomicU8, AtomicU32};
 
 /// The poster's.
 const FREE: u8 = 0;

@@ -47,6 +47,8 @@ pub struct SharedReceiveQueue<L: Level = Safe> {
     slots: SharedProducer<RecvSlot<L::Held>>,
     staged: u32,
     size: SrqSize,
+    /// Whether only the ring limits posting, as on the stock providers of software devices.
+    follows_ring: bool,
     gather: Gather,
     handle: SrqHandle<L>,
 }
@@ -105,6 +107,7 @@ impl<L: Level> SharedReceiveQueue<L> {
             slots,
             staged: 0,
             size: new.size,
+            follows_ring: false,
             gather: Gather::new::<L>(pd.id(), new.size.max_sge),
             handle: SrqHandle::new(pd, id, (handle, new.backing), table, new.view),
         })
@@ -170,6 +173,18 @@ impl<L: Level> SharedReceiveQueue<L> {
         &self.ring
     }
 
+    /// Lets a request take the place of any that the device has fetched, polled or not.
+    pub(crate) fn follow_ring(&mut self) {
+        self.follows_ring = true;
+    }
+
+    #[cold]
+    fn reuse_fetched_wqe(&mut self) -> bool {
+        let has_room = self.follows_ring && self.size.max_wr != 0 && self.ring.reuse_fetched_wqe();
+        self.slots.grow(self.ring.slots());
+        has_room
+    }
+
     /// Like `close`, but the queue stays usable after a failure.
     pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()?;
@@ -181,7 +196,7 @@ impl<L: Level> SharedReceiveQueue<L> {
     /// At the raw level, the adapter may write the target until the request has completed.
     #[inline(always)]
     unsafe fn stage<P: Target<L>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
-        if self.free_slots() == 0 {
+        if self.free_slots() == 0 && !self.reuse_fetched_wqe() {
             let depth = self.size.max_wr;
             return Err(PostError::new(PostErrorKind::Full { depth }, target));
         }

@@ -14,6 +14,7 @@ pub(crate) mod netlink;
 pub(crate) mod pages;
 #[cfg(feature = "tokio")]
 pub(crate) mod reactor;
+pub(crate) mod sync;
 pub(crate) mod sysfs;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

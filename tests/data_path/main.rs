@@ -19,8 +19,6 @@ use uverbs::{Buffers, PostErrorKind, Rc, Request, Status};
 use allocator::calls_in;
 use support::{connect, eventually};
 
-/// The first poll after a QP is made enters it in the CQ's table.
-const WARM_UP_ROUNDS: usize = 1;
 /// Enough to go round every ring.
 const ROUNDS: usize = 20;
 
@@ -92,11 +90,12 @@ fn allocates_nothing(model: Model) {
             });
             left == 0
         });
-        assert!(
-            round < WARM_UP_ROUNDS || calls == 0,
-            "{calls} calls in round {round}"
-        );
+        assert_eq!(calls, 0, "in round {round}");
     }
+    a.post_recv(0, buffer()).unwrap();
+    a.close().unwrap();
+    let cancelled = || assert_eq!(cq.poll().unwrap().status(), Status::Cancelled);
+    assert_eq!(calls_in(cancelled), 0, "after a close");
     assert_ne!(
         calls_in(|| drop(Buffers::with_capacity(1))),
         0,

@@ -4,11 +4,13 @@ mod calls;
 mod failures;
 #[path = "../support/firmware.rs"]
 mod firmware;
+mod gate;
 mod interpose;
 #[path = "../memory/process.rs"]
 #[expect(dead_code, reason = "the memory tests use the rest")]
 #[allow(unsafe_code)]
 mod isolation;
+mod ledger;
 mod limits;
 mod load;
 #[path = "../support/madvise.rs"]
@@ -37,4 +39,12 @@ fn any_sequence_of_safe_calls_returns_every_buffer_once() {
     for input in calls::seeds() {
         calls::check(&input);
     }
+}
+
+#[test]
+fn the_ledger_balances_however_queues_end() {
+    let fails = |input: &Vec<u8>| std::panic::catch_unwind(|| ledger::check(input)).is_err();
+    let seeds = ledger::seeds().into_iter().enumerate();
+    let failed: Vec<_> = seeds.filter(|it| fails(&it.1)).map(|it| it.0).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::internal::Untyped;
 use uverbs::internal::prelude::*;
-use uverbs::{CompletionQueue, QpChanges, QpControl, QueuePair, Raw};
+use uverbs::{QpChanges, QpControl, QueuePair, Raw};
 use uverbs_abi::verbs::{QpAttrMask, QpState, QpType};
 
 use self::builder::Sends;
@@ -59,12 +59,6 @@ impl Qp {
     pub(crate) fn with_send_queue<T>(&self, action: impl FnOnce(&SendQueue) -> T) -> T {
         action(&self.sends.lock().queue)
     }
-
-    /// Frees at once the slots, a shared queue's among them, of requests that will never complete.
-    fn settle(&self) {
-        self.send_cq.with_queue(CompletionQueue::settle);
-        self.recv_cq.with_queue(CompletionQueue::settle);
-    }
 }
 
 impl Object for Qp {
@@ -76,7 +70,6 @@ impl Object for Qp {
         let hide = |hidden| self.events.hides_last_wqe.store(hidden, Relaxed);
         hide(true);
         self.control.try_close().inspect_err(|_| hide(false))?;
-        self.settle();
         self.registry().sources().remove(&self.events);
         Ok(())
     }
@@ -116,7 +109,6 @@ extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attributes: Option<&c::QpAttr>, mas
         }
         if state == Some(RESET) {
             QueuePair::reset_halves(&mut qp.sends.lock().queue, &mut qp.receives.lock())?;
-            qp.settle();
         } else {
             qp.control
                 .modify(&QpChanges::from_raw(marshal::modify_qp(attributes, mask)))?;

@@ -2,6 +2,7 @@
 
 mod direct;
 mod emulated;
+mod endings;
 #[path = "../../../tests/support/firmware.rs"]
 mod firmware;
 mod kernel;

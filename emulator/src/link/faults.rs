@@ -24,6 +24,8 @@ pub struct Faults {
     pub reordering: f64,
     /// How long every packet is held back.
     pub delay: Duration,
+    /// How many more packets get out before all are lost, as when the sender dies.
+    pub silent_after: Option<u64>,
 }
 
 /// Applies [`Faults`] to a stream of packets. The same seed gives the n-th packet the same fate.
@@ -75,6 +77,11 @@ impl Injector {
             self.release(arrival);
         }
         for frame in frames {
+            match &mut self.faults.silent_after {
+                Some(0) => break,
+                Some(left) => *left -= 1,
+                None => {}
+            }
             let Faults {
                 loss,
                 duplication,

@@ -68,6 +68,7 @@ fn every_operation_happens_once_over_a_bad_link() {
                 duplication: 0.05,
                 reordering: 0.05,
                 delay,
+                ..Faults::default()
             });
             end.fill(random.u64(..));
         }

@@ -107,7 +107,10 @@ impl SharedQueue {
     /// Goes on where the kernel left a new ring, with a slot for each request that it holds.
     fn follow_ring(&mut self) {
         self.staged = self.ring.indices().producer();
-        let slots = self.slots.max(self.ring.indices().capacity());
+        self.grow(self.slots.max(self.ring.indices().capacity()));
+    }
+
+    fn grow(&mut self, slots: u32) {
         self.free.reserve_exact(slots as usize - self.free.len());
         self.free.extend((self.slots..slots).rev());
         self.slots = slots;
@@ -137,6 +140,16 @@ impl SharedRing for SharedQueue {
 
     unsafe fn release(&mut self, slot: u32) {
         self.free.push(slot);
+    }
+
+    fn reuse_fetched_wqe(&mut self) -> bool {
+        let indices = self.ring.indices();
+        let waiting = self.staged.wrapping_sub(indices.consumer()) & indices.capacity();
+        let has_room = waiting < indices.capacity();
+        if has_room && self.free.is_empty() {
+            self.grow(self.slots.saturating_mul(2));
+        }
+        has_room && !self.free.is_empty()
     }
 
     fn resize(

@@ -2,7 +2,9 @@
 //!
 //! Buffers are dropped on any thread, and in forked children, so nothing here takes a lock.
 
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::Ordering;
+
+use crate::sys::sync::{AtomicU32, AtomicU64, AtomicUsize};
 
 /// Ends the free list.
 const NONE: u32 = u32::MAX;

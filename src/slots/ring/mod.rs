@@ -14,12 +14,12 @@
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use uverbs_providers::{Quirks, unlikely};
 
 use super::CacheLine;
+use crate::sys::sync::{Arc, AtomicU32};
 
 pub(crate) mod unordered;
 
@@ -124,6 +124,12 @@ impl<E> Table<E> {
         self.free_tags.get((position & self.slots.mask) as usize)
     }
 
+    /// About how many requests are outstanding, as a thread that holds neither end sees it.
+    pub(crate) fn outstanding(&self) -> u32 {
+        let tail = self.tail.0.load(Ordering::Acquire);
+        (self.poster.0.head.load(Ordering::Relaxed)).wrapping_sub(tail)
+    }
+
     /// Lets the producer add requests, or stops it.
     pub(crate) fn set_open(&self, open: bool) {
         let limit = if open { self.depth } else { 0 };
@@ -133,7 +139,7 @@ impl<E> Table<E> {
 
 impl<E> Drop for Table<E> {
     fn drop(&mut self) {
-        let (tail, head) = (*self.tail.0.get_mut(), *self.poster.0.head.get_mut());
+        let [tail, head] = [&self.tail.0, &self.poster.0.head].map(|it| it.load(Ordering::Relaxed));
         let lines = lines::<E>(self.slots.mask + 1);
         let memory =
             NonNull::slice_from_raw_parts(self.slots.start.cast::<MaybeUninit<Line>>(), lines);

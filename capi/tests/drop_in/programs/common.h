@@ -63,6 +63,8 @@ void test_orphan(void);
 void test_leader_exit(void);
 void test_conventions(void);
 void test_events(void);
+void test_endings(void);
+void test_fetched_receives(void);
 void test_refusals(void);
 void test_helpers(void);
 void test_symbols(void);

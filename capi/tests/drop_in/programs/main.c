@@ -12,6 +12,7 @@ static const struct {
 	{ "orphan", test_orphan },     { "leader-exit", test_leader_exit },
 	{ "threads", test_threads },   { "conventions", test_conventions },
 	{ "events", test_events },     { "refusals", test_refusals },
+	{ "endings", test_endings },   { "fetched-receives", test_fetched_receives },
 	{ "helpers", test_helpers },   { "symbols", test_symbols },
 	{ "lists", test_lists },       { "marked-calls", test_marked_calls },
 };
