@@ -3,9 +3,8 @@
 #![allow(unsafe_code)]
 
 use crate::{
-    AnyRecvRing, AnySendRing, AnySharedRing, DriverData,
-    RecvRing, Refusal, Result, Segments, SendRequest, SendRing, SharedRing, dispatch, outlined,
-    unlikely,
+    AnyRecvRing, AnySendRing, AnySharedRing, DriverData, RecvRing, Refusal, Result, Segments,
+    SendRequest, SendRing, SharedRing, dispatch, outlined, unlikely,
 };
 
 impl SendRing for AnySendRing {

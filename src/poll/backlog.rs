@@ -113,7 +113,10 @@ mod tests {
         let searched = (0..qps).map(search).sum();
         let left: Vec<_> = std::iter::from_fn(|| backlog.pop()).collect();
         assert!(left.iter().all(|it| it.status() == Status::Cancelled));
-        assert_eq!(left.len(), 10 * qps as usize * usize::from(L::HOLDS_BUFFERS));
+        assert_eq!(
+            left.len(),
+            10 * qps as usize * usize::from(L::HOLDS_BUFFERS)
+        );
         searched
     }
 

@@ -23,7 +23,10 @@ pub(crate) fn has_heavy_fence() -> bool {
 pub(crate) fn heavy_fence() {
     let fence = || membarrier(MembarrierCommand::PrivateExpedited);
     let register = |_| membarrier(MembarrierCommand::RegisterPrivateExpedited);
-    if fence().or_else(|it| register(it).and_then(|()| fence())).is_err() {
+    if fence()
+        .or_else(|it| register(it).and_then(|()| fence()))
+        .is_err()
+    {
         // A filter was installed since, or the kernel is out of memory. No CPU keeps a store to
         // itself for this long.
         std::sync::atomic::fence(Ordering::SeqCst);

@@ -3,9 +3,11 @@
 use std::os::fd::AsFd;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use uverbs::emulator::Emulator;
 use uverbs::internal::prelude::*;
 use uverbs::memory::{Access, BufMut, RKey, RemoteBuf};
 use uverbs::{AsyncEvent, Endpoint, QueuePair, Rc, Request, Status};
+use uverbs_emulator::Faults;
 
 use crate::one_sided::exposed;
 use crate::rig::{End, Feature, Rig, mlx5_with};
@@ -30,6 +32,13 @@ fn send_half_a_message(rig: &Rig, server: &QueuePair) {
     let misdirected = Endpoint::new(from.gid(), from.lid(), deaf.qp.number(), from.psn());
     server.connect(&misdirected.with_mtu(from.mtu())).unwrap();
     client.qp.connect(&server.endpoint().unwrap()).unwrap();
+
+    if let Some(emulator) = Emulator::of(rig.a.context.device()) {
+        emulator.raw().set_faults(Faults {
+            silent_after: Some(1),
+            ..Faults::default()
+        });
+    }
 
     let expected_psn = || server.query().unwrap().raw().rq_psn;
     let before = expected_psn();
@@ -76,7 +85,10 @@ fn deliver<L: uverbs::Level>(rig: &Rig, server: &QueuePair<Rc, L>, messages: &[&
 }
 
 fn closing_a_cq_returns_its_srq_slots(rig: &Rig) {
-    let (mut srq, pool) = (rig.b.pd.create_srq(3, 1).unwrap(), rig.b.pd.alloc_pool(8, 8));
+    let (mut srq, pool) = (
+        rig.b.pd.create_srq(3, 1).unwrap(),
+        rig.b.pd.alloc_pool(8, 8),
+    );
     let pool = pool.unwrap();
     for connection in 0..2 * srq.depth() {
         while srq.free_slots() > 0 {
@@ -109,7 +121,10 @@ fn a_cq_as_deep_as_its_queues_survives_resets_and_closes(rig: &Rig) {
         (0..7).for_each(|cookie| qp.post_recv(cookie, ()).unwrap());
         deliver(rig, &qp, &[&b""[..]; 7]);
     }
-    for status in [Status::Cancelled; ROUNDS - 1].into_iter().chain([Status::Success]) {
+    for status in [Status::Cancelled; ROUNDS - 1]
+        .into_iter()
+        .chain([Status::Success])
+    {
         (0..7).for_each(|cookie| drop(ends(&mut cq, cookie, status)));
     }
 }
@@ -142,7 +157,9 @@ fn a_failed_or_flushed_fetch_returns_an_empty_buffer(rig: &Rig) {
     let used = || buffer_of(&rig.a.pd, b"last user's data");
     let mut batch = a.qp.send_queue().batch();
     batch.push(Request::read(used(), nowhere)).unwrap();
-    batch.push(Request::read(used(), remote).unsignaled()).unwrap();
+    batch
+        .push(Request::read(used(), remote).unsignaled())
+        .unwrap();
     if rig.has(Feature::Atomics) {
         batch.push(Request::fetch_add(used(), remote, 1)).unwrap();
     }

@@ -112,7 +112,8 @@ impl Book {
         self.sessions[session].phase = Phase::Ended;
         if !L::RETURNS_BUFFERS {
             let own = [Queue::Send(session), Queue::Recv(session)];
-            self.outstanding.retain(|_, (queue, _)| !own.contains(queue));
+            self.outstanding
+                .retain(|_, (queue, _)| !own.contains(queue));
         }
     }
 
@@ -144,7 +145,10 @@ impl Book {
         };
         if self.in_order && !matches!(queue, Queue::Shared(_)) {
             let mut older = self.outstanding.range(..cookie);
-            assert!(older.all(|(_, it)| it.0 != queue), "{completion:?} is early");
+            assert!(
+                older.all(|(_, it)| it.0 != queue),
+                "{completion:?} is early"
+            );
         }
         let session = &mut self.sessions[session];
         assert_eq!(completion.qp_number(), session.qp_number);
@@ -177,7 +181,10 @@ impl Book {
         let mut cqs = self.served.get(&srq).into_iter().flatten();
         if L::RETURNS_BUFFERS && cqs.all(|cq| self.pollable.contains(cq)) {
             let mut queues = self.outstanding.values().map(|it| it.0);
-            assert!(queues.all(|it| it != Queue::Shared(srq)), "a receive is lost");
+            assert!(
+                queues.all(|it| it != Queue::Shared(srq)),
+                "a receive is lost"
+            );
         }
     }
 }

@@ -25,7 +25,12 @@ pub(super) fn features() -> Result<()> {
         .run()?;
     forbid(&bare, &["uverbs-emulator", "tokio", "clap"])?;
     forbid(
-        &["--workspace", "--exclude=xtask", "--all-features"],
+        &[
+            "--workspace",
+            "--exclude=xtask",
+            "--exclude=uverbs-checks",
+            "--all-features",
+        ],
         &C_TOOLS,
     )
 }

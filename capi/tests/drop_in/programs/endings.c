@@ -2,9 +2,10 @@
 #include "common.h"
 
 #include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-/* More than any requester sends without an acknowledgement. */
+/* More than rxe sends without an acknowledgement. */
 enum { LONG = 1 << 20 };
 
 static struct ibv_srq *create_srq(struct rig *rig)
@@ -50,9 +51,11 @@ void test_endings(void)
 {
 	alarm(120);
 	struct rig rig = open_rig();
-	void *memory = calloc(2, LONG);
+	char *memory = mmap(NULL, 2 * LONG, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct ibv_mr *mr = ibv_reg_mr(rig.pd, memory, 2 * LONG, IBV_ACCESS_LOCAL_WRITE);
 	CHECK(mr);
+	/* The emulator pins nothing, so its sender fails here. */
+	CHECK(!mprotect(memory + LONG / 2, LONG / 2, PROT_NONE));
 	struct ibv_sge from = { (uintptr_t)memory, LONG, mr->lkey };
 	struct ibv_sge into = { from.addr + LONG, LONG, mr->lkey };
 	struct ibv_srq *srq = create_srq(&rig);
@@ -66,7 +69,7 @@ void test_endings(void)
 			post(client, (struct ibv_send_wr){ .opcode = IBV_WR_SEND }, piece(&rig, 0, 8));
 			expect(sent, 0, IBV_WC_SEND);
 		} else {
-			/* The acknowledgements go to `pair.from`, so this message stops half-way. */
+			/* The acknowledgements go to `pair.from`, so rxe stops half-way too. */
 			struct ibv_qp_init_attr_ex own = qp_attributes(&rig, IBV_QPT_RC, sent, sent);
 			CHECK(client = ibv_create_qp_ex(rig.context, &own));
 			reset(pair.from);
@@ -85,7 +88,7 @@ void test_endings(void)
 	}
 	CHECK(!ibv_destroy_srq(srq) && !ibv_destroy_cq(sent) && !ibv_destroy_cq(received));
 	CHECK(!ibv_dereg_mr(mr));
-	free(memory);
+	CHECK(!munmap(memory, 2 * LONG));
 	close_rig(&rig);
 }
 
