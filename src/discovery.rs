@@ -31,7 +31,7 @@ pub fn devices() -> Result<Vec<Device>> {
     };
     let devices = in_order(found?);
     #[cfg(feature = "emulator")]
-    let devices = [devices, crate::emulator::requested_devices()?].concat();
+    let devices = [&devices[..], &crate::emulator::requested_devices(&devices)?].concat();
     Ok(devices)
 }
 

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::{LazyLock, Mutex};
 
 use uverbs::internal::prelude::*;
+use uverbs::internal::{self, RequestedDevice};
 
 use crate::boundary::{Failure, guard, or_null, required};
 use crate::object::locked;
@@ -25,7 +26,8 @@ static KNOWN: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
 
 impl Device {
     fn new(device: uverbs::Device) -> Self {
-        let node = device.node().unwrap_or_default();
+        let emulated = || Some(format!("uverbs{}", RequestedDevice::of(&device)?.unit()).into());
+        let node = device.node().or_else(emulated).unwrap_or_default();
         let unit = node.file_name().unwrap_or_default();
         let class = uverbs::Device::sysfs_root().join("class");
         let path = |path: &Path| c::text(path.as_os_str().as_bytes());
@@ -80,7 +82,9 @@ extern "C" fn ibv_get_device_list(mut count: c::Out<c_int>) -> *const *const Dev
     set_count(0);
     or_null(|| {
         fork::prepare();
-        let devices = uverbs::devices()?.into_iter().filter(is_usable);
+        internal::warn_of_wrong_settings();
+        let devices = uverbs::devices().inspect_err(|error| internal::warn(error))?;
+        let devices = devices.into_iter().filter(is_usable);
         let devices: Vec<_> = devices.map(Device::intern).collect();
         // From the C heap, whose `free` needs no length: programs reorder and shorten the list.
         // SAFETY: `calloc` has no precondition.

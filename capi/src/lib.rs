@@ -18,6 +18,7 @@ mod context;
 mod cq;
 mod device;
 mod domain;
+mod emulated;
 mod event;
 mod fork;
 mod lock;

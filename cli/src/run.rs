@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail};
+use uverbs::internal::parse_emulation;
 
 use crate::message;
 
@@ -22,13 +23,18 @@ const LIBRARIES: [&str; 7] = [
     "libmlx4.so.1",
 ];
 
+/// Shows a program the files of emulated devices.
+const PRELOAD: &str = "libuverbs-preload.so";
+const EMULATE: &str = "UVERBS_EMULATE";
+
 // The shells' statuses for a program that doesn't start.
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Add an emulated device: mlx5, mlx5@ADDRESS, mthca-tavor or mthca-arbel; may be repeated
+    /// Add an emulated device: mlx5, mthca-tavor or mthca-arbel, then any settings, as in
+    /// mlx5:infiniband, mlx5@ADDRESS or mlx5:name=mlx5_0:loss=1%; may be repeated
     #[arg(long, value_name = "MODEL", value_parser = model)]
     emulate: Vec<String>,
     /// The program and its arguments
@@ -37,8 +43,7 @@ pub(crate) struct Args {
 }
 
 fn model(text: &str) -> uverbs::Result<String> {
-    text.parse::<uverbs::emulator::Builder>()
-        .map(|_| text.to_owned())
+    parse_emulation(text).map(|_| text.to_owned())
 }
 
 /// The libraries lie in `lib/uverbs` once installed, and else in the `lib` of `target/dist` or of
@@ -55,9 +60,12 @@ fn library_folder() -> Result<PathBuf> {
     // The system's own are links to files with longer names.
     let is_ours = |file: PathBuf| file.symlink_metadata().is_ok_and(|file| file.is_file());
     let mut folders = places.iter().map(|place| top.join(place));
-    let Some(folder) =
-        folders.find(|folder| LIBRARIES.iter().all(|name| is_ours(folder.join(name))))
-    else {
+    let Some(folder) = folders.find(|folder| {
+        LIBRARIES
+            .iter()
+            .chain([&PRELOAD])
+            .all(|name| is_ours(folder.join(name)))
+    }) else {
         let cure = match places[0] {
             "dist/lib" => "run `cargo xtask dist`".to_owned(),
             _ => format!("in the source tree, run `cargo xtask install --prefix {top:?}`"),
@@ -114,21 +122,37 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         surround(folder.as_ref(), "LD_LIBRARY_PATH", none),
     );
 
-    // A program's own RPATH outranks that variable, but not a library that is loaded already.
-    // LD_PRELOAD splits at spaces.
-    if !folder.as_os_str().as_bytes().contains(&b' ') {
-        let ours = LIBRARIES
-            .map(|name| folder.join(name).into_os_string())
-            .join(OsStr::new(":"));
+    let emulates = if args.emulate.is_empty() {
+        // A wrong value is the program's to meet and report.
+        let list = env::var(EMULATE).unwrap_or_default();
+        parse_emulation(&list).is_ok_and(|devices| !devices.is_empty())
+    } else {
+        let list = args.emulate.join(",");
+        command.env(EMULATE, &list);
+        !parse_emulation(&list)?.is_empty()
+    };
+
+    // A program's own RPATH outranks LD_LIBRARY_PATH, but not a library that is loaded already.
+    // LD_PRELOAD splits at spaces, so in such a folder a library can only go by its name.
+    let has_space = folder.as_os_str().as_bytes().contains(&b' ');
+    let names = LIBRARIES.into_iter().filter(|_| !has_space);
+    let preloaded: Vec<OsString> = (names.chain(emulates.then_some(PRELOAD)))
+        .map(|name| {
+            if has_space {
+                name.into()
+            } else {
+                folder.join(name).into()
+            }
+        })
+        .collect();
+    if !preloaded.is_empty() {
+        let ours = preloaded.join(OsStr::new(":"));
         command.env("LD_PRELOAD", surround(none, "LD_PRELOAD", &ours));
         // AddressSanitizer refuses to follow a preloaded library, in case that replaces `malloc`.
         command.env(
             "ASAN_OPTIONS",
             surround("verify_asan_link_order=0".as_ref(), "ASAN_OPTIONS", none),
         );
-    }
-    if !args.emulate.is_empty() {
-        command.env("UVERBS_EMULATE", args.emulate.join(","));
     }
     let cause = command.exec();
     message::say(format_args!("cannot run {program:?}: {cause}"));

@@ -27,6 +27,7 @@ pub mod transport;
 pub use kernel::config::{Config, Limits, Model};
 pub use kernel::device::{AnswerFilter, Call, Counters, Device, Identity};
 pub use kernel::file::File;
+pub use kernel::{cm, files};
 pub use link::{Attachment, Faults};
 pub use memory::Mapping;
 pub use rustix::io::Errno;

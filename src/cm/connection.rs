@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use super::channel::{Local, Route};
-use super::{ConnectError, wait};
+use super::local::Local;
+use super::route::Route;
+use super::{ConnectError, context, wait};
 use crate::{CompletionQueue, Device, Error, ErrorKind, QueuePair, Result};
 
 /// Room for a completion of every request that a default queue pair holds, however the adapter
@@ -13,7 +14,8 @@ use crate::{CompletionQueue, Device, Error, ErrorKind, QueuePair, Result};
 const CQ_CAPACITY: u32 = 1024;
 
 /// A connected queue pair with the defaults, from [`connect`](super::connect) or
-/// [`accept`](super::Listener::accept). It has a domain of its own: `qp.pd()`.
+/// [`accept`](super::Listener::accept). It has a domain of its own, `qp.pd()`, on a context that
+/// it shares with the other peers on its device.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Peer {
@@ -34,11 +36,10 @@ pub(super) struct Queues {
 
 impl Queues {
     pub(super) fn new(device: &Device) -> Result<Self> {
-        let context = device.open()?;
-        let cq = context.cq_builder(CQ_CAPACITY).own_channel().build()?;
-        Ok(Self {
-            qp: context.alloc_pd()?.create_qp(&cq)?,
-            cq,
+        context::with_shared(device, |context| {
+            let cq = context.cq_builder(CQ_CAPACITY).own_channel().build()?;
+            let qp = context.alloc_pd()?.create_qp(&cq)?;
+            Ok(Self { qp, cq })
         })
     }
 
@@ -85,12 +86,12 @@ impl Connection {
     }
 
     pub(super) fn accept(&mut self, private_data: &[u8]) -> Result<()> {
-        self.route.channel.accept(&self.local, private_data)
+        self.route.exchange.accept(&self.local, private_data)
     }
 
     /// Follows up the request or the acceptance, and says whether both sides are ready.
     pub(super) fn advance(&mut self) -> Result<bool, ConnectError> {
-        let answer = self.route.channel.advance(&self.local)?;
+        let answer = self.route.exchange.advance(&self.local)?;
         Ok(answer.map(|data| self.private_data.extend(data)).is_some())
     }
 
@@ -122,7 +123,7 @@ impl Connection {
             return Ok(());
         }
         let result = self.local.abort();
-        self.route.channel.end();
+        self.route.exchange.end();
         result
     }
 
@@ -133,7 +134,7 @@ impl Connection {
     ///
     /// As for [`disconnect`](Self::disconnect).
     pub fn is_disconnected(&mut self) -> Result<bool> {
-        if !self.ended && self.route.channel.has_ended()? {
+        if !self.ended && self.route.exchange.has_ended()? {
             self.disconnect()?;
         }
         Ok(self.ended)
@@ -169,7 +170,7 @@ impl Connection {
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.route.channel.as_fd()
+        self.route.exchange.as_fd()
     }
 }
 

@@ -29,6 +29,11 @@ impl ConnectError {
         }
     }
 
+    /// Whether another address of the same name may still lead to a listener.
+    pub(super) fn found_no_listener(&self) -> bool {
+        self.kind() == ErrorKind::Rejected && self.private_data.is_none()
+    }
+
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
         self.error.kind()

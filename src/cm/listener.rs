@@ -5,20 +5,25 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use super::channel::Acceptor;
 use super::connection::Queues;
+use super::route::Listening;
 use super::wait::{self, Watched};
 use super::{Handshake, Incoming, Options, Peer};
 use crate::{Error, ErrorKind, Result};
 
+/// The most peers that `accept` leaves half-way, so that stalled ones can't use up the device.
+const MAX_ANSWERED: usize = 256;
+
 /// Takes requests at an address, from [`listen`](super::listen).
 ///
-/// A peer that stalls or fails half-way holds up no other, and is no error. The descriptor becomes
-/// readable when [`try_next`](Self::try_next) or [`try_accept`](Self::try_accept) may have
+/// A peer that stalls or fails half-way holds up no other, and is no error. While 256 are half-way,
+/// [`accept`](Self::accept) leaves further requests waiting until one finishes or runs out of time.
+///
+/// The descriptor becomes readable when [`try_next`](Self::try_next) or [`try_accept`](Self::try_accept) may have
 /// something: call it until it gives `None`.
 #[derive(Debug)]
 pub struct Listener {
-    acceptor: Box<dyn Acceptor>,
+    listening: Listening,
     options: Options,
     /// The peers that `accept` has answered. They outlast the call, so it can be cancelled.
     answered: Watched<Answered>,
@@ -37,10 +42,10 @@ impl AsFd for Answered {
 }
 
 impl Listener {
-    pub(super) fn new(acceptor: Box<dyn Acceptor>, options: Options) -> Result<Self> {
-        let answered = Watched::new(acceptor.as_fd())?;
+    pub(super) fn new(listening: Listening, options: Options) -> Result<Self> {
+        let answered = Watched::new(listening.as_fd())?;
         Ok(Self {
-            acceptor,
+            listening,
             options,
             answered,
             connected: VecDeque::new(),
@@ -51,7 +56,7 @@ impl Listener {
 
     /// The address that it listens on.
     pub fn local_addr(&self) -> SocketAddr {
-        self.acceptor.local_addr()
+        self.listening.local_addr()
     }
 
     /// Waits for a peer, and connects a new queue pair to it, with a domain and a CQ of its own.
@@ -70,8 +75,13 @@ impl Listener {
             if let Some(peer) = self.connected.pop_front() {
                 return Ok(Some(peer));
             }
-            let Some(incoming) = self.try_next()? else {
-                return Ok(self.connected.pop_front());
+            if self.answered.len() == MAX_ANSWERED {
+                let pause = self.answered.oldest().map(|oldest| oldest.0.time_left());
+                self.answered.set_pause(self.listening.as_fd(), pause)?;
+                return Ok(None);
+            }
+            let Some(incoming) = self.next_request()? else {
+                return Ok(None);
             };
             let queues = Queues::new(incoming.device())?;
             match incoming.start(&queues.qp, &[]) {
@@ -100,7 +110,12 @@ impl Listener {
     /// Like [`wait`](Self::wait), but gives `None` if no request is waiting.
     pub fn try_next(&mut self) -> Result<Option<Incoming>> {
         self.collect();
-        let request = self.acceptor.next_request()?;
+        self.next_request()
+    }
+
+    fn next_request(&mut self) -> Result<Option<Incoming>> {
+        self.answered.set_pause(self.listening.as_fd(), None)?;
+        let request = self.listening.next_request()?;
         Ok(request.map(|(route, data)| Incoming::new(route, data, self.options.clone())))
     }
 
@@ -121,9 +136,8 @@ impl Listener {
 
     /// Takes out the handshakes that have finished, so that they don't keep the descriptor readable.
     fn collect(&mut self) {
-        let finished =
-            |answered: &mut Answered| Ok::<_, Error>(answered.0.is_finished().then_some(()));
-        while let Some((Answered(handshake, queues), ())) = self.answered.take(finished) {
+        let finished = self.answered.take_finished(|it| it.0.is_finished());
+        for Answered(handshake, queues) in finished {
             self.connected
                 .extend(handshake.wait().map(|connection| queues.join(connection)));
         }

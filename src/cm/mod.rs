@@ -1,7 +1,7 @@
 //! Reliable connections by IP address and port, as with sockets.
 //!
 //! Real devices go through the kernel's RDMA connection manager, and so reach any program that
-//! uses `librdmacm`. On emulated devices a TCP exchange stands in for it.
+//! uses `librdmacm`. Emulated devices go through the emulator's, by the same commands.
 //!
 //! [`connect`] and [`Listener::accept`] give a ready queue pair in one call:
 //!
@@ -29,15 +29,17 @@
 //! show the device, so that you can make the queue pair yourself, on your own domain, CQ and SRQ,
 //! and post receives before the peer can send. They also carry private data, and can reject.
 
-mod channel;
 mod connection;
+mod context;
 mod error;
+mod exchange;
 mod handshake;
-mod kernel;
+mod id;
 mod listener;
+mod local;
 mod options;
 mod pending;
-mod tcp;
+mod route;
 mod wait;
 
 use std::net::ToSocketAddrs;

@@ -1,12 +1,12 @@
-//! How to listen and connect, and the choice between the kernel and the stand-in.
+//! How to listen and connect, and the choice between the kernel and the emulator.
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use super::channel::Acceptor;
 use super::error::within;
-use super::{Listener, Outgoing, Peer, kernel, tcp};
+use super::route::{self, Listening};
+use super::{ConnectError, Listener, Outgoing, Peer};
 use crate::sys::printable;
 use crate::{ConnectOptions, Device, Error, ErrorKind, Result};
 
@@ -50,8 +50,8 @@ impl Options {
         self
     }
 
-    /// The queue pair's timers, retries, read depth and traffic class. On a real device, the MTU
-    /// and the service level come from the route.
+    /// The queue pair's timers, retries, read depth, traffic class, hop limit and flow label. On a
+    /// real device, the MTU and the service level come from the route.
     pub fn qp_options(mut self, options: ConnectOptions) -> Self {
         self.qp = options;
         self
@@ -65,17 +65,11 @@ impl Options {
     pub fn listen(&self, address: impl ToSocketAddrs) -> Result<Listener> {
         self.qp.check()?;
         let emulated = self.emulated_device()?;
-        let acceptor = first_success(
-            "listen on",
-            look_up(address.to_socket_addrs())?,
-            |address| {
-                Ok::<Box<dyn Acceptor>, _>(match &emulated {
-                    Some(device) => Box::new(tcp::Listening::new(device, address)?),
-                    None => Box::new(kernel::Listening::new(self.device.clone(), address)?),
-                })
-            },
-        )?;
-        Listener::new(acceptor, self.clone())
+        let addresses = look_up(address.to_socket_addrs())?;
+        let listening = first_success("listen on", addresses, |address| {
+            Listening::new(self.device.clone(), emulated.as_ref(), address)
+        })?;
+        Listener::new(listening, self.clone())
     }
 
     /// Connects a new queue pair, with a domain and a CQ of its own, to a listener.
@@ -86,8 +80,17 @@ impl Options {
     /// [`Unreachable`](ErrorKind::Unreachable) if no RDMA device leads there, and
     /// [`TimedOut`](ErrorKind::TimedOut).
     pub fn connect(&self, address: impl ToSocketAddrs) -> Result<Peer> {
-        let (queues, handshake) = self.resolve(address)?.start_with_defaults()?;
-        Ok(queues.join(handshake.wait()?))
+        let mut failures = Failures::default();
+        for address in look_up(address.to_socket_addrs())? {
+            let Some(outgoing) = failures.note(self.resolve(address)) else {
+                continue;
+            };
+            let (queues, handshake) = outgoing.start_with_defaults()?;
+            if let Some(connection) = failures.note_refusal(handshake.wait())? {
+                return Ok(queues.join(connection));
+            }
+        }
+        Err(failures.first())
     }
 
     /// Finds the device and the way to a listener, without asking it for a connection yet.
@@ -106,10 +109,7 @@ impl Options {
                 .timeout
                 .saturating_sub(start.elapsed())
                 .max(Duration::from_millis(1));
-            match &emulated {
-                Some(device) => tcp::resolve(device, address, left),
-                None => kernel::resolve(self, address, left),
-            }
+            route::resolve(self, emulated.as_ref(), address, left)
         })?;
         Ok(Outgoing::new(route, self.clone()))
     }
@@ -127,8 +127,17 @@ impl Options {
 impl Options {
     /// [`connect`](Self::connect) as a future. Dropping it withdraws the request.
     pub async fn connect_async(&self, address: impl tokio::net::ToSocketAddrs) -> Result<Peer> {
-        let (queues, handshake) = self.resolve_async(address).await?.start_with_defaults()?;
-        Ok(queues.join(handshake.wait_async().await?))
+        let mut failures = Failures::default();
+        for address in look_up(tokio::net::lookup_host(address).await)? {
+            let Some(outgoing) = failures.note(self.resolve_async(address).await) else {
+                continue;
+            };
+            let (queues, handshake) = outgoing.start_with_defaults()?;
+            if let Some(connection) = failures.note_refusal(handshake.wait_async().await)? {
+                return Ok(queues.join(connection));
+            }
+        }
+        Err(failures.first())
     }
 
     /// [`resolve`](Self::resolve) as a future. Like a name lookup, it runs on a blocking thread.
@@ -159,20 +168,37 @@ fn look_up(found: io::Result<impl Iterator<Item = SocketAddr>>) -> Result<Vec<So
     Ok(addresses)
 }
 
-/// Tries each address. If all fail, the first one's error is the one that says most.
+/// What went wrong with a name's addresses so far. The first one's error is the one that says most.
+#[derive(Default)]
+struct Failures(Option<Error>);
+
+impl Failures {
+    fn note<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.0.get_or_insert(error)).ok()
+    }
+
+    /// Passes on every failure but that nothing listens.
+    fn note_refusal<T>(&mut self, outcome: Result<T, ConnectError>) -> Result<Option<T>> {
+        match outcome {
+            Err(error) if error.found_no_listener() => Ok(self.note(Err(error.into()))),
+            outcome => Ok(Some(outcome?)),
+        }
+    }
+
+    fn first(self) -> Error {
+        (self.0).unwrap_or_else(|| Error::new(ErrorKind::NotFound, "the name has no address"))
+    }
+}
+
 fn first_success<T>(
     verb: &str,
     addresses: Vec<SocketAddr>,
     mut attempt: impl FnMut(SocketAddr) -> Result<T>,
 ) -> Result<T> {
-    let mut first_error = None;
-    for address in addresses {
-        match attempt(address) {
-            Ok(value) => return Ok(value),
-            Err(cause) => {
-                first_error.get_or_insert(within(format_args!("cannot {verb} {address}"), &cause))
-            }
-        };
-    }
-    Err(first_error.unwrap_or_else(|| Error::new(ErrorKind::NotFound, "the name has no address")))
+    let mut failures = Failures::default();
+    let found = addresses.into_iter().find_map(|address| {
+        let explain = |cause| within(format_args!("cannot {verb} {address}"), &cause);
+        failures.note(attempt(address).map_err(explain))
+    });
+    found.ok_or_else(|| failures.first())
 }

@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 
 use uverbs_abi::cm::{ACCEPT_DATA_SIZE, REJECT_DATA_SIZE, REQUEST_DATA_SIZE};
 
-use super::channel::{Local, Route};
 use super::connection::Queues;
 use super::error::within;
+use super::local::Local;
+use super::route::Route;
 use super::{ConnectError, Connection, Handshake, Options};
 use crate::{Device, Error, ErrorKind, Level, QpControl, Rc, Result};
 
@@ -75,7 +76,7 @@ impl Outgoing {
         let local = enlist(qp, &self.route, &self.options)?;
         let doing = format!("cannot connect to {}", self.route.peer_addr);
         self.route
-            .channel
+            .exchange
             .request(&local, private_data)
             .map_err(|cause| within(&doing, &cause))?;
         Ok(Handshake::new(
@@ -182,7 +183,7 @@ impl Incoming {
     #[doc(alias = "rdma_reject")]
     pub fn reject(mut self, private_data: &[u8]) -> Result<()> {
         check_size(private_data, REJECT_DATA_SIZE)?;
-        self.route.channel.reject(private_data);
+        self.route.exchange.reject(private_data);
         Ok(())
     }
 }

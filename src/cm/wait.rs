@@ -1,17 +1,18 @@
 //! Waiting for descriptors: for one, or for any of several.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::event::epoll;
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use super::error::from_io;
 use crate::{Result, command};
 
-/// The most peers that may be half-way at a listener. Beyond it the oldest is let go, so that
-/// silent ones can't use up the descriptors.
-const MAX_WATCHED: usize = 256;
+/// The token of what is watched besides the items.
+const NO_ITEM: EventData = EventData::new_u64(0);
 
 /// Repeats `attempt` whenever `source` is readable, until it gives something or the time is up.
 pub(super) fn until<S: AsFd, T>(
@@ -28,58 +29,97 @@ pub(super) fn until<S: AsFd, T>(
 #[derive(Debug)]
 pub(super) struct Watched<T> {
     epoll: OwnedFd,
-    items: VecDeque<T>,
+    alarm: OwnedFd,
+    is_paused: bool,
+    /// By their order of arrival, from 1.
+    items: BTreeMap<u64, T>,
+    arrivals: u64,
 }
 
 impl<T: AsFd> Watched<T> {
     pub(super) fn new(origin: BorrowedFd<'_>) -> Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(from_io)?;
-        let watched = Self {
+        let alarm = time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC);
+        let alarm = alarm.map_err(from_io)?;
+        for fd in [origin, alarm.as_fd()] {
+            epoll::add(&epoll, fd, NO_ITEM, EventFlags::IN).map_err(from_io)?;
+        }
+        Ok(Self {
             epoll,
-            items: VecDeque::new(),
-        };
-        watched.watch(origin).map(|()| watched)
+            alarm,
+            is_paused: false,
+            items: BTreeMap::new(),
+            arrivals: 0,
+        })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub(super) fn oldest(&self) -> Option<&T> {
+        self.items.values().next()
     }
 
     pub(super) fn add(&mut self, item: T) -> Result<()> {
-        if self.items.len() == MAX_WATCHED {
-            self.remove(0);
-        }
-        self.watch(item.as_fd())?;
-        self.items.push_back(item);
+        self.arrivals += 1;
+        let token = EventData::new_u64(self.arrivals);
+        epoll::add(&self.epoll, &item, token, EventFlags::IN).map_err(from_io)?;
+        self.items.insert(self.arrivals, item);
         Ok(())
     }
 
-    /// Takes out the first item for which `attempt` gives something. Those that fail are dropped.
-    pub(super) fn take<R, E>(
+    /// With `Some`, stops standing for `origin`, and becomes readable after that time at the latest.
+    pub(super) fn set_pause(
         &mut self,
-        mut attempt: impl FnMut(&mut T) -> Result<Option<R>, E>,
-    ) -> Option<(T, R)> {
-        let mut index = 0;
-        loop {
-            match attempt(self.items.get_mut(index)?) {
-                Ok(None) => index += 1,
-                Ok(Some(result)) => return Some((self.remove(index)?, result)),
-                Err(_) => drop(self.remove(index)),
-            }
+        origin: BorrowedFd<'_>,
+        pause: Option<Duration>,
+    ) -> Result<()> {
+        if !std::mem::replace(&mut self.is_paused, pause.is_some()) && pause.is_none() {
+            return Ok(());
         }
+        let mut interest = EventFlags::empty();
+        interest.set(EventFlags::IN, pause.is_none());
+        epoll::modify(&self.epoll, origin, NO_ITEM, interest).map_err(from_io)?;
+        // A time of zero turns the alarm off.
+        let time = pause.map(|time| time.max(Duration::from_nanos(1)));
+        let setting = Itimerspec {
+            it_interval: Timespec::default(),
+            it_value: time
+                .and_then(|time| time.try_into().ok())
+                .unwrap_or_default(),
+        };
+        time::timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &setting)
+            .map_err(from_io)?;
+        Ok(())
     }
 
-    fn watch(&self, fd: BorrowedFd<'_>) -> Result<()> {
-        epoll::add(
+    /// Takes out the items that are `finished`. It asks those that are readable, and the oldest,
+    /// whose time runs out first.
+    pub(super) fn take_finished(&mut self, mut finished: impl FnMut(&mut T) -> bool) -> Vec<T> {
+        let mut take = |items: &mut BTreeMap<u64, T>, key: u64| {
+            let item = finished(items.get_mut(&key)?).then(|| items.remove(&key))??;
+            // It fails only for a descriptor that isn't watched.
+            let _ = epoll::delete(&self.epoll, &item);
+            Some(item)
+        };
+        let mut events = Vec::with_capacity(self.items.len() + 2);
+        let _ = epoll::wait(
             &self.epoll,
-            fd,
-            epoll::EventData::new_u64(0),
-            epoll::EventFlags::IN,
-        )
-        .map_err(from_io)
-    }
-
-    fn remove(&mut self, index: usize) -> Option<T> {
-        let item = self.items.remove(index)?;
-        // It fails only for a descriptor that isn't watched.
-        let _ = epoll::delete(&self.epoll, &item);
-        Some(item)
+            spare_capacity(&mut events),
+            Some(&Timespec::default()),
+        );
+        let keys = events
+            .into_iter()
+            .map(|event| event.data)
+            .map(|data| data.u64());
+        let mut taken: Vec<_> = keys.filter_map(|key| take(&mut self.items, key)).collect();
+        while let Some(&oldest) = self.items.keys().next()
+            && let Some(item) = take(&mut self.items, oldest)
+        {
+            taken.push(item);
+        }
+        taken
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::os::fd::BorrowedFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use uverbs_providers::{Adapter, Quirks, ThreadDomain};
 
@@ -108,6 +108,10 @@ impl Context {
         Ok(&self.0.ports[usize::from(number - 1)])
     }
 
+    pub(crate) fn downgrade(&self) -> WeakContext {
+        WeakContext(Arc::downgrade(&self.0))
+    }
+
     pub(crate) fn channel(&self) -> &Arc<Channel> {
         &self.0.channel
     }
@@ -132,6 +136,15 @@ impl Context {
 
     pub(crate) fn inbox(&self) -> &EventInbox {
         &self.0.events
+    }
+}
+
+/// A context that isn't kept open.
+pub(crate) struct WeakContext(Weak<Shared>);
+
+impl WeakContext {
+    pub(crate) fn upgrade(&self) -> Option<Context> {
+        self.0.upgrade().map(Context)
     }
 }
 

@@ -121,13 +121,22 @@ impl Device {
         self.kernel().is_none()
     }
 
-    /// Its place on the PCI bus, such as `0000:3b:00.0`. A software device has none.
+    /// Its place on the PCI bus, such as `0000:3b:00.0`. A software device has none, and an
+    /// emulated one only if it was given one.
     pub fn pci_address(&self) -> Option<String> {
+        #[cfg(feature = "emulator")]
+        if let Some(device) = self.emulated() {
+            return device.config().pci_address.clone();
+        }
         sysfs::pci_address(self.sysfs_directory()?)
     }
 
     /// The NUMA node that it is attached to, if the machine tells.
     pub fn numa_node(&self) -> Option<u32> {
+        #[cfg(feature = "emulator")]
+        if let Some(device) = self.emulated() {
+            return device.config().numa_node;
+        }
         sysfs::numa_node(self.sysfs_directory()?)
     }
 

@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::net::IpAddr;
+use std::path::Path;
 use std::str::FromStr;
 
 use uverbs_emulator::{Attachment, Config};
 
-use super::Emulator;
+use super::{Emulator, Faults};
 use crate::{Error, ErrorKind, Mtu, Result};
 
 /// An adapter that can be emulated. It prints and parses as its name in `UVERBS_EMULATE`.
@@ -45,13 +46,15 @@ impl FromStr for Model {
 
     fn from_str(name: &str) -> Result<Self> {
         let mut models = Self::ALL.iter().copied();
-        models.find(|model| model.name() == name).ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|model| model.name()).collect();
-            invalid(format!(
-                "{name:?} is not a model; there are {}",
-                names.join(", ")
-            ))
-        })
+        models
+            .find(|model| model.name().eq_ignore_ascii_case(name.trim()))
+            .ok_or_else(|| {
+                let names: Vec<_> = Self::ALL.iter().map(|model| model.name()).collect();
+                invalid(format!(
+                    "{name:?} is not a model; there are {}",
+                    names.join(", ")
+                ))
+            })
     }
 }
 
@@ -60,7 +63,15 @@ impl FromStr for Model {
 /// By default mlx5 is on RoCE, at a free address in 127.0.0.0/8, and the mthca models are on an
 /// InfiniBand subnet that spans this process.
 ///
-/// It parses from an entry of `UVERBS_EMULATE`: `MODEL` or `MODEL@ADDRESS`.
+/// It parses from an entry of `UVERBS_EMULATE`: a model, then `@ADDRESS` or `:NAME=VALUE` for each
+/// setting that docs/emulator.md lists.
+///
+/// ```
+/// let builder: uverbs::emulator::Builder = "mlx5:name=mlx5_0:pci=0000:3b:00.0:numa=1".parse()?;
+/// let device = builder.build()?.device();
+/// assert_eq!((device.name(), device.numa_node()), ("mlx5_0", Some(1)));
+/// # Ok::<(), uverbs::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Builder(Config);
@@ -87,6 +98,48 @@ impl Builder {
         self
     }
 
+    /// Puts the device on RoCE, at the address that it was given or else at a free one.
+    pub(super) fn roce(mut self) -> Self {
+        if self.0.attachment == Attachment::InfiniBand {
+            self.0.attachment = Attachment::Roce(None);
+        }
+        self
+    }
+
+    /// Names the device. By default the name has a serial number, as in `mlx5_emu0`.
+    pub fn name(mut self, name: &str) -> Self {
+        self.0.name = Some(name.to_owned());
+        self
+    }
+
+    /// Gives it a [place on the PCI bus](crate::Device::pci_address), such as `0000:3b:00.0`.
+    pub fn pci_address(mut self, address: &str) -> Self {
+        self.0.pci_address = Some(address.to_owned());
+        self
+    }
+
+    /// Gives it a [NUMA node](crate::Device::numa_node), which the machine need not have.
+    pub fn numa_node(mut self, node: u32) -> Self {
+        self.0.numa_node = Some(node);
+        self
+    }
+
+    /// Sets what goes wrong with its packets, until [`Emulator::set_faults`] changes that.
+    pub fn faults(mut self, faults: Faults) -> Self {
+        self.0.faults = faults.0;
+        self
+    }
+
+    /// Writes the packets that it sends and receives to a pcap file, which other devices may share.
+    pub fn pcap(mut self, path: impl AsRef<Path>) -> Self {
+        self.0.capture = Some(path.as_ref().to_owned());
+        self
+    }
+
+    pub(super) fn present_faults(&self) -> Faults {
+        Faults(self.0.faults)
+    }
+
     /// Sets the port's active MTU.
     pub fn mtu(mut self, mtu: Mtu) -> Self {
         self.0.mtu = mtu.bytes();
@@ -109,25 +162,57 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// If the model can't be set up this way, or its address can't be bound.
+    /// If a setting is malformed, the model can't be set up this way, or its address can't be bound.
     pub fn build(self) -> Result<Emulator> {
-        Emulator::from_config(self.0)
+        Emulator::from_config(self.checked()?)
+    }
+
+    pub(super) fn checked(mut self) -> Result<Config> {
+        self.present_faults().checked()?;
+        if let Some(name) = self.0.name.as_ref().filter(|name| !is_device_name(name)) {
+            return Err(invalid(format!(
+                "a name must be up to {MAX_NAME_LEN} letters, digits, '_', '-' and '.', not {name:?}"
+            )));
+        }
+        if let Some(text) = &mut self.0.pci_address {
+            let refusal = || {
+                invalid(format!(
+                    "{text:?} is not a PCI address such as 0000:3b:00.0"
+                ))
+            };
+            *text = pci_address(text).ok_or_else(refusal)?;
+        }
+        let refusal = |cause| invalid(format!("cannot emulate the device: {cause}"));
+        self.0.check().map_err(refusal)?;
+        Ok(self.0)
     }
 }
 
-impl FromStr for Builder {
-    type Err = Error;
+/// What `struct ibv_device` has room for.
+const MAX_NAME_LEN: usize = 63;
 
-    fn from_str(text: &str) -> Result<Self> {
-        let Some((model, address)) = text.split_once('@') else {
-            return Ok(Self::new(text.parse()?));
-        };
-        let builder = Self::new(model.parse()?);
-        let refusal = |_| invalid(format!("{address:?} is not an IP address"));
-        Ok(builder.address(address.parse().map_err(refusal)?))
-    }
+fn is_device_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    (1..=MAX_NAME_LEN).contains(&name.len())
+        && !name.starts_with('.')
+        && name.chars().all(is_allowed)
 }
 
-fn invalid(message: String) -> Error {
+/// `[DOMAIN:]BUS:DEVICE.FUNCTION`, as Linux spells it.
+pub(super) fn pci_address(text: &str) -> Option<String> {
+    let hex = |digits: &str, limit| {
+        u16::from_str_radix(digits, 16)
+            .ok()
+            .filter(|&it| it <= limit)
+    };
+    let (rest, function) = text.trim().split_once('.')?;
+    let (rest, device) = rest.rsplit_once(':')?;
+    let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+    let (domain, bus) = (hex(domain, u16::MAX)?, hex(bus, 0xff)?);
+    let (device, function) = (hex(device, 0x1f)?, hex(function, 7)?);
+    Some(format!("{domain:04x}:{bus:02x}:{device:02x}.{function}"))
+}
+
+pub(super) fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidInput, message).with_errno(libc::EINVAL)
 }

@@ -11,7 +11,7 @@ const MAX_DELAY: Duration = Duration::from_secs(3600);
 /// Each share is the chance, from 0 to 1, that a packet is struck.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[must_use]
-pub struct Faults(uverbs_emulator::Faults);
+pub struct Faults(pub(super) uverbs_emulator::Faults);
 
 impl Faults {
     /// No faults yet. The same seed strikes the same places in the sequence of packets.
@@ -43,6 +43,11 @@ impl Faults {
     /// Holds every packet back for this long.
     pub fn delay(mut self, delay: Duration) -> Self {
         self.0.delay = delay;
+        self
+    }
+
+    pub(super) fn reseeded(mut self, seed: u64) -> Self {
+        self.0.seed = seed;
         self
     }
 

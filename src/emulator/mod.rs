@@ -15,11 +15,12 @@
 //! ```
 //!
 //! Without a change to the program, `UVERBS_EMULATE` adds devices to [`devices`](crate::devices).
-//! It is a comma-separated list of [`Model`] names; `mlx5@ADDRESS` picks the local IP address.
+//! It is a comma-separated list of what a [`Builder`] parses, such as `mlx5:name=mlx5_0:loss=1%`.
 
 mod builder;
 mod faults;
-mod requested;
+pub(crate) mod requested;
+pub(crate) mod settings;
 
 pub use builder::{Builder, Model};
 pub use faults::Faults;

@@ -35,10 +35,21 @@ pub use uverbs_providers::{
     Ops, Quirks, Remote, SendFlags, Service, ThreadDomain, dispatch, outlined, unlikely,
 };
 
+#[cfg(feature = "emulator")]
+pub use crate::emulator::{requested::RequestedDevice, settings::parse_list as parse_emulation};
 pub use crate::memory::fork::{dofork_range, dontfork_range, make_fork_protection_opt_in};
 pub use crate::post::InlineSges;
+pub use crate::sys::env::warn;
 pub use crate::sys::pages::{ForkTree, Inherit, fork_tree_nodes};
 pub use crate::transport::Untyped;
+
+/// Prints a line for each wrong value of a switch that C programs use. No errno could explain it.
+pub fn warn_of_wrong_settings() {
+    if let Err(error) = crate::memory::fork::VARIABLE.read() {
+        warn(&error);
+    }
+    crate::sys::log::is_tracing();
+}
 
 /// The extension traits.
 pub mod prelude {

@@ -10,9 +10,6 @@ use super::{ConnectOptions, Endpoint, QpChanges, QpControl, QpState};
 use crate::memory::Access;
 use crate::{Address, Connected, Error, ErrorKind, Level, Result, Transport};
 
-/// 640 µs.
-pub(crate) const MIN_RNR_TIMER: u8 = 12;
-
 /// A device's limit on outstanding reads, as the attribute can hold it.
 pub(crate) fn read_limit(limit: u32) -> u8 {
     limit.min(128) as u8
@@ -108,7 +105,11 @@ impl<T: Connected, L: Level> QpControl<T, L> {
         let local = state.binding.settle(qp.context())?;
         let address = (local.address_of(peer)?)
             .traffic_class(options.traffic_class)
-            .service_level(options.service_level);
+            .service_level(options.service_level)
+            .flow_label(options.flow_label.unwrap_or(0));
+        let address = options
+            .hop_limit
+            .map_or(address, |hops| address.hop_limit(hops));
 
         let mut receive = QpChanges::new()
             .state(QpState::ReadyToReceive)
@@ -124,7 +125,7 @@ impl<T: Connected, L: Level> QpControl<T, L> {
             let own_limit = read_limit(device.max_qp_init_rd_atom());
             receive = receive
                 .peer_read_depth(read_limit(device.max_qp_rd_atom()))
-                .min_rnr_timer(MIN_RNR_TIMER);
+                .min_rnr_timer(options.min_rnr_timer);
             send = send
                 .timeout(options.timeout_exponent())
                 .retry_count(options.retry_count)

@@ -29,7 +29,7 @@ use std::ops::Deref;
 pub use attributes::{QpAttributes, QpChanges, QpLimits, QpState};
 pub use binding::DEFAULT_QKEY;
 pub use builder::QpBuilder;
-pub(crate) use connect::{MIN_RNR_TIMER, read_limit};
+pub(crate) use connect::read_limit;
 pub use control::QpControl;
 pub use endpoint::Endpoint;
 pub use multicast::MULTICAST_QP_NUMBER;

@@ -8,13 +8,16 @@ use crate::{Error, Mtu, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct ConnectOptions {
-    pub(super) mtu: Option<Mtu>,
+    pub(crate) mtu: Option<Mtu>,
     ack_timeout: Duration,
     pub(crate) retry_count: u8,
     pub(crate) rnr_retry: u8,
     pub(crate) read_depth: u8,
     pub(crate) traffic_class: u8,
-    pub(super) service_level: u8,
+    pub(crate) service_level: u8,
+    pub(crate) min_rnr_timer: u8,
+    pub(crate) hop_limit: Option<u8>,
+    pub(crate) flow_label: Option<u32>,
 }
 
 impl Default for ConnectOptions {
@@ -27,6 +30,9 @@ impl Default for ConnectOptions {
             read_depth: u8::MAX,
             traffic_class: 0,
             service_level: 0,
+            min_rnr_timer: 12,
+            hop_limit: None,
+            flow_label: None,
         }
     }
 }
@@ -82,6 +88,28 @@ impl ConnectOptions {
         self
     }
 
+    /// How long the peer must wait before it sends again a message that found no receive here, in
+    /// InfiniBand's code: from 1 for 10 µs to 31 for 491 ms, and 0 for 655 ms. The default, 12, is
+    /// 640 µs.
+    pub fn min_rnr_timer(mut self, code: u8) -> Self {
+        self.min_rnr_timer = code;
+        self
+    }
+
+    /// The number of routers that a packet may pass, on a path that has a GID. The default is 64,
+    /// or through [`cm`](crate::cm) the route's.
+    pub fn hop_limit(mut self, hops: u8) -> Self {
+        self.hop_limit = Some(hops);
+        self
+    }
+
+    /// The 20-bit flow label, by which switches choose among equal paths, on a path that has a GID.
+    /// The default is 0, or through [`cm`](crate::cm) the route's.
+    pub fn flow_label(mut self, label: u32) -> Self {
+        self.flow_label = Some(label);
+        self
+    }
+
     pub(crate) fn timeout_exponent(&self) -> u8 {
         const UNIT_NANOS: u128 = 4096;
         let wanted = self.ack_timeout.as_nanos();
@@ -92,6 +120,12 @@ impl ConnectOptions {
     pub(crate) fn check(&self) -> Result<()> {
         Error::check_limit("the retry count", self.retry_count, 7u8)?;
         Error::check_limit("the RNR retry count", self.rnr_retry, 7u8)?;
+        Error::check_limit("the RNR timer's code", self.min_rnr_timer, 31u8)?;
+        Error::check_limit(
+            "the flow label",
+            self.flow_label.unwrap_or(0),
+            (1u32 << 20) - 1,
+        )?;
         Error::check_limit("the service level", self.service_level, 15u8)
     }
 }

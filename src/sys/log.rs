@@ -14,6 +14,21 @@ use uverbs_providers::Pages;
 use super::env;
 use crate::Result;
 
+const VARIABLE: env::Variable<bool> = env::Variable {
+    name: "UVERBS_LOG",
+    named: &[("trace", true)],
+    on: true,
+    off: false,
+};
+
+/// Whether a device opened now should print its commands.
+pub(crate) fn is_tracing() -> bool {
+    let setting = VARIABLE
+        .read_trusted()
+        .inspect_err(|error| env::warn(error));
+    matches!(setting, Ok(Some(true)))
+}
+
 /// The log of one open device.
 #[derive(Debug)]
 pub(super) struct Log {
@@ -25,7 +40,7 @@ impl Log {
     pub(super) fn new(device: &str) -> Self {
         Self {
             device: device.to_owned(),
-            to_stderr: env::trusted("UVERBS_LOG").is_some_and(|level| level == "trace"),
+            to_stderr: is_tracing(),
         }
     }
 

@@ -8,7 +8,7 @@ mod held_events;
 pub(crate) mod interfaces;
 mod idle;
 mod lock;
-mod log;
+pub(crate) mod log;
 pub(crate) mod memlock;
 pub(crate) mod netlink;
 pub(crate) mod pages;

@@ -3,8 +3,9 @@
 #[cfg(feature = "tokio")]
 mod futures;
 mod kernel;
+mod manager;
+mod released;
 mod scenarios;
-mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,13 +1,14 @@
-//! What must hold whether the kernel or the stand-in makes the connection.
+//! What must hold whether the kernel or the emulator makes the connection.
 
 use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use uverbs::cm::{Handshake, Incoming, Listener};
+use uverbs::cm::{Handshake, Incoming, Listener, Peer};
 use uverbs::emulator::Model;
+use uverbs::internal::prelude::*;
 use uverbs::memory::{Access, BufMut};
-use uverbs::{CompletionQueue, ErrorKind, QueuePair, Request, Status};
+use uverbs::{CompletionQueue, ConnectOptions, ErrorKind, QueuePair, Request, Status};
 
 use crate::{PATIENCE, Site, emulated, post_recv, queues, receive};
 
@@ -54,6 +55,8 @@ scenarios! {
     a_disconnect_wakes_the_peer_and_flushes_both_sides,
     a_stalled_client_holds_up_no_other,
     misuse_is_refused_with_the_reason,
+    the_options_reach_both_queue_pairs,
+    peers_on_a_device_share_one_context,
 }
 
 /// A request with `data` that has arrived and awaits its answer.
@@ -272,4 +275,61 @@ fn misuse_is_refused_with_the_reason(site: &Site) {
     let _accepting = incoming.start(&server, &[]).unwrap();
     let _connection = connecting.wait().unwrap();
     assert_eq!(refusal(&qp, &[]).kind(), ErrorKind::InvalidState);
+}
+
+/// The RNR timer, hop limit and flow label of a queue pair.
+fn tuning(qp: &QueuePair) -> (u8, u8, u32) {
+    let attributes = qp.query().unwrap();
+    let raw = attributes.raw();
+    (raw.min_rnr_timer, raw.dest.hop_limit, raw.dest.flow_label)
+}
+
+fn tuned((timer, hops, label): (u8, u8, u32)) -> ConnectOptions {
+    let options = ConnectOptions::new().min_rnr_timer(timer);
+    options.hop_limit(hops).flow_label(label)
+}
+
+fn the_options_reach_both_queue_pairs(site: &Site) {
+    let wanted = [(3, 9, 0x1_2345), (20, 200, 0xf_ffff)];
+    let server = site.server.clone().qp_options(tuned(wanted[1]));
+    let mut listener = server.listen((site.ip, 0)).unwrap();
+    let address = listener.local_addr();
+    let accepting = thread::spawn(move || listener.accept().unwrap());
+    let client = site.client.clone().qp_options(tuned(wanted[0]));
+    let peers = [client.connect(address).unwrap(), accepting.join().unwrap()];
+    for (peer, wanted) in peers.iter().zip(wanted) {
+        // Within an InfiniBand subnet, packets have no header for the other two.
+        match peer.qp.query().unwrap().raw().dest.is_global {
+            0 => assert_eq!(tuning(&peer.qp).0, wanted.0),
+            _ => assert_eq!(tuning(&peer.qp), wanted),
+        }
+    }
+}
+
+#[test]
+fn the_options_reach_a_queue_pair_that_is_connected_by_hand() {
+    let connect = |options| {
+        let (qp, _cq) = queues(&emulated(Model::Mlx5));
+        qp.connect_with(&qp.endpoint().unwrap(), &options)
+            .map(|()| tuning(&qp))
+    };
+    assert_eq!(connect(ConnectOptions::new()).unwrap(), (12, 64, 0));
+    assert_eq!(
+        connect(tuned((31, 1, 0xf_ffff))).unwrap(),
+        (31, 1, 0xf_ffff)
+    );
+    crate::support::fails_with(connect(tuned((32, 1, 0))), &["RNR timer", "31"]);
+    crate::support::fails_with(connect(tuned((0, 1, 1 << 20))), &["flow label"]);
+}
+
+fn peers_on_a_device_share_one_context(site: &Site) {
+    let mut listener = site.listen();
+    let address = listener.local_addr();
+    let accepting = thread::spawn(move || [(); 2].map(|()| listener.accept().unwrap()));
+    let clients = [(); 2].map(|()| site.client.connect(address).unwrap());
+    for [a, b] in [&clients, &accepting.join().unwrap()] {
+        let context = |peer: &Peer| peer.qp.pd().context().clone();
+        assert_eq!(context(a), context(b));
+        assert_ne!(a.qp.pd().handle(), b.qp.pd().handle());
+    }
 }

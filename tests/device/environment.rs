@@ -63,6 +63,57 @@ fn emulated_devices_follow_the_real_ones_and_stay_the_same() {
 }
 
 #[test]
+fn a_forked_child_finds_the_devices_under_the_same_names() {
+    if with_devices(&[], " TRUE , mthca-tavor") {
+        let opens = || {
+            ["mlx5_emu0", "mthca_emu1"]
+                .map(|name| Device::find(name).and_then(|it| it.open()).is_ok())
+        };
+        assert_eq!(opens(), [true; 2]);
+        #[allow(unsafe_code)]
+        // SAFETY: this process runs only this test, and the child ends without unwinding.
+        let status = unsafe {
+            let (child, mut status) = (libc::fork(), 0);
+            if child == 0 {
+                libc::_exit((opens() != [true; 2]).into());
+            }
+            libc::waitpid(child, &mut status, 0);
+            status
+        };
+        assert_eq!(status, 0);
+    }
+}
+
+#[test]
+fn an_emulated_device_cannot_take_a_real_ones_name() {
+    if with_devices(&[MLX5], "mlx5:name=mlx5_0") {
+        let words = ["two devices", "mlx5_0", "UVERBS_EMULATE"];
+        assert_refused(devices(), ErrorKind::InvalidInput, &words);
+    }
+}
+
+#[test]
+fn the_log_is_a_switch_and_a_wrong_value_is_named_once() {
+    if is_child() {
+        let emulator = Emulator::new(Model::Mlx5).unwrap();
+        return drop([emulator.open().unwrap(), emulator.open().unwrap()]);
+    }
+    for (value, traces) in [
+        (" Trace ", true),
+        ("1", true),
+        ("TRUE", true),
+        ("0", false),
+        (" ", false),
+    ] {
+        let log = rerun(|child| child.env("UVERBS_LOG", value));
+        assert_eq!(log.contains("uverbs: "), traces, "{value:?}: {log}");
+    }
+    let log = rerun(|child| child.env("UVERBS_LOG", "loud"));
+    let complaint = "uverbs: UVERBS_LOG must be trace, or 0 or 1, or false or true, not \"loud\"";
+    assert_eq!(log.matches(complaint).count(), 1, "{log}");
+}
+
+#[test]
 fn an_unknown_name_is_answered_with_the_known_ones() {
     if with_devices(&["efa0|231:4000|1", MLX5], "") {
         assert_refused(

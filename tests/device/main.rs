@@ -10,6 +10,7 @@ mod environment;
 mod kernel;
 #[cfg(feature = "serde")]
 mod serialization;
+mod settings;
 mod sysfs;
 mod sysfs_contents;
 #[cfg(feature = "tracing")]

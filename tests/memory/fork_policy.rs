@@ -77,11 +77,11 @@ fn the_variables_of_libibverbs_opt_in() {
 
 #[test]
 fn the_environment_outranks_the_program() {
-    isolated(&[("UVERBS_FORK", "always")], || {
+    isolated(&[("UVERBS_FORK", " Always ")], || {
         set_fork_mode(ForkMode::Never).unwrap();
         assert!(registrations_are_marked(&Rig::emulated()));
     });
-    isolated(&[("UVERBS_FORK", "never")], || {
+    isolated(&[("UVERBS_FORK", "FALSE")], || {
         set_fork_mode(ForkMode::Always).unwrap();
         assert!(!registrations_are_marked(&Rig::emulated()));
     });

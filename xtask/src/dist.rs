@@ -55,12 +55,20 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         ""
     });
     let messages = cargo(&["build", "--message-format=json-render-diagnostics"])
-        .args(["-p", "uverbs-cli", "-p", "uverbs-capi"])
+        .args([
+            "-p",
+            "uverbs-cli",
+            "-p",
+            "uverbs-capi",
+            "-p",
+            "uverbs-preload",
+        ])
         .args(["--profile", &args.profile, "--target-dir"])
         .arg(build_folder)
         .read()?;
     let command = artifact(&messages, "uverbs")?;
     let archive = artifact(&messages, "libuverbs_capi.a")?;
+    let preload = artifact(&messages, "libuverbs_preload.so")?;
 
     // Files are made aside and renamed, so that a program that is running keeps its own.
     let dist = root().join("target/dist");
@@ -77,6 +85,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     };
 
     install("bin", "uverbs", &|to| Ok(fs::copy(&command, to).map(drop)?))?;
+    install("lib", "libuverbs-preload.so", &|to| {
+        Ok(fs::copy(&preload, to).map(drop)?)
+    })?;
     for library in LIBRARIES {
         let soname = format!("{library}.so.1");
         install("lib", &soname, &|to| {

@@ -17,6 +17,9 @@ pub(crate) enum Peer {
     /// The libraries, headers and tools of rdma-core 65, from conda-forge
     #[value(name = "rdma-core-65")]
     RdmaCore65,
+    /// UCX 1.22, from conda-forge
+    #[value(name = "ucx-1.22")]
+    Ucx122,
     /// Debian 13's perftest, with that release's rdma-core and C library
     #[value(name = "debian-13")]
     Debian13,
@@ -49,6 +52,7 @@ impl Peer {
         let name = value.get_name();
         let tree = match self {
             Self::RdmaCore65 => conda::environment(name, &["rdma-core=65.0"]),
+            Self::Ucx122 => conda::environment(name, &["ucx=1.22.0"]),
             Self::Debian13 => workspace::cached(name, |tree| {
                 debian("trixie", &["perftest"], tree)?;
                 wrap_programs(tree, |program| program.starts_with("ib_"))

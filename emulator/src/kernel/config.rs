@@ -1,10 +1,14 @@
 //! What kind of device to emulate.
 
+use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use uverbs_abi::verbs::Mtu;
 
 use crate::kernel::model::{Features, Profile};
-use crate::link::Attachment;
+use crate::link::{Attachment, Faults};
 
 /// An adapter that can be emulated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,7 +71,7 @@ pub struct Limits {
 }
 
 /// The make-up of a device. [`Config::new`] gives a healthy one; the fields depart from it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// The adapter.
     pub model: Model,
@@ -79,6 +83,12 @@ pub struct Config {
     pub mtu: u32,
     /// A pcap file for the packets that it sends and receives.
     pub capture: Option<PathBuf>,
+    /// Its address on the PCI bus, as Linux spells it.
+    pub pci_address: Option<String>,
+    /// Its NUMA node.
+    pub numa_node: Option<u32>,
+    /// What goes wrong with its packets at first.
+    pub faults: Faults,
     /// The limits.
     pub limits: Limits,
     /// Whether the port starts out active.
@@ -86,7 +96,7 @@ pub struct Config {
     /// Puts a port without a cable before the working one, which becomes port 2.
     pub uncabled_first_port: bool,
     /// Lists RoCE GIDs as Linux does: link-local v1 and v2, then the address as v1 and v2. Only
-    /// the last reaches anything. Otherwise it is the only one.
+    /// the last reaches anything. Otherwise the first four are all the address as v2.
     pub full_gid_table: bool,
     /// Without this, queue pairs are granted no inline data, and inline requests fail.
     pub inline: bool,
@@ -122,6 +132,9 @@ impl Config {
             },
             mtu: profile.max_mtu,
             capture: None,
+            pci_address: None,
+            numa_node: None,
+            faults: Faults::default(),
             limits: profile.limits,
             port_up: true,
             uncabled_first_port: false,
@@ -135,6 +148,43 @@ impl Config {
             key_seed: None,
             memlock: None,
             confinement: None,
+        }
+    }
+
+    /// Refuses what the model can't do.
+    pub fn check(&self) -> io::Result<()> {
+        let profile = self.model.profile();
+        let invalid = |why: String| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+        let (mtu, max_mtu) = (self.mtu, profile.max_mtu);
+        if mtu > max_mtu || !Mtu::ALL.iter().any(|known| known.bytes() == mtu) {
+            return invalid(format!(
+                "an MTU of {mtu} is not a power of two from 256 to {max_mtu}"
+            ));
+        }
+        if self.model != Model::Mlx5 && self.attachment != Attachment::InfiniBand {
+            return invalid(format!("{} adapters have InfiniBand only", profile.driver));
+        }
+        Ok(())
+    }
+
+    /// Its own name, or else one with the process's next serial number.
+    pub fn take_name(&self) -> String {
+        static SERIAL: AtomicU32 = AtomicU32::new(0);
+        let driver = self.model.profile().driver;
+        let numbered = || format!("{driver}_emu{}", SERIAL.fetch_add(1, Relaxed));
+        self.name.clone().unwrap_or_else(numbered)
+    }
+
+    /// How many ports it has. The last has the cable.
+    pub(crate) fn ports(&self) -> u8 {
+        1 + u8::from(self.uncabled_first_port)
+    }
+
+    /// The first GID of that port whose packets reach others.
+    pub(crate) fn routable_gid_index(&self) -> u8 {
+        match self.full_gid_table && self.attachment != Attachment::InfiniBand {
+            true => 3,
+            false => 0,
         }
     }
 

@@ -2,18 +2,17 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
-use uverbs_abi::verbs::Mtu;
+use uverbs_abi::verbs::{GidEntry, QueryPortResp};
 
 use crate::kernel::host::Host;
 use crate::kernel::model::PCI_VENDOR;
 use crate::kernel::{Hca, Kernel};
-use crate::link::{self, Attachment, Faults, Node, PortAddress, PortConfig};
+use crate::link::{self, Faults, Node, PortAddress, PortConfig};
 use crate::memory::errno;
 use crate::transport::Transport;
-use crate::{Config, Errno, File, Model, Result};
+use crate::{Config, Errno, File, Result};
 
 /// What discovery would tell of a device.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,6 +95,7 @@ impl Instance {
         let down = !config.port_up;
         let started = node.with(|_, transport| transport.set_port_down(down));
         started.map_err(Errno::from)?;
+        node.set_faults(config.faults).map_err(Errno::from)?;
         Ok(Self {
             process: std::process::id(),
             node: Arc::new(node),
@@ -120,26 +120,15 @@ pub struct Device(Arc<Shared>);
 impl Device {
     /// Plugs in a device.
     pub fn new(config: Config) -> io::Result<Self> {
-        static SERIAL: AtomicU32 = AtomicU32::new(0);
+        config.check()?;
         let profile = config.model.profile();
-        let invalid = |why: String| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
-        let (mtu, max_mtu) = (config.mtu, profile.max_mtu);
-        if mtu > max_mtu || !Mtu::ALL.iter().any(|known| known.bytes() == mtu) {
-            return invalid(format!(
-                "an MTU of {mtu} is not a power of two from 256 to {max_mtu}"
-            ));
-        }
-        if config.model != Model::Mlx5 && config.attachment != Attachment::InfiniBand {
-            return invalid(format!("{} adapters have InfiniBand only", profile.driver));
-        }
         let first = Instance::new(&config)?;
         let ports = first
             .node
             .with(|hca, _| (hca.front.node_guid, hca.front.ports.cabled));
         let (node_guid, ports) = ports.map_err(Errno::from)?;
-        let name = || format!("{}_emu{}", profile.driver, SERIAL.fetch_add(1, Relaxed));
         let identity = Identity {
-            name: config.name.clone().unwrap_or_else(name),
+            name: config.take_name(),
             node_guid,
             driver: profile.driver,
             driver_id: profile.driver_id,
@@ -185,6 +174,18 @@ impl Device {
     /// The LID and GID of its working port.
     pub fn address(&self) -> Result<PortAddress, Errno> {
         Ok(self.node()?.address())
+    }
+
+    pub(super) fn port(&self, port: u8) -> Option<QueryPortResp> {
+        self.with(|hca, _| Some(hca.front.describe_port(port).ok()?.legacy_resp))
+    }
+
+    pub(super) fn gid(&self, port: u8, index: u32) -> Option<GidEntry> {
+        self.with(|hca, _| hca.front.ports.gid(port, index).ok())
+    }
+
+    pub(super) fn catch_up(&self) {
+        let _ = self.node().map(|node| node.catch_up());
     }
 
     /// Opens it.
@@ -240,6 +241,7 @@ impl Device {
     /// Unplugs it: a fatal event, no more completions, and `EIO` from every command.
     pub fn remove(&self) {
         self.with(Hca::remove);
+        super::cm::remove_device(self);
     }
 
     /// Whether it has been unplugged.

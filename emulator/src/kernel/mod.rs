@@ -6,17 +6,22 @@
 //! mlx5, mthca   each driver's checks, which end in a queue context for the core
 //! watcher       doorbells that a program stores itself
 //! host, bus     the process's memory
+//! cm            the connection manager
+//! files         /dev/infiniband and sysfs
 //! ```
 //!
 //! All the state of a device lies under the one lock of its [`Node`](crate::link::Node).
 
 mod bus;
+pub mod cm;
 pub(crate) mod config;
 pub(crate) mod device;
 mod direct;
 pub(crate) mod events;
 pub(crate) mod file;
+pub mod files;
 mod host;
+mod interface;
 mod memlock;
 mod mlx5;
 mod model;

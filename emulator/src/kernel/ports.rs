@@ -9,6 +9,8 @@ use crate::{Config, Errno, Result};
 
 /// Slots in a port's GID table.
 pub(crate) const GID_SLOTS: u32 = 8;
+/// The one partition that a port is in.
+pub(crate) const DEFAULT_PKEY: u16 = 0xffff;
 const LINK_LOCAL_PREFIX: u128 = 0xfe80 << 112;
 
 #[derive(Debug)]
@@ -19,6 +21,8 @@ pub(crate) struct Ports {
     pub cabled: u8,
     pub is_up: bool,
     full_table: bool,
+    /// The index of the network interface of its GIDs, which on InfiniBand have none.
+    interface: u32,
 }
 
 impl Ports {
@@ -26,9 +30,13 @@ impl Ports {
         Self {
             address,
             is_roce: config.attachment != Attachment::InfiniBand,
-            cabled: 1 + u8::from(config.uncabled_first_port),
+            cabled: config.ports(),
             is_up: config.port_up,
             full_table: config.full_gid_table,
+            interface: match config.attachment {
+                Attachment::InfiniBand => 0,
+                attachment => super::interface::of(attachment).1,
+            },
         }
     }
 
@@ -57,7 +65,8 @@ impl Ports {
             (false, true) => &[(own, Ib)],
             (false, false) => &[(local, Ib)],
             (true, false) => &[(local, RoceV1), (local, RoceV2)],
-            (true, true) if !self.full_table => &[(own, RoceV2)],
+            // Recipes for a ConnectX name any index up to 3.
+            (true, true) if !self.full_table => &[(own, RoceV2); 4],
             (true, true) => &[
                 (local, RoceV1),
                 (local, RoceV2),
@@ -70,7 +79,7 @@ impl Ports {
             gid_index,
             port_num: port.into(),
             gid_type: kind.raw(),
-            netdev_ifindex: 0,
+            netdev_ifindex: self.interface,
         };
         gids.iter().zip(0..).map(entry).collect()
     }

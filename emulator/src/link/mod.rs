@@ -49,6 +49,10 @@ pub struct Counters {
     pub dropped: u64,
     /// Packets sent again.
     pub retransmitted: u64,
+    /// The bytes of those sent, from their transport headers on.
+    pub bytes_sent: u64,
+    /// The same of those that arrived.
+    pub bytes_received: u64,
 }
 
 /// The device belongs to the process that this one was forked from.

@@ -58,7 +58,7 @@ extern "C" fn forked() {
     for (index, word) in UNFORKED[..UNFORKED_WORDS.load(Relaxed)].iter().enumerate() {
         let bits = word.swap(0, Relaxed);
         for bit in (0..WORD_BITS).filter(|bit| bits >> bit & 1 != 0) {
-            // SAFETY: its owner is part of an inherited device, which a child never uses or drops.
+            // SAFETY: its owner is part of an inherited device or manager, which a child never uses or drops.
             unsafe { rustix::io::close((index * WORD_BITS + bit) as i32) };
         }
     }
@@ -67,10 +67,10 @@ extern "C" fn forked() {
 /// A socket of a device, which a forked child closes at once. Peers learn of a process's death
 /// from its sockets, and a child that kept them would make it look alive.
 #[derive(Debug)]
-pub(super) struct Unforked(OwnedFd);
+pub(crate) struct Unforked(OwnedFd);
 
 impl Unforked {
-    pub(super) fn new(fd: impl Into<OwnedFd>) -> Self {
+    pub(crate) fn new(fd: impl Into<OwnedFd>) -> Self {
         let socket = Self(fd.into());
         if let Some((index, bit)) = socket.place() {
             UNFORKED_WORDS.fetch_max(index + 1, SeqCst);

@@ -6,9 +6,9 @@
 //! requests, and it looks in every millisecond to see whether they have stopped.
 
 use std::io;
-use std::sync::Weak;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Weak, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -137,6 +137,23 @@ impl<A: Adapter> Node<A> {
         false
     }
 
+    /// Takes in what other processes have sent so far.
+    pub(crate) fn catch_up(&self) {
+        const MOST_TURNS: usize = 16;
+        let shared = &*self.shared;
+        for _ in (0..MOST_TURNS).take_while(|_| !shared.fabric.is_inherited()) {
+            let (mut agenda, mut arrivals) = (Agenda::default(), 0);
+            shared.take_turn(shared.lock_in_turn(), &mut agenda, |state, now, sequel| {
+                state.read_lanes(&shared.polls, now, sequel);
+                arrivals = sequel.arrivals;
+            });
+            agenda.work_off();
+            if arrivals == 0 {
+                break;
+            }
+        }
+    }
+
     /// Calls `watcher` once another process is in touch, from when on [`poll`](Self::poll) has
     /// work to do. The device is locked during that call.
     pub fn watch_peers(&self, watcher: Weak<dyn Fn() + Send + Sync>) {
@@ -161,13 +178,23 @@ impl<A: Adapter> Node<A> {
 }
 
 /// Starts a thread that takes none of the program's signals.
+///
+/// It waits for the thread's first allocation, which maps an arena: libfabric and UCX go on to
+/// rewrite the code of `munmap`, and crash a thread that is in there. The wait is bounded because a
+/// thread can't start while its creator is inside `dlopen`.
 pub(crate) fn spawn_without_signals(
     name: &str,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
+    let (started, has_started) = mpsc::channel();
+    let body = move || {
+        let _ = started.send(Box::new(0_u8));
+        body();
+    };
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let thread = thread::Builder::new().name(name.into()).spawn(body);
     mask.thread_set_mask()?;
+    let _ = has_started.recv_timeout(Duration::from_secs(1));
     thread
 }
 

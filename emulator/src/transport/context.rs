@@ -203,6 +203,7 @@ impl Context<'_> {
         if !self.port.is_down {
             frame.train_mtu = if packets > 1 { self.mtu() as u16 } else { 0 };
             self.port.counters.sent += u64::from(packets);
+            self.port.counters.bytes_sent += frame.bytes.len() as u64;
             self.link.send(frame);
         }
     }

@@ -29,6 +29,7 @@ impl Transport {
             }
         }
         self.port.counters.received += u64::from(packets);
+        self.port.counters.bytes_received += frame.bytes.len() as u64;
         self.port.counters.dropped += u64::from(if accepted { 0 } else { packets });
     }
 

@@ -1,10 +1,9 @@
 //! A cache's settings, and what the environment has to say about them.
 
-use std::env;
-
 use super::MrCache;
 use super::monitor::Monitor;
 use super::state::State;
+use crate::sys::env::Variable;
 use crate::sys::memlock;
 use crate::{Error, ErrorKind, ProtectionDomain, Result};
 
@@ -64,10 +63,10 @@ impl MrCacheBuilder {
     }
 
     /// Makes the cache. One that can't work is made all the same, [switched
-    /// off](MrCache::disabled_reason). Fails only if `UVERBS_MR_CACHE` is neither 0 nor 1.
+    /// off](MrCache::disabled_reason). Fails only if `UVERBS_MR_CACHE` has a wrong value.
     pub fn build(self) -> Result<MrCache> {
         let monitor = match self.invalidation {
-            _ if !allowed()? => Err(Error::new(
+            _ if VARIABLE.read()? == Some(false) => Err(Error::new(
                 ErrorKind::Unsupported,
                 "UVERBS_MR_CACHE=0 switches the cache off",
             )),
@@ -89,13 +88,9 @@ impl MrCacheBuilder {
     }
 }
 
-fn allowed() -> Result<bool> {
-    match env::var_os("UVERBS_MR_CACHE") {
-        Some(value) if value == "0" => Ok(false),
-        Some(value) if value != "1" && !value.is_empty() => Err(Error::new(
-            ErrorKind::InvalidInput,
-            format!("UVERBS_MR_CACHE must be 0 or 1, not {value:?}"),
-        )),
-        _ => Ok(true),
-    }
-}
+const VARIABLE: Variable<bool> = Variable {
+    name: "UVERBS_MR_CACHE",
+    named: &[],
+    on: true,
+    off: false,
+};

@@ -10,6 +10,7 @@
 
 mod policy;
 
+pub(crate) use policy::VARIABLE;
 pub use policy::{
     ForkMode, ForkStatus, fork_init, fork_status, make_fork_protection_opt_in, set_fork_mode,
 };

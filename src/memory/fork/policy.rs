@@ -4,6 +4,7 @@ use std::env;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use crate::sys::PerProcess;
+use crate::sys::env::Variable;
 use crate::{Error, ErrorKind, Result};
 
 /// When registered memory is hidden from forked children.
@@ -31,6 +32,17 @@ pub enum ForkStatus {
     Unneeded,
 }
 
+pub(crate) const VARIABLE: Variable<ForkMode> = Variable {
+    name: "UVERBS_FORK",
+    named: &[
+        ("auto", ForkMode::Auto),
+        ("always", ForkMode::Always),
+        ("never", ForkMode::Never),
+    ],
+    on: ForkMode::Always,
+    off: ForkMode::Never,
+};
+
 /// The mode that the program chose. Unlike the rest, a child inherits it.
 static CHOSEN: AtomicU8 = AtomicU8::new(ForkMode::Auto as u8);
 static POLICY: PerProcess<Policy> = PerProcess::new();
@@ -45,23 +57,13 @@ struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        let forced = match env::var_os("UVERBS_FORK").filter(|value| !value.is_empty()) {
-            None => Ok(None),
-            Some(value) if value == "auto" => Ok(Some(ForkMode::Auto)),
-            Some(value) if value == "always" => Ok(Some(ForkMode::Always)),
-            Some(value) if value == "never" => Ok(Some(ForkMode::Never)),
-            Some(value) => Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("UVERBS_FORK must be auto, always or never, not {value:?}"),
-            )),
-        };
         let asked = |name| env::var_os(name).is_some_and(|value| value != "0");
         if asked("RDMAV_FORK_SAFE") || asked("IBV_FORK_SAFE") {
             let (never, auto) = (ForkMode::Never as u8, ForkMode::Auto as u8);
             let _ = CHOSEN.compare_exchange(never, auto, Ordering::Relaxed, Ordering::Relaxed);
         }
         Self {
-            forced,
+            forced: VARIABLE.read(),
             copy_on_fork: crate::sys::netlink::copy_on_fork(),
             too_late: AtomicBool::new(false),
         }

@@ -78,7 +78,12 @@ pub(super) fn aarch64() -> Result<()> {
             .args(args)
             .run()
     };
-    run(&["build", "--package=uverbs-cli", "--package=uverbs-capi"])?;
+    run(&[
+        "build",
+        "--package=uverbs-cli",
+        "--package=uverbs-capi",
+        "--package=uverbs-preload",
+    ])?;
     run(&[
         "test",
         "--tests",

@@ -28,6 +28,19 @@ const PEERS: &[&str] = &[
     "valgrind",
 ];
 
+/// What runs on emulated devices besides, and the tools that make its sandbox.
+const PROGRAMS: &[&str] = &[
+    "infiniband-diags",
+    "iproute2",
+    "libfabric-bin",
+    "libopenmpi-dev",
+    "mount",
+    "openmpi-bin",
+    "tshark",
+    "ucx-utils",
+    "util-linux",
+];
+
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(super) enum Step {
     /// rustfmt
@@ -71,7 +84,7 @@ impl Step {
     /// The Debian packages that the step needs.
     pub(super) fn packages(self) -> Vec<&'static str> {
         match self {
-            Self::Host => [PEERS, &["tshark"]].concat(),
+            Self::Host => [PEERS, PROGRAMS].concat(),
             Self::Valgrind => PEERS.to_vec(),
             Self::Kernel | Self::Mlx5 => [PEERS, lab::PACKAGES].concat(),
             Self::Examples => lab::PACKAGES.to_vec(),

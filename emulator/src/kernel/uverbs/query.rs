@@ -110,47 +110,10 @@ impl Command<'_> {
 
     pub(super) fn query_port(&mut self) -> Result<()> {
         self.session.driver()?;
-        let (ports, config) = (&self.hca.front.ports, &self.hca.front.config);
-        let profile = config.model.profile();
-        let is_cabled = ports.check(self.number::<u8>(query_port::PORT_NUM)?)? == ports.cabled;
-        let (state, physical) = match is_cabled && ports.is_up {
-            true => (PortState::Active, PhysState::LinkUp),
-            false => (PortState::Down, PhysState::Polling),
-        };
-        let (layer, caps, flags) = match ports.is_roce {
-            true => (
-                LinkLayer::Ethernet,
-                PortCaps::IP_BASED_GIDS,
-                PortFlags::GRH_REQUIRED,
-            ),
-            false => (
-                LinkLayer::InfiniBand,
-                PortCaps::SYS_IMAGE_GUID_SUP,
-                PortFlags::empty(),
-            ),
-        };
-        let legacy_resp = QueryPortResp {
-            port_cap_flags: caps.bits(),
-            max_msg_sz: MAX_MESSAGE_SIZE,
-            gid_tbl_len: GID_SLOTS,
-            pkey_tbl_len: PKEY_SLOTS,
-            lid: if is_cabled { ports.address.lid } else { 0 },
-            state: state.raw(),
-            max_mtu: mtu_code(profile.max_mtu),
-            active_mtu: mtu_code(ports.address.mtu),
-            max_vl_num: 1,
-            active_width: LinkWidth::X4.raw(),
-            active_speed: profile.lane_speed,
-            phys_state: physical.raw(),
-            link_layer: layer.raw(),
-            flags: flags.bits(),
-            ..QueryPortResp::default()
-        };
-        let response = QueryPortRespEx {
-            legacy_resp,
-            active_speed_ex: profile.lane_speed.into(),
-            ..QueryPortRespEx::default()
-        };
+        let response = self
+            .hca
+            .front
+            .describe_port(self.number(query_port::PORT_NUM)?)?;
         self.output_struct(query_port::RESP, &response)
     }
 
@@ -184,5 +147,51 @@ impl Command<'_> {
         let port = self.hca.front.ports.check(self.number::<u32>(PORT)?)?;
         let entry = self.hca.front.ports.gid(port, self.number(GID_INDEX)?)?;
         self.output_struct(RESP_ENTRY, &entry)
+    }
+}
+
+impl crate::kernel::Kernel {
+    pub(crate) fn describe_port(&self, port: u8) -> Result<QueryPortRespEx> {
+        let (ports, config) = (&self.ports, &self.config);
+        let profile = config.model.profile();
+        let is_cabled = ports.check(port)? == ports.cabled;
+        let (state, physical) = match is_cabled && ports.is_up {
+            true => (PortState::Active, PhysState::LinkUp),
+            false => (PortState::Down, PhysState::Polling),
+        };
+        let (layer, caps, flags) = match ports.is_roce {
+            true => (
+                LinkLayer::Ethernet,
+                PortCaps::IP_BASED_GIDS,
+                PortFlags::GRH_REQUIRED,
+            ),
+            false => (
+                LinkLayer::InfiniBand,
+                PortCaps::SYS_IMAGE_GUID_SUP,
+                PortFlags::empty(),
+            ),
+        };
+        let legacy_resp = QueryPortResp {
+            port_cap_flags: caps.bits(),
+            max_msg_sz: MAX_MESSAGE_SIZE,
+            gid_tbl_len: GID_SLOTS,
+            pkey_tbl_len: PKEY_SLOTS,
+            lid: if is_cabled { ports.address.lid } else { 0 },
+            state: state.raw(),
+            max_mtu: mtu_code(profile.max_mtu),
+            active_mtu: mtu_code(ports.address.mtu),
+            max_vl_num: 1,
+            active_width: LinkWidth::X4.raw(),
+            active_speed: profile.lane_speed,
+            phys_state: physical.raw(),
+            link_layer: layer.raw(),
+            flags: flags.bits(),
+            ..QueryPortResp::default()
+        };
+        Ok(QueryPortRespEx {
+            legacy_resp,
+            active_speed_ex: profile.lane_speed.into(),
+            ..QueryPortRespEx::default()
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel's handshake, and the changes that it asks of the queue pair.
+//! The handshake, and the changes that it asks of the queue pair.
 //!
 //! ```text
 //! connect --REQ--> request event
@@ -12,13 +12,13 @@ use std::os::fd::{AsFd, BorrowedFd};
 use uverbs_abi::cm::{self, ConnParam, Event, EventKind, PrivateData};
 use uverbs_abi::verbs::QpState;
 
+use super::ConnectError;
+use super::error::{nobody_listens, peer_gave_up};
 use super::id::Id;
-use super::{failure, private_data};
-use crate::cm::ConnectError;
-use crate::cm::channel::{Channel, Local};
-use crate::cm::error::{nobody_listens, peer_gave_up};
-use crate::qp::{MIN_RNR_TIMER, read_limit};
-use crate::{Error, ErrorKind, QpChanges, Result};
+use super::local::Local;
+use super::route::{failure, private_data};
+use crate::qp::read_limit;
+use crate::{Error, ErrorKind, Mtu, QpChanges, Result};
 
 /// How many reads and atomics may be outstanding, each way.
 #[derive(Clone, Copy)]
@@ -37,6 +37,7 @@ impl Depths {
     }
 }
 
+/// The conversation with one peer. Nothing blocks: the descriptor is readable when there is news.
 #[derive(Debug)]
 pub(super) struct Exchange {
     id: Id,
@@ -53,7 +54,7 @@ impl Exchange {
         }
     }
 
-    /// Takes the queue pair to ready-to-send, on the kernel's path and with our own timers.
+    /// Takes the queue pair to ready-to-send, on the manager's path and with our own options.
     fn make_ready(&self, local: &Local) -> Result<Depths> {
         let limits = Depths::of(local);
         let change = |state| self.id.qp_change(state).map_err(or_gave_up);
@@ -63,11 +64,22 @@ impl Exchange {
             change(QpState::Rts)?,
         );
         receive.max_dest_rd_atomic = receive.max_dest_rd_atomic.min(limits.served);
-        receive.min_rnr_timer = MIN_RNR_TIMER;
+        let (options, path) = (&local.options, &mut receive.dest);
+        path.hop_limit = options.hop_limit.unwrap_or(path.hop_limit);
+        path.flow_label = options.flow_label.unwrap_or(path.flow_label);
+        // An emulated network has no routes to decide these.
+        if local.qp.context().device().is_emulated() {
+            path.sl = options.service_level;
+            if options.traffic_class != 0 {
+                path.traffic_class = options.traffic_class;
+            }
+            receive.path_mtu = options.mtu.map_or(receive.path_mtu, Mtu::code);
+        }
+        receive.min_rnr_timer = options.min_rnr_timer;
         send.max_rd_atomic = send.max_rd_atomic.min(limits.issued);
-        send.timeout = local.options.timeout_exponent();
-        send.retry_cnt = local.options.retry_count;
-        send.rnr_retry = local.options.rnr_retry;
+        send.timeout = options.timeout_exponent();
+        send.retry_cnt = options.retry_count;
+        send.rnr_retry = options.rnr_retry;
         for change in [init, receive, send] {
             local.qp.modify(&QpChanges::from_raw(change))?;
         }
@@ -89,14 +101,14 @@ impl Exchange {
             }
         }
     }
-}
 
-impl Channel for Exchange {
-    fn request(&mut self, local: &Local, data: &[u8]) -> Result<()> {
+    /// Sends a request.
+    pub(super) fn request(&mut self, local: &Local, data: &[u8]) -> Result<()> {
         self.id.connect(parameters(local, Depths::of(local), data))
     }
 
-    fn accept(&mut self, local: &Local, data: &[u8]) -> Result<()> {
+    /// Makes the queue pair ready, and accepts the peer's request.
+    pub(super) fn accept(&mut self, local: &Local, data: &[u8]) -> Result<()> {
         let depths = self.make_ready(local)?;
         self.accepted = true;
         self.id
@@ -104,11 +116,14 @@ impl Channel for Exchange {
             .map_err(or_gave_up)
     }
 
-    fn reject(&mut self, data: &[u8]) {
+    /// Rejects the peer's request, unless it has given up already.
+    pub(super) fn reject(&mut self, data: &[u8]) {
         let _ = self.id.reject(data);
     }
 
-    fn advance(&mut self, local: &Local) -> Result<Option<Vec<u8>>, ConnectError> {
+    /// Follows up a request or an acceptance. Once both queue pairs are ready, gives the private
+    /// data that came with the peer's acceptance, if it was the peer that accepted.
+    pub(super) fn advance(&mut self, local: &Local) -> Result<Option<Vec<u8>>, ConnectError> {
         let Some((kind, event)) = self.id.next_event()? else {
             return Ok(None);
         };
@@ -128,14 +143,16 @@ impl Channel for Exchange {
         }
     }
 
-    fn has_ended(&mut self) -> Result<bool> {
+    /// Whether the peer has ended the connection.
+    pub(super) fn has_ended(&mut self) -> Result<bool> {
         while let Some((kind, _)) = self.id.next_event()? {
             self.ended |= kind != EventKind::Established;
         }
         Ok(self.ended)
     }
 
-    fn end(&mut self) {
+    /// Ends the connection, or confirms that the peer has.
+    pub(super) fn end(&mut self) {
         // It fails where there is no connection to end.
         let _ = self.id.disconnect();
     }
@@ -163,7 +180,7 @@ fn parameters(local: &Local, depths: Depths, data: &[u8]) -> ConnParam {
     }
 }
 
-/// The kernel answers `EINVAL` once the peer has withdrawn.
+/// The manager answers `EINVAL` once the peer has withdrawn.
 fn or_gave_up(error: Error) -> Error {
     if error.raw_os_error() == Some(libc::EINVAL) {
         peer_gave_up()

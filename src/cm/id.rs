@@ -1,19 +1,18 @@
-//! One identifier of the kernel's connection manager, on a descriptor of its own.
+//! One identifier of the connection manager, the kernel's or the emulator's, on a descriptor of its own.
 
 #![allow(unsafe_code)]
 
-use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use uverbs_abi::cm::{self, Command, Event};
+use rustix::fs::{Mode, OFlags};
+use uverbs_abi::cm::{self, Command, Event, EventKind};
 use uverbs_abi::verbs::{ModifyQp, QpState, QpType};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::cm::error::from_io;
-use crate::{Error, Result};
+use super::error::from_io;
+use crate::{Device, Error, ErrorKind, Result};
 
 const NODE: &str = "/dev/infiniband/rdma_cm";
 
@@ -28,12 +27,13 @@ pub(super) struct Id {
 }
 
 impl Id {
-    pub(super) fn create() -> Result<Self> {
-        let file = open()?;
+    /// Makes one in the kernel, or for the device `emulated`.
+    pub(super) fn create(emulated: Option<&Device>) -> Result<Self> {
+        let file = File::open(emulated)?;
         let number = ask(&file, |response| cm::CreateId {
             uid: UID,
             response,
-            ps: cm::PORT_SPACE_TCP,
+            ps: cm::PortSpace::Tcp.raw(),
             qp_type: QpType::Rc.raw(),
             ..Default::default()
         })?;
@@ -42,8 +42,8 @@ impl Id {
 
     /// Takes over the identifier that came with a request to this listener.
     pub(super) fn adopt(&self, id: u32) -> Result<Self> {
-        let fd = self.file.as_raw_fd().unsigned_abs();
-        let adopted = open().and_then(|file| {
+        let fd = self.as_fd().as_raw_fd().unsigned_abs();
+        let adopted = File::open(self.emulated_device()).and_then(|file| {
             ask::<_, u32>(&file, |response| cm::MigrateId { response, id, fd })?;
             Ok(Self { file, number: id })
         });
@@ -55,6 +55,24 @@ impl Id {
             })?;
         }
         adopted
+    }
+
+    pub(super) fn emulated_device(&self) -> Option<&Device> {
+        match &self.file {
+            File::Kernel(_) => None,
+            #[cfg(feature = "emulator")]
+            File::Emulated(_, device) => Some(device),
+        }
+    }
+
+    /// Whether its device is an emulated one that reaches this machine only.
+    pub(super) fn stays_on_loopback(&self) -> bool {
+        match self.emulated_device() {
+            #[cfg(feature = "emulator")]
+            Some(device) => (device.emulated().and_then(|it| it.address().ok()))
+                .is_some_and(|port| !port.is_roce() || port.gid.to_canonical().is_loopback()),
+            _ => false,
+        }
     }
 
     pub(super) fn bind(&self, address: SocketAddr) -> Result<()> {
@@ -154,12 +172,12 @@ impl Id {
     }
 
     /// The next event of a kind that needs action, if one is waiting.
-    pub(super) fn next_event(&self) -> Result<Option<(cm::EventKind, Event)>> {
+    pub(super) fn next_event(&self) -> Result<Option<(EventKind, Event)>> {
         loop {
             match ask::<_, Event>(&self.file, |response| cm::GetEvent { response }) {
-                Ok(event) => match cm::EventKind::from_raw(event.event) {
+                Ok(event) => match EventKind::from_raw(event.event) {
+                    None | Some(EventKind::TimewaitExit) => continue,
                     Some(kind) => return Ok(Some((kind, event))),
-                    None => continue,
                 },
                 Err(error) if error.raw_os_error() == Some(libc::EAGAIN) => return Ok(None),
                 Err(error) => return Err(error),
@@ -174,17 +192,64 @@ impl Id {
 
 impl AsFd for Id {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+        match &self.file {
+            File::Kernel(fd) => fd.as_fd(),
+            #[cfg(feature = "emulator")]
+            File::Emulated(file, _) => file.as_fd(),
+        }
     }
 }
 
-fn open() -> Result<File> {
-    let mut options = File::options();
-    options
-        .read(true)
-        .write(true)
-        .custom_flags(libc::O_NONBLOCK);
-    options.open(NODE).map_err(|cause| {
+#[derive(Debug)]
+enum File {
+    Kernel(OwnedFd),
+    #[cfg(feature = "emulator")]
+    Emulated(uverbs_emulator::cm::File, Device),
+}
+
+impl File {
+    fn open(emulated: Option<&Device>) -> Result<Self> {
+        match emulated {
+            #[cfg(feature = "emulator")]
+            Some(device) => {
+                use uverbs_emulator::cm::{Caller, File};
+                let file = File::open(
+                    device.emulated().into_iter().cloned().collect(),
+                    Caller::Rust,
+                );
+                Ok(Self::Emulated(file.map_err(from_io)?, device.clone()))
+            }
+            _ => open_node().map(Self::Kernel),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The command's answer is stored wherever it points.
+    unsafe fn write(&self, command: &[u8]) -> io::Result<()> {
+        let (start, size) = (command.as_ptr(), command.len());
+        match self {
+            // SAFETY: `command` is readable, and the rest is the caller's promise. This is libc's
+            // `write` because rustix tells the compiler that its own changes no memory.
+            Self::Kernel(fd) => match unsafe { libc::write(fd.as_raw_fd(), start.cast(), size) } {
+                ..0 => Err(io::Error::last_os_error()),
+                _ => Ok(()),
+            },
+            #[cfg(feature = "emulator")]
+            Self::Emulated(file, _) => {
+                let (fd, address) = (file.as_fd().as_raw_fd(), start.expose_provenance() as u64);
+                // SAFETY: the caller's promise.
+                Ok(unsafe { uverbs_emulator::cm::write(fd, address, size) }?)
+            }
+        }
+    }
+}
+
+/// Bypasses libc, where under `uverbs run --emulate` the node is the emulator's.
+fn open_node() -> Result<OwnedFd> {
+    let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open(NODE, flags, Mode::empty()).map_err(|errno| {
+        let cause = io::Error::from(errno);
         let error = Error::io(format_args!("cannot open {NODE}"), &cause);
         match cause.kind() {
             io::ErrorKind::NotFound => error.with_advice(format_args!(
@@ -212,11 +277,15 @@ fn ask<C: Command, R: FromBytes + IntoBytes>(
         out: size_of::<R>() as u16,
     };
     let bytes = [header.as_bytes(), command.as_bytes()].concat();
-    // SAFETY: `bytes` is readable. Every command in this file points its response at `answer`, of
-    // the type that the kernel stores there, and any bytes are a valid `R`. This is libc's `write`
-    // because rustix tells the compiler that its own changes no memory.
-    if unsafe { libc::write(file.as_raw_fd(), bytes.as_ptr().cast(), bytes.len()) } < 0 {
-        return Err(from_io(io::Error::last_os_error()));
+    // SAFETY: every command in this file points its response at `answer`, of the type that is
+    // stored there, and any bytes are a valid `R`.
+    match unsafe { file.write(&bytes) } {
+        Ok(()) => Ok(answer),
+        Err(cause) if cause.raw_os_error() == Some(libc::ENXIO) => Err(device_removed()),
+        Err(cause) => Err(from_io(cause)),
     }
-    Ok(answer)
+}
+
+pub(super) fn device_removed() -> Error {
+    Error::new(ErrorKind::DeviceGone, "the device was removed")
 }

@@ -1,0 +1,72 @@
+//! The queue pair at this end of a connection.
+
+use std::fmt::Debug;
+
+use crate::{ConnectOptions, Context, Level, QpChanges, QpControl, QpState, Rc, Result};
+
+/// A reliable queue pair of either level.
+pub(super) trait Pair: Debug + Send + Sync {
+    fn context(&self) -> &Context;
+    fn number(&self) -> u32;
+    fn has_srq(&self) -> bool;
+    fn modify(&self, changes: &QpChanges) -> Result<()>;
+    fn abort(&self) -> Result<()>;
+    fn resets(&self) -> Result<u64>;
+
+    /// Whether it has left the states from which it can be connected.
+    fn is_engaged(&self) -> Result<bool>;
+}
+
+impl<L: Level> Pair for QpControl<Rc, L> {
+    fn context(&self) -> &Context {
+        self.pd().context()
+    }
+
+    fn number(&self) -> u32 {
+        self.number()
+    }
+
+    fn has_srq(&self) -> bool {
+        self.limits().recv_depth == 0
+    }
+
+    fn modify(&self, changes: &QpChanges) -> Result<()> {
+        self.modify(changes)
+    }
+
+    fn abort(&self) -> Result<()> {
+        self.abort()
+    }
+
+    fn resets(&self) -> Result<u64> {
+        self.resets()
+    }
+
+    fn is_engaged(&self) -> Result<bool> {
+        Ok(!matches!(
+            self.query()?.state(),
+            QpState::Reset | QpState::Init
+        ))
+    }
+}
+
+/// The queue pair that is being connected, and how.
+#[derive(Debug)]
+pub(super) struct Local {
+    pub(super) qp: Box<dyn Pair>,
+    pub(super) options: ConnectOptions,
+    /// The queue pair's count when the connection began.
+    pub(super) resets: u64,
+}
+
+impl Local {
+    /// Aborts the queue pair, unless it was closed, never connected, or has been reset since and
+    /// so may serve another connection.
+    pub(super) fn abort(&self) -> Result<()> {
+        let is_ours = self.qp.resets().is_ok_and(|resets| resets == self.resets);
+        if is_ours && self.qp.is_engaged().unwrap_or(false) {
+            self.qp.abort()?;
+        }
+        Ok(())
+    }
+}
