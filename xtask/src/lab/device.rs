@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use clap::ValueEnum;
 
+use super::driver::Driver;
 use super::{Series, pci};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -18,6 +19,8 @@ pub(crate) enum Device {
     Mlx5Ib,
     /// mlx5_0: the same on Ethernet, with eth0 at 192.0.2.1
     Mlx5Roce,
+    /// Software iWARP: siw0, on a veth with 192.0.2.1
+    Siw,
 }
 
 impl Device {
@@ -26,6 +29,7 @@ impl Device {
         match self {
             Self::Rxe => "rxe",
             Self::Mlx5Ib | Self::Mlx5Roce => "mlx5",
+            Self::Siw => "siw",
         }
     }
 
@@ -34,7 +38,17 @@ impl Device {
         match self {
             Self::Rxe => &["crc32_generic", "rdma_rxe"],
             Self::Mlx5Ib | Self::Mlx5Roce => &["ib_umad", "mlx5_ib"],
+            Self::Siw => &["crc32c_generic", "libcrc32c", "siw"],
         }
+    }
+
+    /// Its driver, if Debian's kernels lack that.
+    pub(super) fn unpackaged_driver(self) -> Option<Driver> {
+        let (folder, option) = match self {
+            Self::Siw => ("sw/siw", "CONFIG_RDMA_SIW"),
+            _ => return None,
+        };
+        Some(Driver { folder, option })
     }
 
     /// The kernels that its tests run on. The first is the default for a single command.
@@ -42,6 +56,7 @@ impl Device {
         match self {
             Self::Rxe => &[Series::V6_1, Series::V5_10, Series::Odp],
             Self::Mlx5Ib | Self::Mlx5Roce => &[Series::V6_1, Series::V5_10, Series::Odp],
+            Self::Siw => &[Series::V6_12],
         }
     }
 
@@ -65,13 +80,18 @@ impl Device {
                 await grep -q c000:0201 /sys/class/infiniband/mlx5_0/ports/1/gids/3
                 export UVERBS_TEST_DEVICE=mlx5_0"
             }
+            Self::Siw => {
+                "add_veth_pair
+                rdma link add siw0 type siw netdev veth0
+                export UVERBS_TEST_DEVICE=siw0"
+            }
         }
     }
 
     /// QEMU, with the arguments that the device needs, and the server of an emulated one.
     pub(super) fn qemu(self, scratch: &Path) -> Result<(Command, Option<pci::Server>)> {
         match self {
-            Self::Rxe => Ok((Command::new("qemu-system-x86_64"), None)),
+            Self::Rxe | Self::Siw => Ok((Command::new("qemu-system-x86_64"), None)),
             Self::Mlx5Ib | Self::Mlx5Roce => {
                 pci::attach(self, scratch).map(|(qemu, server)| (qemu, Some(server)))
             }
@@ -91,7 +111,7 @@ impl Device {
         }
         match self {
             Self::Rxe => true,
-            Self::Mlx5Ib | Self::Mlx5Roce => path.starts_with("conformance::"),
+            Self::Mlx5Ib | Self::Mlx5Roce | Self::Siw => path.starts_with("conformance::"),
         }
     }
 }

@@ -41,6 +41,10 @@ impl Image {
         let kernel = first_entry(&[tree.join("boot"), modules.clone()], "vmlinuz")?;
         let image = Self::create(&kernel, folder)?;
         image.add_modules(&modules, device)?;
+        if let Some(driver) = device.unpackaged_driver().filter(|it| !it.is_in(&modules)) {
+            // It sorts last, and so loads after all that it needs.
+            driver.build(&tree, &image.modules().join("built.ko"))?;
+        }
         Ok(image)
     }
 
@@ -134,7 +138,7 @@ fn kmod(program: &str) -> Command {
 }
 
 /// The first entry of `folders` whose name starts with `prefix`.
-fn first_entry(folders: &[PathBuf], prefix: &str) -> Result<PathBuf> {
+pub(super) fn first_entry(folders: &[PathBuf], prefix: &str) -> Result<PathBuf> {
     let mut entries = folders
         .iter()
         .filter_map(|folder| fs::read_dir(folder).ok())

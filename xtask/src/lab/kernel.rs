@@ -7,8 +7,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Device;
 use super::image::Image;
+use super::{Device, driver};
 use crate::{apt, workspace};
 
 /// A kernel series that the tests run on.
@@ -18,17 +18,20 @@ pub(crate) enum Series {
     V5_10,
     /// It has copy-on-fork, but its rxe lacks on-demand paging.
     V6_1,
+    /// It comes with its headers and source, for the drivers that Debian leaves out.
+    V6_12,
     /// The newest that Debian has: its rxe has on-demand paging.
     Odp,
 }
 
 impl Series {
-    pub(crate) const ALL: [Self; 3] = [Self::V5_10, Self::V6_1, Self::Odp];
+    pub(crate) const ALL: [Self; 4] = [Self::V5_10, Self::V6_12, Self::V6_1, Self::Odp];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::V5_10 => "5.10",
             Self::V6_1 => "6.1",
+            Self::V6_12 => "6.12",
             Self::Odp => "odp",
         }
     }
@@ -38,6 +41,7 @@ impl Series {
         match self {
             Self::V5_10 => ("bullseye", r"5\.10"),
             Self::V6_1 => ("bookworm", r"6\.1"),
+            Self::V6_12 => ("bookworm", r"6\.12"),
             Self::Odp => ("trixie-backports", r"[0-9]+\.[0-9]+"),
         }
     }
@@ -56,6 +60,13 @@ impl Series {
         let mut packages = suite.search(&format!(
             r"^linux-(image|binary|modules)-{versions}(\.[0-9]+)?(-[0-9]+|\+deb[0-9]+)-amd64$"
         ))?;
+        let builds_drivers = self == Self::V6_12;
+        if builds_drivers {
+            let headers = suite.search(&format!(
+                r"^linux-headers-{versions}\.[0-9]+\+deb[0-9]+-amd64$"
+            ))?;
+            packages.retain(|name| headers.contains(&name.replace("image", "headers")));
+        }
         // Modules reach the archive before the signed kernel that they belong to.
         let kernels = packages.iter().filter(|name| !name.contains("modules"));
         let newest = kernels.map(|name| numbers(name)).max();
@@ -63,8 +74,23 @@ impl Series {
             newest.with_context(|| format!("{suite_name} offers no {} kernel", self.name()))?;
         // Newer kernels come in parts, which all carry the same numbers.
         packages.retain(|name| numbers(name) == newest);
+        if builds_drivers {
+            let release = packages[0]
+                .replace("linux-image-", "")
+                .replace("-amd64", "");
+            packages.extend([
+                format!("linux-headers-{release}-amd64"),
+                format!("linux-headers-{release}-common"),
+                format!("linux-kbuild-{release}"),
+                format!("linux-source-{}", self.name()),
+            ]);
+        }
         eprintln!("Downloading {} from {suite_name}", packages.join(" "));
-        suite.unpack(&packages, tree)
+        suite.unpack(&packages, tree)?;
+        if builds_drivers {
+            driver::unpack_sources(tree)?;
+        }
+        Ok(())
     }
 }
 
@@ -97,7 +123,7 @@ impl Kernel {
             Self::Own(path) => {
                 ensure!(
                     path.exists(),
-                    "the kernel {self} is neither 5.10, 6.1, odp nor a file"
+                    "the kernel {self} is neither 5.10, 6.1, 6.12, odp nor a file"
                 );
                 if apt::is_package(path) {
                     apt::unpack(path, &tree)?;

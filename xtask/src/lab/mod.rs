@@ -4,6 +4,7 @@
 //! [`Device`], and no network that leads out of it.
 
 mod device;
+mod driver;
 mod guest;
 mod image;
 mod initramfs;
@@ -22,6 +23,9 @@ pub(crate) use device::Device;
 pub(crate) use guest::Script;
 pub(crate) use kernel::{Kernel, Series, numbers};
 
+/// What building a driver needs besides.
+pub(crate) const DRIVER_PACKAGES: &[&str] = &["gcc", "libelf1", "make"];
+
 /// The Debian packages that the lab itself needs.
 pub(crate) const PACKAGES: &[&str] = &[
     "busybox-static",
@@ -36,7 +40,7 @@ pub(crate) const PACKAGES: &[&str] = &[
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// 5.10, 6.1, odp, or the path of a kernel package, an unpacked one, or a kernel image
+    /// 5.10, 6.1, 6.12, odp, or the path of a kernel package, an unpacked one, or a kernel image
     /// [default: 6.1, if that has the device's driver]
     #[arg(short, long)]
     kernel: Option<Kernel>,
