@@ -18,10 +18,12 @@ use crate::c;
 
 /// A request's form: its opcode, and these bits.
 type Form = u32;
+/// It has two entries, as a header and its payload do, and not one.
+const PAIR: Form = 1 << 29;
 const INLINE: Form = 1 << 30;
 const DATAGRAM: Form = 1 << 31;
 /// In place of an opcode: whichever each request has.
-const ANY_OPCODE: Form = INLINE - 1;
+const ANY_OPCODE: Form = PAIR - 1;
 
 pub(crate) unsafe extern "C" fn post_send<P: FastProvider>(
     qp: &Qp,
@@ -38,18 +40,37 @@ pub(crate) unsafe extern "C" fn post_send<P: FastProvider>(
                 match first.opcode {
                     _ if !first.next.is_null() => post_list::<P, { ANY_OPCODE | $bits }>(qp, first, bad),
                     $(c::$opcode if first.num_sge == 1 => post_one::<P, { c::$opcode | $bits }>(qp, first, bad),)+
-                    _ => post_one::<P, ANY_OPCODE>(qp, first, bad),
+                    _ => post_other::<P>(qp, first, bad),
                 }
             };
         }
         match (qp.is_datagram(), is_inline(first)) {
             (false, false) => by_opcode!(0;
                 IBV_WR_SEND, IBV_WR_SEND_WITH_IMM,
-                IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ),
+                IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM, IBV_WR_RDMA_READ,
+                IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD),
             (false, true) => by_opcode!(INLINE;
                 IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM),
             (true, false) => by_opcode!(DATAGRAM; IBV_WR_SEND, IBV_WR_SEND_WITH_IMM),
             (true, true) => by_opcode!(DATAGRAM | INLINE; IBV_WR_SEND, IBV_WR_SEND_WITH_IMM),
+        }
+    }
+}
+
+/// A lone request that doesn't have one entry, or has a rare opcode.
+///
+/// # Safety
+///
+/// As for `ibv_post_send`.
+#[inline(always)]
+unsafe fn post_other<P: FastProvider>(qp: &Qp, request: &c::SendWr, bad: *mut *const c::SendWr) -> c_int {
+    let is_pair = request.num_sge == 2 && !qp.is_datagram() && !is_inline(request);
+    // SAFETY: the caller's promise.
+    unsafe {
+        match request.opcode {
+            c::IBV_WR_RDMA_WRITE if is_pair => post_one::<P, { c::IBV_WR_RDMA_WRITE | PAIR }>(qp, request, bad),
+            c::IBV_WR_SEND if is_pair => post_one::<P, { c::IBV_WR_SEND | PAIR }>(qp, request, bad),
+            _ => post_one::<P, ANY_OPCODE>(qp, request, bad),
         }
     }
 }
@@ -77,6 +98,7 @@ unsafe extern "C" fn post_one<P: FastProvider, const FORM: Form>(
             if let Some(mut sends) = qp.sends.try_lock()
                 && match FORM {
                     ANY_OPCODE => try_any_send::<P, true>(qp, &mut sends.queue, request),
+                    _ if FORM & PAIR != 0 => try_pair::<P>(&mut sends.queue, request, FORM & ANY_OPCODE),
                     _ => try_send::<P, FORM, true>(&mut sends.queue, request),
                 }
             {
@@ -162,6 +184,24 @@ unsafe fn try_send<P: FastProvider, const FORM: Form, const ALONE: bool>(
             c::IBV_WR_RDMA_READ => send!(c::IBV_WR_RDMA_READ),
             _ => false,
         }
+    }
+}
+
+/// Like [`try_send`], for a lone request of two entries. Neither may be empty, so that the WQE's
+/// size is a constant.
+///
+/// # Safety
+///
+/// The request is valid, has two entries and this `opcode`, and is neither inline nor a datagram.
+#[inline(always)]
+unsafe fn try_pair<P: FastProvider>(queue: &mut SendQueue, request: &c::SendWr, opcode: u32) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some(&pair) = request.sg_list.cast::<[c::Sge; 2]>().as_ref() else {
+            return false;
+        };
+        pair.iter().all(|entry| entry.len().cast_signed() > 0)
+            && try_as::<P, true>(queue, request, opcode, Destination::Peer, &pair)
     }
 }
 

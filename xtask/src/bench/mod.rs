@@ -57,7 +57,10 @@ const ROWS: [Row; 7] = [
     row("empty", "empty poll", [0.6, 0.7, 0.9]),
 ];
 
-/// What else C programs often do, by name and title. These have no targets.
+/// The most of the stock library's time that we aim to take for each of [`FURTHER`].
+const FURTHER_TARGET: f64 = 0.75;
+
+/// What else C programs often do, by name and title.
 const FURTHER: [(&str, &str); 8] = [
     ("wr-write", "`ibv_wr_*`, one write"),
     ("wr-inline", "`ibv_wr_*`, 64 bytes inline"),
@@ -89,6 +92,9 @@ pub(crate) struct Args {
     /// The cargo profile for that
     #[arg(long, default_value = "dist", requires = "wire")]
     profile: String,
+    /// Only count instructions, which needs no idle machine
+    #[arg(long, conflicts_with = "record")]
+    instructions: bool,
 }
 
 type Key = (&'static str, Subject, String);
@@ -141,11 +147,18 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     apt::install(&["gcc", "libibverbs-dev", "ibverbs-providers", "valgrind"])?;
     let programs = Programs::build(args.stock.clone())?;
+    let mut results = Results::default();
+    count_instructions(&programs, &mut results)?;
+    if args.instructions {
+        print!("{}", report::render_instructions(&results)?);
+        return Ok(());
+    }
+
     let mut one_cpu = CpuSet::new();
     one_cpu.set(sched_getcpu());
     sched_setaffinity(None, &one_cpu)?;
 
-    let results = measure(&programs, args.passes)?;
+    measure(&programs, args.passes, &mut results)?;
     let report = report::render(&results, &programs.describe()?)?;
     print!("{report}");
     if args.record {
@@ -158,9 +171,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn measure(programs: &Programs, passes: u32) -> Result<Results> {
+fn measure(programs: &Programs, passes: u32, results: &mut Results) -> Result<()> {
     let rows = ROWS.map(|row| row.name);
-    let mut results = Results::default();
     for pass in 1..=passes {
         eprint!("\rPass {pass} of {passes}");
         let mut time = |model, subject, rows: &[&str]| {
@@ -196,18 +208,23 @@ fn measure(programs: &Programs, passes: u32) -> Result<Results> {
     for samples in results.samples.values_mut() {
         samples.sort_by(f64::total_cmp);
     }
-    eprintln!("\nCounting instructions");
+    eprintln!();
+    Ok(())
+}
+
+fn count_instructions(programs: &Programs, results: &mut Results) -> Result<()> {
+    eprintln!("Counting instructions");
     for subject in Subject::ALL {
-        for (row, count) in rows
-            .iter()
-            .zip(programs.count_instructions(subject, &rows)?)
-        {
-            results
-                .instructions
-                .insert((MLX5, subject, (*row).to_owned()), count);
+        let mut rows = ROWS.map(|row| row.name).to_vec();
+        if report::FURTHER_SUBJECTS.contains(&subject) {
+            rows.extend(FURTHER.map(|(name, _)| name));
         }
+        let keys = rows.iter().map(|&row| (MLX5, subject, row.to_owned()));
+        results
+            .instructions
+            .extend(keys.zip(programs.count_instructions(subject, &rows)?));
     }
-    Ok(results)
+    Ok(())
 }
 
 /// Replaces the part of the manual between its two marks.

@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use super::subject::Subject::{self, *};
-use super::{FURTHER, MLX5, MTHCA, ROWS, Results, Row, SPREAD};
+use super::{FURTHER, FURTHER_TARGET, MLX5, MTHCA, ROWS, Results, Row, SPREAD};
 
 pub(super) const SPREAD_SUBJECTS: [Subject; 4] =
     [StockSingleThreaded, Raw, Safe, DropInSingleThreaded];
@@ -61,6 +61,7 @@ pub(super) fn render(results: &Results, machine: &str) -> Result<String, fmt::Er
     let mut out = format!("Measured on {machine}.\n");
     mlx5(&mut out, results)?;
     further(&mut out, results)?;
+    out += &render_instructions(results)?;
     mthca(&mut out, results)?;
     scaling(&mut out, results)?;
     set_up(&mut out, results)?;
@@ -90,14 +91,31 @@ fn mlx5(out: &mut String, results: &Results) -> fmt::Result {
                 results.median(MLX5, subject, row.name)
             )
         },
-    )?;
+    )
+}
+
+pub(super) fn render_instructions(results: &Results) -> Result<String, fmt::Error> {
+    let mut out = String::new();
+    let title = |subject: Subject| subject.title().to_owned();
+    let count = |row: &str, subject| format!("{:.0}", results.instructions(subject, row));
     table(
-        out,
+        &mut out,
         "mlx5: instructions.",
         &Subject::ALL,
         title,
-        |row, subject| format!("{:.0}", results.instructions(subject, row.name)),
-    )
+        |row, subject| count(row.name, subject),
+    )?;
+    for (row, title) in FURTHER {
+        let cells = Subject::ALL.map(|subject| {
+            if FURTHER_SUBJECTS.contains(&subject) {
+                count(row, subject)
+            } else {
+                String::new()
+            }
+        });
+        writeln!(out, "| {title} | {} |", cells.join(" | "))?;
+    }
+    Ok(out)
 }
 
 fn further(out: &mut String, results: &Results) -> fmt::Result {
@@ -114,7 +132,11 @@ fn further(out: &mut String, results: &Results) -> fmt::Result {
         write!(out, "| {title} |")?;
         for pair in pairs {
             let [stock, ours] = pair.map(|subject| results.minimum(MLX5, subject, row));
-            write!(out, " {stock:.1} | {:.2} |", ours / stock)?;
+            write!(
+                out,
+                " {stock:.1} | {} |",
+                judged(ours / stock, FURTHER_TARGET)
+            )?;
         }
         writeln!(out)?;
     }
