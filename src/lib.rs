@@ -1,7 +1,7 @@
 //! RDMA verbs in pure Rust: safe, fast, and testable without hardware.
 //!
 //! This crate talks to Linux's uverbs interface and drives the adapters' rings itself, with no C
-//! library. It has providers for mlx5, mthca and rxe, and emulated adapters that work in any
+//! library. It has providers for mlx5, mthca, rxe and siw, and emulated adapters that work in any
 //! container. It has not run on a real adapter yet.
 //!
 //! ```

@@ -19,6 +19,7 @@ pub mod mthca;
 pub mod netlink;
 pub mod roce;
 pub mod rxe;
+pub mod siw;
 pub mod verbs;
 
 pub use driver::DriverId;

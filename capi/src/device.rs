@@ -31,11 +31,17 @@ impl Device {
         let unit = node.file_name().unwrap_or_default();
         let class = uverbs::Device::sysfs_root().join("class");
         let path = |path: &Path| c::text(path.as_os_str().as_bytes());
+        let (node_type, transport_type) = match device.provider().map(|it| it.quirks()) {
+            Some(quirks) if quirks.contains(uverbs::internal::Quirks::IWARP) => {
+                (c::IBV_NODE_RNIC, c::IBV_TRANSPORT_IWARP)
+            }
+            // RoCE devices count as channel adapters too.
+            _ => (c::IBV_NODE_CA, c::IBV_TRANSPORT_IB),
+        };
         let c = c::Device {
             _ops: [0; 2],
-            // All that we have providers for are channel adapters, RoCE ones included.
-            node_type: c::IBV_NODE_CA,
-            transport_type: c::IBV_TRANSPORT_IB,
+            node_type,
+            transport_type,
             name: c::text(device.name().as_bytes()),
             dev_name: c::text(unit.as_bytes()),
             dev_path: path(&class.join("infiniband_verbs").join(unit)),

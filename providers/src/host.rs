@@ -3,6 +3,8 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use zerocopy::{FromBytes, IntoBytes};
+
 use crate::{Pages, Result};
 
 /// Takes doorbells in place of an adapter: the mmap offset of the register, and the eight bytes
@@ -74,6 +76,13 @@ pub struct DriverData<'a> {
     pub input: &'a [u8],
     /// Filled by the driver.
     pub output: &'a mut [u8],
+}
+
+impl<'a> DriverData<'a> {
+    /// For a command that only answers.
+    pub(crate) fn answer_into(response: &'a mut (impl FromBytes + IntoBytes)) -> Self {
+        Self { input: &[], output: response.as_mut_bytes() }
+    }
 }
 
 /// One attribute of a driver's own method, under its id.

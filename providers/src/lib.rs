@@ -29,6 +29,7 @@ mod provider;
 mod request;
 mod ring;
 mod rxe;
+mod siw;
 
 pub use adapter::*;
 pub use completion::*;

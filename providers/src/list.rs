@@ -17,6 +17,7 @@ macro_rules! providers {
                 mlx5::Mlx5: inline,
                 mthca::Mthca: inline,
                 rxe::Rxe: call,
+                siw::Siw: call,
             ]
             $($input)*
         }

@@ -89,6 +89,8 @@ bitflags::bitflags! {
         const UNSIGNALED_LINGERS = 1 << 7;
         /// A failed QP with an SRQ may raise no last-WQE event.
         const NO_LAST_WQE_EVENT = 1 << 8;
+        /// The driver addresses every region by its virtual address, whatever iova it is given.
+        const IGNORES_IOVA = 1 << 9;
     }
 }
 

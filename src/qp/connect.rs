@@ -1,7 +1,7 @@
 //! From a new queue pair to a working one, with defaults that work.
 
 use uverbs_abi::verbs::QpType;
-use uverbs_providers::Ops;
+use uverbs_providers::{Ops, Quirks};
 
 use super::binding::Binding;
 use super::identity::Identity;
@@ -83,7 +83,8 @@ impl<T: Transport, L: Level> QpControl<T, L> {
 impl<T: Connected, L: Level> QpControl<T, L> {
     /// Makes the queue pair ready to exchange messages with `peer`, which must do the same.
     ///
-    /// No packet is sent, so success does not show that the peer is there.
+    /// No packet is sent, so success does not show that the peer is there. On iWARP it fails: only
+    /// [`cm`](crate::cm) can connect there.
     pub fn connect(&self, peer: &Endpoint) -> Result<()> {
         self.connect_with(peer, &ConnectOptions::default())
     }
@@ -94,6 +95,10 @@ impl<T: Connected, L: Level> QpControl<T, L> {
         options.check()?;
         let (qp, mut state) = (&self.shared().identity, self.shared().lock()?);
         state.check_usable()?;
+        if qp.has(Quirks::IWARP) {
+            let advice = "iWARP runs over a TCP connection that the kernel makes: use `uverbs::cm`";
+            return Err(Error::unsupported("connecting by endpoint").with_advice(advice));
+        }
         match state.set {
             QpState::Reset => qp.init(&mut state)?,
             QpState::Init => {}

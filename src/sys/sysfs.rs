@@ -74,6 +74,7 @@ fn describe(root: &Path, chardev: &Path) -> Option<KernelDevice> {
 
 /// Only netlink tells the driver's number. Without it, the hardware gives it away.
 fn identify(directory: &Path, name: &[u8]) -> DriverId {
+    let is_described = |text: &[u8]| read(directory, "node_desc").is_ok_and(|it| it == text);
     match (pci_id(directory), bus_driver(directory).as_deref()) {
         (_, Some("mlx5_core" | "mlx5_core.sf")) => DriverId::MLX5,
         // The ConnectX and BlueField families, from Connect-IB on.
@@ -81,11 +82,8 @@ fn identify(directory: &Path, name: &[u8]) -> DriverId {
         (Some((vendor, device)), _) if Generation::of_pci(vendor, device).is_some() => {
             DriverId::MTHCA
         }
-        _ if name.starts_with(b"rxe")
-            || read(directory, "node_desc").is_ok_and(|text| text == b"rxe") =>
-        {
-            DriverId::RXE
-        }
+        _ if name.starts_with(b"rxe") || is_described(b"rxe") => DriverId::RXE,
+        _ if is_described(b"Software iWARP stack") => uverbs_abi::siw::DRIVER,
         _ => DriverId::UNKNOWN,
     }
 }

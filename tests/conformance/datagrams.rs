@@ -27,6 +27,9 @@ fn offer(side: &Side, end: &mut End<Ud>, cookie: u64) {
 }
 
 fn a_datagram_is_answered_through_its_completion(rig: &Rig) {
+    if rig.skips(Feature::Unreliable) {
+        return;
+    }
     let (mut a, mut b, to_b) = ends(rig);
     offer(&rig.a, &mut a, 1);
     offer(&rig.b, &mut b, 2);
@@ -51,6 +54,9 @@ fn a_datagram_is_answered_through_its_completion(rig: &Rig) {
 }
 
 fn a_datagram_with_another_qkey_is_dropped(rig: &Rig) {
+    if rig.skips(Feature::Unreliable) {
+        return;
+    }
     let (mut a, mut b, to_b) = ends(rig);
     offer(&rig.b, &mut b, 1);
     for (bytes, qkey) in [(b"wrong", DEFAULT_QKEY + 1), (b"right", DEFAULT_QKEY)] {
@@ -62,6 +68,9 @@ fn a_datagram_with_another_qkey_is_dropped(rig: &Rig) {
 }
 
 fn the_queue_keeps_addresses_alive(rig: &Rig) {
+    if rig.skips(Feature::Unreliable) {
+        return;
+    }
     let (mut a, mut b, _) = ends(rig);
     let address = a.qp.address_of(&b.qp.endpoint().unwrap()).unwrap();
     (0..20).for_each(|n| offer(&rig.b, &mut b, n));
@@ -78,6 +87,9 @@ fn the_queue_keeps_addresses_alive(rig: &Rig) {
 }
 
 fn an_address_of_another_domain_is_refused(rig: &Rig) {
+    if rig.skips(Feature::Unreliable) {
+        return;
+    }
     let (mut a, b, _) = ends(rig);
     let address = a.qp.address_of(&b.qp.endpoint().unwrap()).unwrap();
     let foreign = rig

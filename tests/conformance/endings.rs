@@ -48,6 +48,9 @@ fn send_half_a_message(rig: &Rig, server: &QueuePair) {
 }
 
 fn a_half_received_message_returns_its_srq_buffer(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     let mut srq = rig.b.pd.create_srq(1, 1).unwrap();
     let depth = srq.depth();
     let mut buffer = rig.b.pd.alloc_buf(LONG).unwrap();

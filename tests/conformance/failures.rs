@@ -7,7 +7,7 @@ use uverbs::{AsyncEvent, ConnectOptions, ErrorKind, Operation, PostErrorKind, Qp
 use uverbs::{Request, Status};
 
 use crate::one_sided::exposed;
-use crate::rig::{End, Rig};
+use crate::rig::{Feature, End, Rig};
 use crate::support::{buffer_of, connect, done, ends, fails_with, next};
 
 on_every_device!(
@@ -21,6 +21,9 @@ on_every_device!(
 );
 
 fn a_wrong_key_fails_the_request_and_flushes_the_rest(rig: &Rig) {
+    if rig.skips(Feature::Acknowledgements) {
+        return;
+    }
     let (mut a, _b) = rig.pair();
     let (_memory, remote) = exposed(rig, 64);
     let wrong = RemoteBuf::new(remote.addr(), 64, RKey::new(remote.rkey().get() ^ 0x5500));
@@ -50,6 +53,9 @@ fn a_wrong_key_fails_the_request_and_flushes_the_rest(rig: &Rig) {
 }
 
 fn a_write_needs_the_right_and_the_range(rig: &Rig) {
+    if rig.skips(Feature::Acknowledgements) {
+        return;
+    }
     let mut region = Region::new(4096).unwrap();
     rig.b.pd.reg_mr(&region, Access::REMOTE_READ).unwrap();
     let read_only = region.buf_mut().unwrap();
@@ -64,6 +70,9 @@ fn a_write_needs_the_right_and_the_range(rig: &Rig) {
 }
 
 fn a_message_longer_than_the_receive_fails_at_both_ends(rig: &Rig) {
+    if rig.skips(Feature::Acknowledgements) {
+        return;
+    }
     let (mut a, mut b) = rig.pair();
     b.qp.post_recv(1, rig.b.pd.alloc_buf(4).unwrap()).unwrap();
     a.qp.post_send(Request::send(b"too long").cookie(2))
@@ -95,6 +104,9 @@ fn connected_with(rig: &Rig, options: ConnectOptions) -> (End, End) {
 }
 
 fn a_peer_that_is_gone_is_named_as_the_cause(rig: &Rig) {
+    if rig.skips(Feature::Acknowledgements) {
+        return;
+    }
     let brief = ConnectOptions::new().ack_timeout(Duration::from_millis(5));
     let (mut a, b) = connected_with(rig, brief.retry_count(2));
     drop(b);
@@ -105,6 +117,9 @@ fn a_peer_that_is_gone_is_named_as_the_cause(rig: &Rig) {
 }
 
 fn a_peer_without_a_receive_is_named_as_the_cause(rig: &Rig) {
+    if rig.skips(Feature::RnrRetry) {
+        return;
+    }
     let (mut a, _b) = connected_with(rig, ConnectOptions::new().rnr_retry(1));
     a.qp.post_send(Request::send(b"ready?")).unwrap();
     let failed = ends(&mut a.cq, 0, Status::RnrRetryExceeded);

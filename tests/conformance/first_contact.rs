@@ -3,7 +3,7 @@
 use uverbs::memory::Access;
 use uverbs::{Buffers, ConnectOptions, Endpoint, ErrorKind, Mtu, QpChanges, QpState, Rc, Request};
 
-use crate::rig::{Rig, Side, mlx5_with};
+use crate::rig::{Feature, Rig, Side, mlx5_with};
 use crate::support::{connect, done, fails_with, say_skipped};
 
 on_every_device!(
@@ -59,6 +59,9 @@ fn sizes_past_the_device_name_the_limit(rig: &Rig) {
 }
 
 fn a_wrong_transition_names_the_attributes(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     let end = rig.a.end::<Rc>(|qp| qp.stay_in_reset());
     let to = |state| QpChanges::new().state(state);
     let skipped = end.qp.modify(&to(QpState::ReadyToSend));
@@ -86,6 +89,9 @@ fn a_bad_port_or_gid_index_is_named(rig: &Rig) {
 }
 
 fn an_unreachable_gid_shows_both_ends(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     let end = rig.a.end::<Rc>(|qp| qp);
     let own = end.qp.endpoint().unwrap();
     if own.lid() != 0 {

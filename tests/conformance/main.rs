@@ -43,6 +43,7 @@ mod failures;
 mod first_contact;
 #[cfg(feature = "tokio")]
 mod futures;
+mod iwarp;
 mod messages;
 mod one_sided;
 mod ownership;

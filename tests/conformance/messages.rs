@@ -3,7 +3,7 @@
 use uverbs::memory::{Buf, BufMut};
 use uverbs::{Buffers, Connected, Operation, PostErrorKind, Rc, Request, Uc};
 
-use crate::rig::Rig;
+use crate::rig::{Feature, Rig};
 use crate::support::{buffer_of, done, pattern, returned};
 
 on_every_device!(
@@ -52,10 +52,16 @@ fn reliable_messages_of_every_size_arrive_whole(rig: &Rig) {
 }
 
 fn unreliable_messages_arrive_whole(rig: &Rig) {
+    if rig.skips(Feature::Unreliable) {
+        return;
+    }
     exchange::<Uc>(rig, &[0, 1, 1024, 1025, 10_000]);
 }
 
 fn immediate_data_is_in_host_order(rig: &Rig) {
+    if rig.skips(Feature::Immediate) {
+        return;
+    }
     let (mut a, mut b) = rig.pair();
     b.qp.post_recv(1, rig.b.pd.alloc_buf(64).unwrap()).unwrap();
     let request = Request::send_with_immediate(b"hi", 0x0102_0304);
@@ -65,6 +71,9 @@ fn immediate_data_is_in_host_order(rig: &Rig) {
 }
 
 fn requests_need_no_buffer(rig: &Rig) {
+    if rig.skips(Feature::Immediate) {
+        return;
+    }
     let (mut a, mut b) = rig.pair();
     b.qp.post_recv(1, ()).unwrap();
     let request = Request::send_with_immediate((), 5).cookie(2);
@@ -83,11 +92,16 @@ fn inline_data_is_copied_at_once(rig: &Rig) {
     let mut stack = [0; 3000];
     for (n, len) in (0..).zip([0, 1, 28, 60, native, native + 1, 3000]) {
         stack[..len].copy_from_slice(&pattern(n, len));
+        let mut offer = || b.qp.post_recv(n, rig.b.pd.alloc_buf(4096).unwrap()).unwrap();
+        if !rig.has(Feature::RnrRetry) {
+            offer();
+        }
         a.qp.post_send(Request::send(&stack[..len])).unwrap();
         stack.fill(0xee);
-        // Only now can the message be taken.
-        b.qp.post_recv(n, rig.b.pd.alloc_buf(4096).unwrap())
-            .unwrap();
+        if rig.has(Feature::RnrRetry) {
+            // Only now can the message be taken.
+            offer();
+        }
         assert_eq!(returned(&mut b.cq, n)[..], pattern(n, len));
     }
 }
@@ -160,7 +174,7 @@ fn unsignalled_sends_give_their_buffers_back(rig: &Rig) {
     a.qp.post_send(Request::send(&[1]).unsignaled()).unwrap();
     a.qp.post_send(owned(2).unsignaled()).unwrap();
     (0..3).for_each(|n| drop(done(&mut b.cq, n)));
-    assert!(a.cq.poll().is_none());
+    assert!(!rig.has(Feature::Unsignaled) || a.cq.poll().is_none());
 
     a.qp.post_send(owned(3)).unwrap();
     for n in [0, 2, 3] {

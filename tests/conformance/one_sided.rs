@@ -51,10 +51,16 @@ fn writes<T: Connected>(rig: &Rig, len: usize) {
 }
 
 fn reliable_writes_land_where_they_should(rig: &Rig) {
+    if rig.skips(Feature::Immediate) {
+        return;
+    }
     writes::<Rc>(rig, 300_000);
 }
 
 fn unreliable_writes_land_where_they_should(rig: &Rig) {
+    if rig.skips(Feature::Unreliable) {
+        return;
+    }
     writes::<Uc>(rig, 9000);
 }
 
@@ -76,6 +82,9 @@ fn reads_fetch_all_of_the_remote_buffer(rig: &Rig) {
 }
 
 fn a_read_is_scattered_over_several_buffers(rig: &Rig) {
+    if rig.skips(Feature::ScatteredReads) {
+        return;
+    }
     let (mut a, _b) = rig.pair_with::<Rc>(|qp| qp.max_send_sge(3));
     let bytes = pattern(3, 3000);
     let (source, remote) = exposed(rig, bytes.len());
@@ -109,7 +118,7 @@ fn a_fence_waits_for_an_earlier_read(rig: &Rig) {
     batch.ring();
     done(&mut a.cq, 1);
     done(&mut a.cq, 2);
-    assert!(memory.to_vec()[LEN..] == pattern(4, LEN));
+    rig.expect_placed(|| memory.to_vec()[LEN..] == pattern(4, LEN));
 }
 
 fn atomics_return_the_old_value(rig: &Rig) {

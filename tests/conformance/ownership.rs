@@ -8,7 +8,7 @@ use uverbs::memory::{Access, Buf, Region};
 use uverbs::{ErrorKind, QueuePair, Rc, Request, Status};
 
 use crate::one_sided::exposed;
-use crate::rig::{End, Rig, Side};
+use crate::rig::{Feature, End, Rig, Side};
 use crate::support::{buffer_of, connect, done, ends, next, pattern, returned};
 
 on_every_device!(
@@ -23,6 +23,9 @@ on_every_device!(
 );
 
 fn two_queue_pairs_share_a_cq_that_another_thread_polls(rig: &Rig) {
+    if rig.skips(Feature::RnrRetry) {
+        return;
+    }
     const COUNT: u64 = 50;
     let mut cq = rig.a.cq(256);
     let handle = cq.handle().clone();
@@ -97,6 +100,9 @@ fn one_allocation_works_on_two_devices(rig: &Rig) {
 }
 
 fn the_halves_post_from_their_own_threads(rig: &Rig) {
+    if rig.skips(Feature::RnrRetry) {
+        return;
+    }
     const COUNT: u64 = 100;
     let (End { qp, mut cq }, mut peer) = rig.pair();
     let (mut sends, mut receives) = qp.split();
@@ -126,6 +132,9 @@ fn the_halves_post_from_their_own_threads(rig: &Rig) {
 }
 
 fn a_closed_queue_pair_takes_only_its_own_completions_along(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     let mut cq = rig.b.context.cq_builder(32).raw().build().unwrap();
     let mut pairs = [(); 3].map(|()| {
         let (sender, receiver) = (rig.a.end::<Rc>(|qp| qp), rig.b.pd.create_qp(&cq).unwrap());
@@ -167,6 +176,7 @@ fn a_reused_number_gets_none_of_its_predecessors_completions(rig: &Rig) {
                 let request = Request::write(buffer_of(&rig.a.pd, &[owner as u8]), remote);
                 qp.post_send(request.cookie(owner)).unwrap();
             }
+            qp.close().unwrap();
         }
     };
     let completions = thread::scope(|scope| {

@@ -135,14 +135,23 @@ fn sends_and_writes<T: Connected>(rig: &Rig) {
 }
 
 fn reliable_sends_and_writes(rig: &Rig) {
+    if rig.skips(Feature::Immediate) {
+        return;
+    }
     sends_and_writes::<Rc>(rig);
 }
 
 fn unreliable_sends_and_writes(rig: &Rig) {
+    if rig.skips(Feature::Unreliable) {
+        return;
+    }
     sends_and_writes::<Uc>(rig);
 }
 
 fn reads_and_atomics(rig: &Rig) {
+    if rig.skips(Feature::ScatteredReads) {
+        return;
+    }
     let (ours, theirs) = memories(rig);
     let (mut a, _b) = pair::<Rc>(rig);
     let remote = theirs.mr.remote();
@@ -174,6 +183,9 @@ fn reads_and_atomics(rig: &Rig) {
 }
 
 fn datagrams_reach_a_shared_queue(rig: &Rig) {
+    if rig.skips(Feature::Unreliable) {
+        return;
+    }
     let (ours, theirs) = memories(rig);
     let mut srq = rig.b.pd.create_raw_srq(4, 2).unwrap();
     let (mut a, mut b) = (
@@ -246,7 +258,7 @@ fn unsignalled_requests_retire_silently(rig: &Rig) {
         done(&mut a.cq, n);
         assert_eq!(u64::from(a.qp.send_queue().free_slots()), 28 + n + 1);
     }
-    assert_eq!(theirs.get(0..100), ours.get(0..100));
+    rig.expect_placed(|| theirs.get(0..100) == ours.get(0..100));
 }
 
 fn small_payloads_are_scattered_from_completions(rig: &Rig) {
@@ -302,8 +314,8 @@ fn a_wrong_local_key_fails_the_request(rig: &Rig) {
     );
     let failed = next(&mut a.cq);
     assert_eq!(failed.cookie(), 8);
-    // rxe's status for this differs from kernel to kernel.
-    let some_failure = rig.rxe().is_some() && failed.status() != Status::Success;
+    // A software device's status for this differs from kernel to kernel.
+    let some_failure = (rig.rxe().is_some() || rig.is_iwarp()) && failed.status() != Status::Success;
     assert!(
         failed.status() == Status::LocalProtection || some_failure,
         "{failed:?}"

@@ -37,10 +37,11 @@ fn volatile() -> Region<uverbs::memory::kind::Volatile> {
 fn a_region_answers_at_its_iova(rig: &Rig) {
     const IOVA: u64 = 0x7000_0000;
     let region = volatile();
-    rig.b
-        .pd
-        .reg_mr_at(&region, IOVA, Access::REMOTE_WRITE)
-        .unwrap();
+    let registered = rig.b.pd.reg_mr_at(&region, IOVA, Access::REMOTE_WRITE);
+    if rig.skips(Feature::Iova) {
+        return drop(fails_with(registered, &["not supported on this device"]));
+    }
+    registered.unwrap();
     let part = region.buf().slice(100..104).unwrap();
     let remote = part.remote(&rig.b.pd).unwrap();
     assert_eq!(remote.addr(), IOVA + 100);
@@ -59,10 +60,13 @@ fn relaxed_ordering_is_accepted(rig: &Rig) {
         try_write(rig, memory.remote(&rig.b.pd).unwrap()),
         Status::Success
     );
-    assert_eq!(memory.to_vec(), b"data");
+    rig.expect_placed(|| memory.to_vec() == b"data");
 }
 
 fn a_deregistered_key_is_refused(rig: &Rig) {
+    if rig.skips(Feature::Acknowledgements) {
+        return;
+    }
     let mut region = volatile();
     rig.b.pd.reg_mr(&region, Access::REMOTE_WRITE).unwrap();
     let buffer = region.buf();
@@ -78,6 +82,9 @@ fn a_deregistered_key_is_refused(rig: &Rig) {
 }
 
 fn reregistering_changes_the_rights(rig: &Rig) {
+    if rig.skips(Feature::Acknowledgements) {
+        return;
+    }
     let mut region = volatile();
     rig.b.pd.reg_mr(&region, Access::REMOTE_READ).unwrap();
     let remote = |region: &Region<_>| {

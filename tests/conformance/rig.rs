@@ -6,7 +6,7 @@ use uverbs::{AsyncEvent, Capabilities, CompletionQueue, Connected, Context, Devi
 use uverbs::{ProtectionDomain, QpBuilder, QueuePair, Rc, Safe, Status, Transport};
 use uverbs_emulator::{Attachment, Config};
 
-use crate::support::{PATIENCE, connect, say_skipped};
+use crate::support::{PATIENCE, connect, eventually, is_iwarp, say_skipped};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
@@ -22,6 +22,16 @@ pub(crate) enum Kind {
 /// What not every device has. docs/devices.md has a row for each, which a test compares.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Feature {
+    Unreliable,
+    Immediate,
+    ScatteredReads,
+    Acknowledgements,
+    RnrRetry,
+    Unsignaled,
+    SolicitedEvents,
+    ManualStates,
+    CqResize,
+    Iova,
     Atomics,
     AtomicWrite,
     Flush,
@@ -41,7 +51,17 @@ pub(crate) enum Feature {
 }
 
 impl Feature {
-    pub(crate) const TITLES: [(Self, &str); 16] = [
+    pub(crate) const TITLES: &[(Self, &str)] = &[
+        (Self::Unreliable, "UC, UD and address handles"),
+        (Self::Immediate, "Immediate data"),
+        (Self::ScatteredReads, "Reads into several buffers"),
+        (Self::Acknowledgements, "A completion shows that the peer took the request"),
+        (Self::RnrRetry, "A send waits for a receive"),
+        (Self::Unsignaled, "Unsignalled requests write no CQE"),
+        (Self::SolicitedEvents, "Events for solicited messages only"),
+        (Self::ManualStates, "`connect` by endpoint, `modify`, `reset`"),
+        (Self::CqResize, "CQ resize"),
+        (Self::Iova, "Registration at an iova"),
         (Self::Atomics, "Compare-and-swap, fetch-and-add"),
         (Self::AtomicWrite, "Atomic write"),
         (Self::Flush, "Flush"),
@@ -164,6 +184,19 @@ impl Rig {
         self.a.context.device().driver()
     }
 
+    pub(crate) fn is_iwarp(&self) -> bool {
+        is_iwarp(&self.a.context)
+    }
+
+    /// Checks what a completed write has left in the peer's memory.
+    #[track_caller]
+    pub(crate) fn expect_placed(&self, mut is_placed: impl FnMut() -> bool) {
+        match self.has(Feature::Acknowledgements) {
+            true => assert!(is_placed()),
+            false => eventually(is_placed),
+        }
+    }
+
     /// The kernel's major and minor version, if the device is rxe.
     pub(crate) fn rxe(&self) -> Option<(u32, u32)> {
         let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
@@ -181,6 +214,7 @@ impl Rig {
             (_, Some((5, 10))) => "rxe, 5.10",
             (_, Some((6, 1))) => "rxe, 6.1",
             (_, Some((7.., _))) => "rxe, 7",
+            _ if self.is_iwarp() => "siw",
             _ => return None,
         })
     }
@@ -190,6 +224,8 @@ impl Rig {
         let can = |capability| attributes.capabilities().contains(capability);
         let (mlx5, rxe) = (self.driver().contains("mlx5"), self.rxe());
         match feature {
+            Feature::Unreliable | Feature::Immediate | Feature::ScatteredReads | Feature::Acknowledgements | Feature::RnrRetry | Feature::Unsignaled | Feature::SolicitedEvents | Feature::ManualStates | Feature::CqResize | Feature::Iova => !self.is_iwarp(),
+            Feature::Multicast | Feature::Draining | Feature::SrqFlush | Feature::LastWqeEvent if self.is_iwarp() => false,
             Feature::Atomics => can(Capabilities::ATOMICS) && rxe != Some((5, 10)),
             Feature::AtomicWrite => can(Capabilities::ATOMIC_WRITE),
             Feature::Flush => can(Capabilities::FLUSH_GLOBAL),

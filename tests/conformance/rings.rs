@@ -5,7 +5,7 @@ use std::thread;
 use uverbs::{PostErrorKind, Rc, Request};
 
 use crate::one_sided::exposed;
-use crate::rig::Rig;
+use crate::rig::{Feature, Rig};
 use crate::support::{connect, done, next, pattern, returned, say_skipped};
 
 on_every_device!(
@@ -33,6 +33,9 @@ fn a_long_request_can_start_in_any_slot(rig: &Rig) {
 }
 
 fn counters_wrap(rig: &Rig) {
+    if rig.skips(Feature::Immediate) {
+        return;
+    }
     // Past the adapters' 16-bit counters. rxe's indices wrap with its ring.
     let count: u64 = if rig.rxe().is_some() { 1000 } else { 66_000 };
     let (mut a, mut b) = rig.pair_with::<Rc>(|qp| qp.send_depth(50).recv_depth(50));
@@ -152,5 +155,5 @@ fn many_queue_pairs_post_at_once(rig: &Rig) {
             });
         }
     });
-    assert_eq!(memory.to_vec(), [5; THREADS * EACH]);
+    rig.expect_placed(|| memory.to_vec() == [5; THREADS * EACH]);
 }

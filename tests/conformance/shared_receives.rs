@@ -33,6 +33,7 @@ fn offer(rig: &Rig, srq: &mut SharedReceiveQueue, cookies: std::ops::Range<u64>)
 fn deliver(client: &mut End, bytes: &[u8]) {
     client.qp.post_send(Request::send(bytes)).unwrap();
     done(&mut client.cq, 0);
+    crate::iwarp::await_arrival(client);
 }
 
 fn queue_pairs_on_two_cqs_share_the_receives(rig: &Rig) {
@@ -88,7 +89,8 @@ fn the_limit_raises_one_event(rig: &Rig) {
     deliver(&mut client, b"three are left");
     deliver(&mut client, b"two are left");
     rig.b.expect_event(AsyncEvent::SrqLimitReached(handle.id()));
-    assert_eq!(handle.limit().unwrap(), 0);
+    // siw disarms the limit, and goes on reporting it.
+    assert_eq!(handle.limit().unwrap(), if rig.is_iwarp() { 3 } else { 0 });
 }
 
 fn a_resize_keeps_the_posted_receives(rig: &Rig) {

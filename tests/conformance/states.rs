@@ -23,6 +23,9 @@ fn to(state: QpState) -> QpChanges {
 }
 
 fn a_query_shows_what_connecting_set(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     let (a, b) = rig.pair();
     let (found, peer) = (a.qp.query().unwrap(), b.qp.endpoint().unwrap());
     let port = rig.a.context.default_port().unwrap();
@@ -111,12 +114,18 @@ fn climb<T: Transport>(rig: &Rig, transport: &str) {
 }
 
 fn every_state_can_be_left_for_error_and_for_reset(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     climb::<Rc>(rig, "RC");
     climb::<Uc>(rig, "UC");
     climb::<Ud>(rig, "UD");
 }
 
 fn the_error_state_flushes_both_queues(rig: &Rig) {
+    if rig.skips(Feature::RnrRetry) {
+        return;
+    }
     let mut receives = rig.a.cq(8);
     let (mut a, b) = (
         rig.a.end::<Rc>(|qp| qp.recv_cq(&receives)),
@@ -160,6 +169,9 @@ fn a_draining_queue_holds_sends_back(rig: &Rig) {
 }
 
 fn an_abort_returns_every_buffer_and_wakes_a_sleeper(rig: &Rig) {
+    if rig.skips(Feature::Unsignaled) {
+        return;
+    }
     let (mut a, mut b) = rig.pair();
     // This one succeeds without a CQE, so no flush of the adapter's would mention it.
     b.qp.post_recv(0, rig.b.pd.alloc_buf(8).unwrap()).unwrap();
@@ -188,6 +200,9 @@ fn an_abort_returns_every_buffer_and_wakes_a_sleeper(rig: &Rig) {
 }
 
 fn a_reset_queue_pair_connects_anew(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     let (mut a, mut b) = rig.pair_with::<Rc>(|qp| qp.send_depth(4).recv_depth(4));
     let refused = a.qp.modify(&to(QpState::Reset));
     assert_eq!(
@@ -240,10 +255,9 @@ fn ports_gids_and_partitions_are_listed(rig: &Rig) {
             entry
         );
     }
-    assert_eq!(
-        context.query_pkey(port.number(), 0).unwrap() & 0x7fff,
-        0x7fff
-    );
+    if !rig.is_iwarp() {
+        assert_eq!(context.query_pkey(port.number(), 0).unwrap() & 0x7fff, 0x7fff);
+    }
     fails_with(
         context.query_pkey(port.number(), port.pkey_table_len()),
         &["P_Key"],
@@ -269,7 +283,7 @@ fn the_documented_features_are_those_of_the_device(rig: &Rig) {
     let can_try = |(feature, _): &(Feature, &str)| {
         *feature != Feature::DmaBuf || rig.kind != crate::rig::Kind::Kernel
     };
-    for (feature, title) in Feature::TITLES.into_iter().filter(can_try) {
+    for (feature, title) in Feature::TITLES.iter().copied().filter(can_try) {
         let row = rows.iter().find(|row| row.get(1) == Some(&title));
         let cell = row.unwrap_or_else(|| panic!("no row for {title}"))[column];
         assert_eq!(cell == "yes", rig.has(feature), "{title}");

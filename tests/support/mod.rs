@@ -2,10 +2,15 @@
 
 #![allow(dead_code, reason = "each suite uses its own part")]
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::io::Write;
 use std::time::Duration;
 
+use uverbs::internal::Quirks;
+use uverbs::internal::prelude::*;
 use uverbs::memory::BufMut;
+use uverbs::{Context, Rc, cm};
 use uverbs::{Completion, CompletionQueue, Connected, Level, ProtectionDomain, QpControl, Status};
 
 /// Long enough for a guest under software emulation on a busy machine.
@@ -35,8 +40,28 @@ pub(crate) fn buffer_of(pd: &ProtectionDomain, bytes: &[u8]) -> BufMut {
 }
 
 pub(crate) fn connect<T: Connected, L: Level, M: Level>(a: &QpControl<T, L>, b: &QpControl<T, M>) {
+    if is_iwarp(a.pd().context()) {
+        let (a, b): (&dyn Any, &dyn Any) = (a, b);
+        return connect_through_cm::<L, M>(a.downcast_ref().unwrap(), b.downcast_ref().unwrap());
+    }
     a.connect(&b.endpoint().unwrap()).unwrap();
     b.connect(&a.endpoint().unwrap()).unwrap();
+}
+
+pub(crate) fn is_iwarp(context: &Context) -> bool {
+    context.quirks().contains(Quirks::IWARP)
+}
+
+/// Connects through `UVERBS_TEST_ADDRESS`, or else the lab's. That lasts as long as this thread.
+fn connect_through_cm<L: Level, M: Level>(a: &QpControl<Rc, L>, b: &QpControl<Rc, M>) {
+    thread_local!(static CONNECTIONS: RefCell<Vec<cm::Connection>> = RefCell::default());
+    let address = std::env::var("UVERBS_TEST_ADDRESS").unwrap_or("192.0.2.1".into());
+    let options = cm::Options::new().timeout(PATIENCE);
+    let mut listener = options.listen((address, 0)).unwrap();
+    let asking = options.resolve(listener.local_addr()).unwrap().start(a, &[]).unwrap();
+    let accepted = listener.wait(PATIENCE).unwrap().accept(b, &[]).unwrap();
+    let made = [asking.wait().unwrap(), accepted];
+    CONNECTIONS.with_borrow_mut(|all| all.extend(made));
 }
 
 /// The next completion, whatever its status.

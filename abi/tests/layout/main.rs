@@ -32,6 +32,7 @@ mod firmware;
 mod mlx5;
 mod mthca;
 mod rxe;
+mod siw;
 
 areas! {
     cm,
@@ -40,6 +41,7 @@ areas! {
     mlx5,
     mthca,
     rxe,
+    siw,
 }
 
 /// The tags of the `struct Name = "c_tag"` declarations under `path`.

@@ -113,5 +113,7 @@ constants! {
     MLX5DV_DM_MASK_REMOTE_VA: u64 = 1 << 0;
 
     IBV_NODE_CA: c_int = 1;
+    IBV_NODE_RNIC: c_int = 4;
     IBV_TRANSPORT_IB: c_int = 0;
+    IBV_TRANSPORT_IWARP: c_int = 1;
 }

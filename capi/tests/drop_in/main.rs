@@ -5,6 +5,7 @@ mod emulated;
 mod endings;
 #[path = "../../../tests/support/firmware.rs"]
 mod firmware;
+mod iwarp;
 mod kernel;
 mod kernel_on_mlx5;
 #[path = "../../symbols/map.rs"]

@@ -9,7 +9,7 @@ use crate::process::{Library, Process, wait_until};
 /// One end of a run: its library, and its own flags.
 pub(crate) type End<'a> = (Library, &'a str);
 
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()
@@ -37,8 +37,8 @@ pub(crate) fn rdma_cm_listens(port: u16) -> bool {
         .any(|id| id.contains("LISTEN") && id.contains(&format!(":{port} ")))
 }
 
-/// Runs `command` at both ends, which must succeed, and returns the server and the client.
-pub(crate) fn exchange(command: &str, server: End, client: End) -> [Process; 2] {
+/// Starts `command` at both ends, the client once the server listens, and returns both.
+pub(crate) fn start_both(command: &str, server: End, client: End) -> [Process; 2] {
     let port = free_port();
     let start = |(library, flags): End| {
         let line = format!("{command} -p {port} {flags}");
@@ -60,7 +60,12 @@ pub(crate) fn exchange(command: &str, server: End, client: End) -> [Process; 2] 
         "the server ended: {}",
         server.describe()
     );
-    let mut ends = [server, start(client)];
+    [server, start(client)]
+}
+
+/// Runs `command` at both ends, which must succeed, and returns the server and the client.
+pub(crate) fn exchange(command: &str, server: End, client: End) -> [Process; 2] {
+    let mut ends = start_both(command, server, client);
     // If one fails, the other may wait for ever.
     let failed = |end: &mut Process| end.status().is_some_and(|status| !status.success());
     wait_until(|| ends.iter_mut().any(failed) || ends.iter_mut().all(|end| end.status().is_some()));

@@ -123,14 +123,6 @@ impl Context {
     }
 }
 
-/// The private data of a command that only answers.
-fn answer_into<T: IntoBytes + zerocopy::FromBytes>(response: &mut T) -> DriverData<'_> {
-    DriverData {
-        input: &[],
-        output: response.as_mut_bytes(),
-    }
-}
-
 pub(super) fn open(
     request: &OpenRequest,
     host: Arc<dyn Host>,
@@ -147,10 +139,10 @@ pub(super) fn open(
     )?;
 
     let mut response = AllocContextResponse::default();
-    submit(answer_into(&mut response))?;
+    submit(DriverData::answer_into(&mut response))?;
     let uar = RegisterPage::map(&*host, UAR_OFFSET, host.page_size())?;
     let mut domain = AllocPdResponse::default();
-    let cq_domain = host.alloc_pd(answer_into(&mut domain))?;
+    let cq_domain = host.alloc_pd(DriverData::answer_into(&mut domain))?;
     Ok(Box::new(Device(Arc::new(Context {
         records: (generation == Generation::Arbel)
             .then(|| Table::new(Arc::clone(&host), response.uarc_size)),
@@ -175,7 +167,7 @@ struct Device(Arc<Context>);
 impl Adapter for Device {
     fn alloc_pd(&self, submit: Submit<'_, u32>) -> Result<Box<dyn Domain>> {
         let mut response = AllocPdResponse::default();
-        let handle = submit(answer_into(&mut response))?;
+        let handle = submit(DriverData::answer_into(&mut response))?;
         Ok(Box::new(ProtectionDomain {
             context: Arc::clone(&self.0),
             id: DomainId::new(handle, response)?,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use uverbs_abi::rxe::{
     ABI_VERSIONS, CreateQpResponse, CreateSrqResponse, MAX_INLINE_DATA, ModifySrq, RecvWqe, SendWqe,
 };
-use zerocopy::IntoBytes;
 
 use super::ring::Ring;
 use super::{Address, RecvQueue, SendQueue, SharedQueue, completion, receive, segments};
@@ -72,10 +71,7 @@ impl Domain for Device {
         let mut response = CreateQpResponse::default();
         let created = submit(
             asked,
-            DriverData {
-                input: &[],
-                output: response.as_mut_bytes(),
-            },
+            DriverData::answer_into(&mut response),
         )?;
         let offered = created.size;
 
@@ -137,10 +133,7 @@ impl Domain for Device {
         let mut response = CreateSrqResponse::default();
         let offered = submit(
             asked,
-            DriverData {
-                input: &[],
-                output: response.as_mut_bytes(),
-            },
+            DriverData::answer_into(&mut response),
         )?;
         let ring = receive::map_ring(&*self.host, response.mi, asked.max_wr, asked.max_sge)?;
         let size = SrqSize {

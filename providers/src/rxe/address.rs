@@ -1,7 +1,6 @@
 //! Addresses for datagrams.
 
 use uverbs_abi::rxe::{AddressVector, CreateAhResponse, Datagram, SocketAddress};
-use zerocopy::IntoBytes;
 
 use crate::{DriverData, Error, Path, Result, Submit};
 
@@ -18,10 +17,7 @@ impl Address {
             .global
             .ok_or(Error::Invalid("a RoCE address needs the peer's GID"))?;
         let mut response = CreateAhResponse::default();
-        submit(DriverData {
-            input: &[],
-            output: response.as_mut_bytes(),
-        })?;
+        submit(DriverData::answer_into(&mut response))?;
 
         let destination = SocketAddress::of_gid(route.gid);
         let vector = AddressVector {

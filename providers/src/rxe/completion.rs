@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uverbs_abi::rxe::{Cqe, CqeOpcode, MapInfo};
 use uverbs_abi::verbs::WcStatus;
-use zerocopy::IntoBytes;
 
 use super::request_id::RequestId;
 use super::ring::{Indices, Ring};
@@ -58,10 +57,7 @@ pub(super) fn create(host: &Arc<dyn Host>, entries: u32, submit: SubmitCq<'_>) -
     let mut info = MapInfo::default();
     let created = submit(
         entries,
-        DriverData {
-            input: &[],
-            output: info.as_mut_bytes(),
-        },
+        DriverData::answer_into(&mut info),
     )?;
     let ring = Ring::map(&**host, info, entries, size_of::<Cqe>())?;
     let consumed = ring.indices().consumer();
@@ -122,10 +118,7 @@ impl CompletionRing for CompletionQueue {
         let mut info = MapInfo::default();
         submit(
             entries,
-            DriverData {
-                input: &[],
-                output: info.as_mut_bytes(),
-            },
+            DriverData::answer_into(&mut info),
         )?;
 
         // If the new ring can't be mapped, they wait there until another resize succeeds, and

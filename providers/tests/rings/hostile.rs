@@ -24,7 +24,7 @@ pub(crate) const TAVOR: Driver = Driver::Mthca {
 pub(crate) const ARBEL: Driver = Driver::Mthca {
     pci_device: Generation::Arbel.parts()[0],
 };
-pub(crate) const DRIVERS: [Driver; 4] = [Driver::Mlx5, TAVOR, ARBEL, Driver::Rxe];
+pub(crate) const DRIVERS: [Driver; 5] = [Driver::Mlx5, TAVOR, ARBEL, Driver::Rxe, Driver::Siw];
 
 const WIDE: u8 = 1;
 const SHARED: u8 = 2;
@@ -41,14 +41,15 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut rng = fastrand::Rng::with_seed(1);
     // Mostly small bytes, so that lengths and offsets are often nearly right.
     let mut byte = || [0, 0, 0, rng.u8(..), rng.u8(..16), 0x40, 0xff][rng.usize(..7)];
+    let drivers = DRIVERS.len() as u8;
     let mut seed = |number: u8| {
-        let header = [number % 4, number / 4, u8::MAX, 0, 0, 0, 0];
+        let header = [number % drivers, number / drivers, u8::MAX, 0, 0, 0, 0];
         header
             .into_iter()
             .chain((0..8 * STEP).map(|_| byte()))
             .collect()
     };
-    (0..16).map(&mut seed).collect()
+    (0..4 * drivers).map(&mut seed).collect()
 }
 
 pub(crate) fn check(input: &[u8]) {
@@ -138,7 +139,7 @@ impl Queues {
 
     /// Fills the work queues with the largest requests that were granted.
     fn fill(&mut self, target: Segment) {
-        let Self { qp, srq, .. } = self;
+        let Self { kernel, qp, srq, .. } = self;
         let list = |entries: u32| vec![target; entries as usize];
         let (gather, bytes) = (
             list(qp.size.max_send_sge),
@@ -150,6 +151,8 @@ impl Queues {
         };
         for number in 0..qp.size.max_send_wr.min(MAX_POSTS) {
             let (op, data) = match number % 2 {
+                // An iWARP read has one SGE.
+                0 if kernel.driver == Driver::Siw => (Op::Send, Data::Segments(Segments::List(&gather))),
                 0 => (Op::Read(remote), Data::Segments(Segments::List(&gather))),
                 _ => (Op::Write(remote), Data::Inline(&bytes)),
             };

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use uverbs_abi::{mlx5, mthca, rxe};
+use uverbs_abi::{mlx5, mthca, rxe, siw};
 use uverbs_providers::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -21,6 +21,7 @@ pub(crate) enum Driver {
     Mlx5,
     Mthca { pci_device: u16 },
     Rxe,
+    Siw,
 }
 
 #[repr(align(4096))]
@@ -50,8 +51,8 @@ impl Memory {
 
 #[derive(Debug)]
 pub(crate) struct Kernel {
-    driver: Driver,
-    /// All that it ever handed out. rxe's rings are mapped by their index here.
+    pub driver: Driver,
+    /// All that it ever handed out. A software device's rings are mapped by their index here.
     pub memories: Mutex<Vec<Memory>>,
     /// How many 32-bit words of answers are true before one is replaced, and with what.
     lie: Mutex<Option<(usize, u32)>>,
@@ -121,11 +122,19 @@ impl Kernel {
         })
     }
 
+    /// Returns its length and its key.
+    fn siw_ring<T>(&self, entries: u32) -> Result<(u32, u64)> {
+        let len = entries.next_power_of_two();
+        self.memory((len as usize + 1) * size_of::<T>())?;
+        Ok((len, self.memories.lock().unwrap().len() as u64 - 1))
+    }
+
     pub(crate) fn open(self: &Arc<Self>) -> Result<Box<dyn Adapter>> {
         let (driver, abi_version, pci_device) = match self.driver {
             Driver::Mlx5 => (Mlx5::DRIVER, 1, None),
             Driver::Mthca { pci_device } => (Mthca::DRIVER, 1, Some(pci_device)),
             Driver::Rxe => (Rxe::DRIVER, 2, None),
+            Driver::Siw => (Siw::DRIVER, 1, None),
         };
         let request = OpenRequest {
             driver,
@@ -147,7 +156,7 @@ impl Kernel {
                         },
                     );
                 }
-                Driver::Rxe => {}
+                Driver::Rxe | Driver::Siw => {}
             }
             Ok(())
         })
@@ -160,6 +169,10 @@ impl Kernel {
                 data,
                 self.rxe_ring(entries, size_of::<rxe::Cqe>().next_power_of_two().ilog2())?,
             ),
+            Driver::Siw => {
+                let (num_cqe, cq_key) = self.siw_ring::<siw::Cqe>(entries)?;
+                self.answer(data, siw::CreateCqResponse { cq_id: 0, num_cqe, cq_key });
+            }
             _ if data.output.is_empty() => {}
             _ => self.answer(data, NUMBER),
         }
@@ -186,6 +199,10 @@ impl Kernel {
         domain.create_srq(size, &mut |size, data| {
             match self.driver {
                 Driver::Rxe => self.answer(data, self.rxe_ring(size.max_wr, RXE_WQE_SHIFT)?),
+                Driver::Siw => {
+                    let (num_rqe, srq_key) = self.siw_ring::<siw::RecvWqe>(size.max_wr)?;
+                    self.answer(data, siw::CreateSrqResponse { num_rqe, pad: 0, srq_key });
+                }
                 _ => self.answer(data, NUMBER),
             }
             let [max_wr, max_sge] = self.tell([size.max_wr, size.max_sge]);
@@ -217,6 +234,12 @@ impl Kernel {
                     let rq_mi = self.rxe_ring(size.max_recv_wr, RXE_WQE_SHIFT)?;
                     let sq_mi = self.rxe_ring(size.max_send_wr, RXE_WQE_SHIFT)?;
                     self.answer(data, rxe::CreateQpResponse { rq_mi, sq_mi });
+                }
+                Driver::Siw => {
+                    let mut rings = siw::CreateQpResponse::default();
+                    (rings.num_sqe, rings.sq_key) = self.siw_ring::<siw::SendWqe>(size.max_send_wr)?;
+                    (rings.num_rqe, rings.rq_key) = self.siw_ring::<siw::RecvWqe>(size.max_recv_wr)?;
+                    self.answer(data, rings);
                 }
             }
             let size = QpSize {
@@ -261,7 +284,7 @@ impl Host for Kernel {
     }
 
     fn map(&self, offset: u64, len: usize, _: Protection) -> Result<Pages> {
-        let Driver::Rxe = self.driver else {
+        let (Driver::Rxe | Driver::Siw) = self.driver else {
             return self.allocate(len);
         };
         let pages = self

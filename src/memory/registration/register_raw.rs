@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr;
 
 use uverbs_abi::verbs::{AccessFlags, RegMr};
+use uverbs_providers::Quirks;
 
 use super::mr::{Extent, Source};
 use crate::memory::bounds::{self, invalid};
@@ -55,6 +56,9 @@ impl ProtectionDomain {
     ) -> Result<Mr> {
         let (addr, Extent { iova, len, access }) = (start.expose_provenance(), extent);
         self.check(addr as u64, extent)?;
+        if iova != addr as u64 && self.context().quirks().contains(Quirks::IGNORES_IOVA) {
+            return Err(Error::unsupported("registering memory at another address than its own"));
+        }
         let source = match may_be_heap {
             true => Source::Heap(addr),
             false => Source::Virtual(addr),

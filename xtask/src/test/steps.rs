@@ -59,6 +59,8 @@ pub(super) enum Step {
     Kernel,
     /// The conformance suite and more, on Linux's mlx5 driver over the emulated PCI device
     Mlx5,
+    /// The conformance suite and the drop-in on software iWARP, in the lab
+    Siw,
     /// Each example, on the emulator and in the lab
     Examples,
     /// The conformance suite's core and the C drop-in, under valgrind
@@ -87,6 +89,7 @@ impl Step {
             Self::Host => [PEERS, PROGRAMS].concat(),
             Self::Valgrind => PEERS.to_vec(),
             Self::Kernel | Self::Mlx5 => [PEERS, lab::PACKAGES].concat(),
+            Self::Siw => [PEERS, lab::PACKAGES, lab::DRIVER_PACKAGES].concat(),
             Self::Examples => lab::PACKAGES.to_vec(),
             Self::Fuzz => vec!["g++"],
             Self::Install => vec!["binutils", "ibverbs-utils", "libc6-dev"],
@@ -102,7 +105,7 @@ impl Step {
     pub(super) fn run(self, args: &Args) -> Result<()> {
         if matches!(
             self,
-            Self::Host | Self::Kernel | Self::Mlx5 | Self::Valgrind | Self::Install
+            Self::Host | Self::Kernel | Self::Mlx5 | Self::Siw | Self::Valgrind | Self::Install
         ) {
             cargo(&["xtask", "dist"]).run()?;
         }
@@ -130,6 +133,7 @@ impl Step {
                 &args.kernel,
             )),
             Self::Mlx5 => suites::run_mlx5(&args.kernel),
+            Self::Siw => suites::run_kernel(&KernelArgs::everything_on(&[lab::Device::Siw], &[])),
             Self::Examples => examples::run(),
             Self::Valgrind => suites::run_valgrind(),
             Self::Fuzz => fuzz::run(args.fuzz_seconds),
