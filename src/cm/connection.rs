@@ -21,7 +21,8 @@ const CQ_CAPACITY: u32 = 1024;
 pub struct Peer {
     /// The connection. Keep it for as long as the queue pair is to work.
     pub connection: Connection,
-    /// The queue pair, ready to send. A message that finds no receive waits for one.
+    /// The queue pair, ready to send. A message that finds no receive waits for one, except on
+    /// iWARP, where it ends the connection.
     pub qp: QueuePair,
     /// The CQ of both its queues, with [a channel of its own](crate::CqBuilder::own_channel).
     pub cq: CompletionQueue,

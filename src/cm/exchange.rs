@@ -6,11 +6,14 @@
 //! response event <--REP--
 //! QP ready, accept --RTU--> established event
 //! ```
+//!
+//! On iWARP the kernel makes each queue pair ready itself, and both sides get an established event.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
 use uverbs_abi::cm::{self, ConnParam, Event, EventKind, PrivateData};
 use uverbs_abi::verbs::QpState;
+use uverbs_providers::Quirks;
 
 use super::ConnectError;
 use super::error::{nobody_listens, peer_gave_up};
@@ -19,6 +22,10 @@ use super::local::Local;
 use super::route::{failure, private_data};
 use crate::qp::read_limit;
 use crate::{Error, ErrorKind, Mtu, QpChanges, Result};
+
+/// iWARP gives errnos as its reasons.
+const IWARP_REJECT_BY_CONSUMER: u32 = (-libc::ECONNRESET).cast_unsigned();
+const IWARP_REJECT_NO_LISTENER: u32 = (-libc::ECONNREFUSED).cast_unsigned();
 
 /// How many reads and atomics may be outstanding, each way.
 #[derive(Clone, Copy)]
@@ -92,8 +99,10 @@ impl Exchange {
     fn rejection(&self, event: &Event) -> ConnectError {
         match event.status {
             _ if self.accepted => peer_gave_up().into(),
-            cm::REJECT_BY_CONSUMER => ConnectError::rejected(private_data(&event.param.conn)),
-            cm::REJECT_NO_LISTENER => nobody_listens().into(),
+            cm::REJECT_BY_CONSUMER | IWARP_REJECT_BY_CONSUMER => {
+                ConnectError::rejected(&private_data(&event.param.conn, cm::REJECT_DATA_SIZE))
+            }
+            cm::REJECT_NO_LISTENER | IWARP_REJECT_NO_LISTENER => nobody_listens().into(),
             reason => {
                 let message =
                     format!("the peer's connection manager refused, with reason {reason}");
@@ -109,7 +118,10 @@ impl Exchange {
 
     /// Makes the queue pair ready, and accepts the peer's request.
     pub(super) fn accept(&mut self, local: &Local, data: &[u8]) -> Result<()> {
-        let depths = self.make_ready(local)?;
+        let depths = match is_iwarp(local) {
+            true => Depths::of(local),
+            false => self.make_ready(local)?,
+        };
         self.accepted = true;
         self.id
             .accept(parameters(local, depths, data))
@@ -127,16 +139,21 @@ impl Exchange {
         let Some((kind, event)) = self.id.next_event()? else {
             return Ok(None);
         };
+        let answer = || private_data(&event.param.conn, cm::ACCEPT_DATA_SIZE);
         match kind {
             EventKind::ConnectResponse => {
                 self.make_ready(local)?;
                 self.id.accept(ConnParam::default()).map_err(or_gave_up)?;
-                Ok(Some(private_data(&event.param.conn).to_vec()))
+                Ok(Some(answer()))
             }
             // A peer can be done with the connection before its confirmation has got through.
             EventKind::Established | EventKind::Disconnected => {
                 self.ended = kind == EventKind::Disconnected;
-                Ok(Some(Vec::new()))
+                if is_iwarp(local) {
+                    // This only opens the send queue. It fails if the peer has left already.
+                    let _ = local.qp.modify(&QpChanges::new().state(crate::QpState::ReadyToSend));
+                }
+                Ok(Some(if self.accepted { Vec::new() } else { answer() }))
             }
             EventKind::Rejected => Err(self.rejection(&event)),
             _ => Err(failure(kind, &event).into()),
@@ -162,6 +179,10 @@ impl AsFd for Exchange {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.id.as_fd()
     }
+}
+
+fn is_iwarp(local: &Local) -> bool {
+    local.qp.context().quirks().contains(Quirks::IWARP)
 }
 
 fn parameters(local: &Local, depths: Depths, data: &[u8]) -> ConnParam {

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use uverbs_abi::cm::{ConnParam, Event, EventKind};
+use uverbs_abi::cm::{ConnParam, Event, EventKind, REQUEST_DATA_SIZE};
 
 use super::error::from_io;
 use super::exchange::Exchange;
@@ -151,8 +151,11 @@ fn no_device(error: Error, id: &Id) -> Error {
     }
 }
 
-pub(super) fn private_data(param: &ConnParam) -> &[u8] {
-    &param.private_data.0[..param.private_data_len.into()]
+/// An event's private data, of at least `size` bytes. InfiniBand pads it so, and iWARP doesn't.
+pub(super) fn private_data(param: &ConnParam, size: usize) -> Vec<u8> {
+    let mut data = param.private_data.0[..param.private_data_len.into()].to_vec();
+    data.resize(data.len().max(size), 0);
+    data
 }
 
 /// An identifier that listens.
@@ -211,7 +214,7 @@ impl Listening {
             }
             let route = describe(self.id.adopt(event.id)?)?;
             if self.only.as_ref().is_none_or(|only| *only == route.device) {
-                return Ok(Some((route, private_data(&event.param.conn).to_vec())));
+                return Ok(Some((route, private_data(&event.param.conn, REQUEST_DATA_SIZE))));
             }
         }
         self.failure.clone().map_or(Ok(None), Err)
