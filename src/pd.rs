@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use uverbs_providers::Domain;
+use uverbs_providers::{Domain, RingAllocator};
 
 use crate::command::{self, Handle};
 use crate::{Context, Error, ErrorKind, Result};
@@ -43,11 +43,21 @@ impl Context {
         let provider = self.provider().alloc_pd(&mut |data| {
             Ok(handle.insert(command::alloc_pd(self.channel(), data)?).id())
         })?;
-        Ok(ProtectionDomain(Arc::new(Shared {
+        Ok(self.domain(provider, handle.ok_or_else(Error::not_submitted)?))
+    }
+
+    /// Takes charge of a domain that another context of the same open file made.
+    pub(crate) fn import_pd(&self, handle: u32) -> Result<ProtectionDomain> {
+        let provider = self.extensions()?.import_pd(handle)?;
+        Ok(self.domain(provider, command::import_pd(self.channel(), handle)))
+    }
+
+    fn domain(&self, provider: Box<dyn Domain>, handle: Handle) -> ProtectionDomain {
+        ProtectionDomain(Arc::new(Shared {
             provider: Some(provider),
-            handle: handle.ok_or_else(Error::not_submitted)?,
+            handle,
             context: self.clone(),
-        })))
+        }))
     }
 }
 
@@ -70,8 +80,26 @@ impl ProtectionDomain {
     pub(crate) fn try_close(&mut self) -> Result<()> {
         let busy = || Error::in_use("the protection domain", "clones, queues or regions");
         let shared = Arc::get_mut(&mut self.0).ok_or_else(busy)?;
+        if shared.context.extensions().is_ok() {
+            // An importer may keep it busy, and then it must stay whole.
+            shared.handle.destroy()?;
+        }
         shared.provider = None;
         shared.handle.destroy()
+    }
+
+    /// Leaves the kernel's domain to other contexts of the same open file.
+    pub(crate) fn abandon(&self) {
+        self.0.handle.abandon();
+    }
+
+    /// A stand-in whose queues get their rings from `allocator`. It doesn't keep this domain.
+    pub(crate) fn with_allocator(&self, allocator: Arc<dyn RingAllocator>) -> Result<Self> {
+        let context = self.context();
+        let provider = context.extensions()?.lend_to_domain(self.provider()?, allocator)?;
+        let handle = command::import_pd(context.channel(), self.handle());
+        handle.abandon();
+        Ok(context.domain(provider, handle))
     }
 
     /// The kernel's handle.

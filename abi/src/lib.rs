@@ -18,6 +18,7 @@ pub mod mlx5;
 pub mod mthca;
 pub mod netlink;
 pub mod roce;
+pub mod rtnetlink;
 pub mod rxe;
 pub mod siw;
 pub mod verbs;

@@ -86,35 +86,53 @@ impl Query {
 
     /// Writes the message into `buffer`, and returns the part that it takes.
     pub fn encode(self, buffer: &mut [u8; Self::MAX_LEN]) -> &[u8] {
-        buffer.fill(0);
-        let mut len = size_of::<MessageHeader>();
-        let mut push = |kind: AttrType, value: &[u8]| {
-            let header = AttrHeader {
-                nla_len: (size_of::<AttrHeader>() + value.len()) as u16,
-                nla_type: kind.raw(),
-            };
-            for part in [header.as_bytes(), value] {
-                buffer[len..][..part.len()].copy_from_slice(part);
-                len += part.len().next_multiple_of(ALIGN);
-            }
-        };
+        let mut message = Writer::new(buffer);
         let (kind, flags) = match self {
             Self::Devices => (MessageType::Get, MessageFlags::DUMP),
             Self::System => (MessageType::SysGet, MessageFlags::empty()),
             Self::Chardev(index) => {
-                push(AttrType::DevIndex, index.as_bytes());
-                push(AttrType::ChardevType, c"uverbs".to_bytes_with_nul());
+                message.attribute(AttrType::DevIndex.raw(), index.as_bytes());
+                message.attribute(AttrType::ChardevType.raw(), c"uverbs".to_bytes_with_nul());
                 (MessageType::GetChardev, MessageFlags::empty())
             }
         };
+        message.finish(kind.raw(), flags)
+    }
+}
+
+/// A request that is being written into a buffer with room for it.
+pub(crate) struct Writer<'a> {
+    buffer: &'a mut [u8],
+    len: usize,
+}
+
+impl<'a> Writer<'a> {
+    pub(crate) fn new(buffer: &'a mut [u8]) -> Self {
+        buffer.fill(0);
+        let len = size_of::<MessageHeader>();
+        Self { buffer, len }
+    }
+
+    pub(crate) fn append(&mut self, bytes: &[u8]) {
+        self.buffer[self.len..][..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len().next_multiple_of(ALIGN);
+    }
+
+    pub(crate) fn attribute(&mut self, nla_type: u16, value: &[u8]) {
+        let nla_len = (size_of::<AttrHeader>() + value.len()) as u16;
+        self.append(AttrHeader { nla_len, nla_type }.as_bytes());
+        self.append(value);
+    }
+
+    pub(crate) fn finish(self, nlmsg_type: u16, flags: MessageFlags) -> &'a [u8] {
         let header = MessageHeader {
-            nlmsg_len: len as u32,
-            nlmsg_type: kind.raw(),
+            nlmsg_len: self.len as u32,
+            nlmsg_type,
             nlmsg_flags: (flags | MessageFlags::REQUEST).bits(),
             ..MessageHeader::default()
         };
-        buffer[..size_of_val(&header)].copy_from_slice(header.as_bytes());
-        &buffer[..len]
+        self.buffer[..size_of_val(&header)].copy_from_slice(header.as_bytes());
+        &self.buffer[..self.len]
     }
 }
 
@@ -154,7 +172,7 @@ fn take_record<'a, H>(bytes: &mut &'a [u8], len: usize) -> Option<&'a [u8]> {
 
 /// The attributes of one answer.
 #[derive(Clone, Copy, Debug)]
-pub struct Attrs<'a>(&'a [u8]);
+pub struct Attrs<'a>(pub(crate) &'a [u8]);
 
 /// A device, as [`Query::Devices`] lists it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,45 +204,48 @@ impl<'a> Attrs<'a> {
     /// Reads an answer to [`Query::Devices`].
     pub fn device(self) -> Option<DeviceInfo<'a>> {
         Some(DeviceInfo {
-            index: self.number(AttrType::DevIndex)?,
-            name: self.string(AttrType::DevName)?,
-            node_guid: self.number(AttrType::NodeGuid)?,
-            node_type: self.number(AttrType::DevNodeType)?,
+            index: self.number(AttrType::DevIndex.raw())?,
+            name: self.string(AttrType::DevName.raw())?,
+            node_guid: self.number(AttrType::NodeGuid.raw())?,
+            node_type: self.number(AttrType::DevNodeType.raw())?,
         })
     }
 
     /// Reads the answer to [`Query::Chardev`].
     pub fn chardev(self) -> Option<Chardev<'a>> {
         Some(Chardev {
-            name: self.string(AttrType::ChardevName)?,
-            number: self.number(AttrType::Chardev)?,
+            name: self.string(AttrType::ChardevName.raw())?,
+            number: self.number(AttrType::Chardev.raw())?,
             // The upper half is reserved.
-            abi_version: self.number::<u64>(AttrType::ChardevAbi)? as u32,
-            driver: DriverId(self.number(AttrType::UverbsDriverId).unwrap_or_default()),
+            abi_version: self.number::<u64>(AttrType::ChardevAbi.raw())? as u32,
+            driver: DriverId(
+                self.number(AttrType::UverbsDriverId.raw())
+                    .unwrap_or_default(),
+            ),
         })
     }
 
     /// Reads from the answer to [`Query::System`] whether `fork` copies pinned pages at once.
     /// A kernel that doesn't say, doesn't.
     pub fn copy_on_fork(self) -> bool {
-        self.number(AttrType::CopyOnFork).unwrap_or(0u8) != 0
+        self.number(AttrType::CopyOnFork.raw()).unwrap_or(0u8) != 0
     }
 
-    fn find(mut self, kind: AttrType) -> Option<&'a [u8]> {
+    pub(crate) fn find(mut self, kind: u16) -> Option<&'a [u8]> {
         loop {
             let (header, _) = AttrHeader::read_from_prefix(self.0).ok()?;
             let value = take_record::<AttrHeader>(&mut self.0, header.nla_len.into())?;
-            if header.nla_type & ATTR_TYPE_MASK == kind.raw() {
+            if header.nla_type & ATTR_TYPE_MASK == kind {
                 return Some(value);
             }
         }
     }
 
-    fn number<T: FromBytes>(self, kind: AttrType) -> Option<T> {
+    pub(crate) fn number<T: FromBytes>(self, kind: u16) -> Option<T> {
         T::read_from_bytes(self.find(kind)?).ok()
     }
 
-    fn string(self, kind: AttrType) -> Option<&'a CStr> {
+    pub(crate) fn string(self, kind: u16) -> Option<&'a CStr> {
         CStr::from_bytes_until_nul(self.find(kind)?).ok()
     }
 }

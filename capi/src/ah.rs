@@ -1,18 +1,20 @@
 //! Address handles, also those that answer a received datagram.
 
 use std::ffi::c_int;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{Arrival, ArrivalFlags};
+use uverbs::internal::{Arrival, ArrivalFlags, next_hop};
 use uverbs::{Address, AddressHandle, GRH_LEN};
 
-use crate::boundary::{Result, or_minus_one, or_null, required};
+use crate::boundary::{Failure, Result, guard, or_minus_one, or_null, required};
 use crate::c::{self, Out};
 use crate::context::Context;
 use crate::domain::Pd;
 use crate::marshal;
 use crate::object::{Doomed, Object, Registry};
+use crate::query::gid_if_any;
 
 #[repr(C)]
 pub(crate) struct Ah {
@@ -106,4 +108,42 @@ unsafe extern "C" fn ibv_create_ah_from_wc(
             sender(pd.domain().context(), port, required(wc)?, header)
         }?)
     })
+}
+
+/// The IP address in a GID. RoCE writes an IPv4 group as `ff0e::ffff:a.b.c.d`.
+fn ip_address(gid: [u8; 16]) -> IpAddr {
+    let address = Ipv6Addr::from(gid);
+    match address.segments() {
+        [0xff0e, 0, 0, 0, 0, 0xffff, ..] => Ipv4Addr::from(address.to_bits() as u32).into(),
+        _ => address.to_canonical(),
+    }
+}
+
+/// Returns zero, -1 if the source GID can't be read, or a negative errno.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_resolve_eth_l2_from_gid(
+    context: Option<&Context>,
+    attributes: Option<&c::AhAttr>,
+    mac: Out<[u8; 6]>,
+    vlan: Out<u16>,
+) -> c_int {
+    const NO_VLAN: u16 = 0xffff;
+    guard(
+        |errno| -errno,
+        || {
+            let (route, port) = required(attributes).map(|it| (it.grh, it.port_num))?;
+            let source = match gid_if_any(context, port, route.sgid_index.into()) {
+                Ok(source) => source.ok_or(Failure::invalid("the source GID is empty"))?,
+                Err(failure) => return Ok(or_minus_one(|| Err(failure))),
+            };
+            let (from, to) = (ip_address(source.gid().octets()), ip_address(route.dgid.0));
+            let hop = next_hop(from, to, source.interface_index())
+                .map_err(|_| Failure::Errno(libc::EHOSTUNREACH, "no neighbour answers for that GID"))?;
+            required(mac)?.write(hop.mac);
+            if let Some(vlan) = vlan {
+                vlan.write(hop.vlan.unwrap_or(NO_VLAN));
+            }
+            Ok(0)
+        },
+    )
 }

@@ -16,6 +16,8 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 pub(crate) enum Failure {
     Library(uverbs::Error),
     Post(PostErrorKind),
+    /// The same, under the errno that the device's stock provider has for it.
+    Renumbered(c_int, PostErrorKind),
     Errno(c_int, &'static str),
     /// An answer that programs expect, and that needs no explaining.
     Quiet(c_int),
@@ -29,7 +31,7 @@ impl Failure {
 
     pub(crate) fn errno(&self) -> c_int {
         match self {
-            Self::Errno(errno, _) | Self::Quiet(errno) => *errno,
+            Self::Errno(errno, _) | Self::Renumbered(errno, _) | Self::Quiet(errno) => *errno,
             Self::Post(PostErrorKind::Full { .. } | PostErrorKind::NoSlots) => libc::ENOMEM,
             Self::Post(PostErrorKind::Unsupported) => libc::EOPNOTSUPP,
             Self::Post(_) => libc::EINVAL,
@@ -73,7 +75,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Library(error) => error.fmt(f),
-            Self::Post(kind) => kind.fmt(f),
+            Self::Post(kind) | Self::Renumbered(_, kind) => kind.fmt(f),
             Self::Quiet(errno) => io::Error::from_raw_os_error(*errno).fmt(f),
             Self::Errno(_, why) => f.write_str(why),
             Self::Unsupported(what) => write!(f, "{what} is not supported by the uverbs drop-in"),
@@ -84,6 +86,12 @@ impl fmt::Display for Failure {
 impl From<uverbs::Error> for Failure {
     fn from(error: uverbs::Error) -> Self {
         Self::Library(error)
+    }
+}
+
+impl From<uverbs::internal::providers::Error> for Failure {
+    fn from(error: uverbs::internal::providers::Error) -> Self {
+        Self::Library(error.into())
     }
 }
 
@@ -161,6 +169,14 @@ pub(crate) fn only(bits: impl Into<u64>, known: impl Into<u64>, what: &'static s
         Ok(())
     } else {
         Err(Failure::Unsupported(what))
+    }
+}
+
+/// Refuses bits that no release of the stock library defines.
+pub(crate) fn known(bits: impl Into<u64>, defined: impl Into<u64>) -> Result<()> {
+    match bits.into() & !defined.into() {
+        0 => Ok(()),
+        _ => Err(Failure::invalid("there is no such flag or comp_mask")),
     }
 }
 

@@ -2,17 +2,18 @@
 
 use std::ffi::c_int;
 use std::mem::offset_of;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{FastProvider, dispatch};
+use uverbs::internal::{FastProvider, Quirks, dispatch};
 
 use crate::boundary::{or_minus_one, or_null, required};
 use crate::device::Device;
+use crate::habits::Habits;
 use crate::lock::Threading;
 use crate::object::Registry;
-use crate::{c, cq, domain, memory, qp, query, srq};
+use crate::{c, cq, domain, import, memory, qp, query, srq};
 
 /// The value of `abi_compat` which says that the extended verbs lie before the context.
 const EXTENDED: usize = usize::MAX;
@@ -24,6 +25,9 @@ pub(crate) struct Context {
     pub(crate) registry: Registry,
     /// The default for its queues.
     pub(crate) threading: Threading,
+    pub(crate) habits: &'static Habits,
+    /// What `cmd_fd` names, unless the library's context owns that.
+    file: Option<OwnedFd>,
 }
 
 /// `struct verbs_context`, with our context where it has C's.
@@ -53,8 +57,16 @@ fn threading(device: &uverbs::Device) -> Threading {
 }
 
 /// A provider with a fast path has functions of its own for posting and polling.
-fn ops(device: &uverbs::Device) -> c::ContextOps {
-    device.provider().map_or_else(
+fn ops(context: &uverbs::Context) -> c::ContextOps {
+    if context.quirks().contains(Quirks::UNSLOTTED) {
+        return c::ContextOps {
+            poll_cq: Some(cq::poll_unslotted),
+            post_recv: Some(qp::post_recv_unslotted),
+            post_srq_recv: Some(srq::post_unslotted),
+            ..general_ops()
+        };
+    }
+    context.device().provider().map_or_else(
         general_ops,
         |provider| dispatch!(AnyProvider, provider, _: P => fast_ops::<P>(), else => general_ops()),
     )
@@ -97,6 +109,10 @@ fn extended_ops() -> c::ExtendedOps {
         alloc_td: Some(domain::alloc_td),
         create_cq_ex: Some(cq::create_cq_ex),
         query_device_ex: Some(query::query_device_ex),
+        alloc_null_mr: Some(memory::alloc_null_mr),
+        modify_cq: Some(cq::modify_cq),
+        modify_qp_rate_limit: Some(qp::modify_qp_rate_limit),
+        query_rt_values: Some(query::query_rt_values),
         create_qp_ex: Some(qp::create_qp_ex),
         sz: size_of::<c::ExtendedOps>() + size_of::<c::Context>(),
         ..Default::default()
@@ -113,29 +129,40 @@ pub(crate) extern "C" fn ibv_open_device(device: Option<&Device>) -> *const Cont
             // SAFETY: the program has promised that.
             _ => unsafe { device.device.open_single_threaded() }?,
         };
-        let c = c::Context {
-            device: device.into(),
-            ops: ops(&device.device),
-            cmd_fd: context.command_fd().map_or(-1, |fd| fd.as_raw_fd()),
-            async_fd: context.event_fd().as_raw_fd(),
-            num_comp_vectors: context.completion_vectors(),
-            mutex: Default::default(),
-            abi_compat: EXTENDED,
-        };
-        let opened = Box::into_raw(Box::new(Opened {
-            _extended: extended_ops(),
-            context: Context {
-                c,
-                context,
-                registry: Registry::default(),
-                threading,
-            },
-        }));
-        Ok(opened
-            .wrapping_byte_add(offset_of!(Opened, context))
-            .cast_const()
-            .cast())
+        let file = import::stand_in_file(&context)?;
+        Ok(publish(device, context, threading, file))
     })
+}
+
+/// Gives the program its pointer to a new context.
+pub(crate) fn publish(
+    device: &Device,
+    context: uverbs::Context,
+    threading: Threading,
+    file: Option<OwnedFd>,
+) -> *const Context {
+    let command_fd = file.as_ref().map(AsFd::as_fd).or(context.command_fd());
+    let c = c::Context {
+        device: device.into(),
+        ops: ops(&context),
+        cmd_fd: command_fd.map_or(-1, |fd| fd.as_raw_fd()),
+        async_fd: context.event_fd().as_raw_fd(),
+        num_comp_vectors: context.completion_vectors(),
+        mutex: Default::default(),
+        abi_compat: EXTENDED,
+    };
+    let opened = Box::into_raw(Box::new(Opened {
+        _extended: extended_ops(),
+        context: Context {
+            c,
+            context,
+            registry: Registry::default(),
+            threading,
+            habits: Habits::of(&device.device),
+            file,
+        },
+    }));
+    opened.wrapping_byte_add(offset_of!(Opened, context)).cast_const().cast()
 }
 
 #[unsafe(no_mangle)]
@@ -146,6 +173,9 @@ unsafe extern "C" fn ibv_close_device(context: Option<NonNull<Context>>) -> c_in
             .wrapping_byte_sub(offset_of!(Opened, context));
         // SAFETY: `ibv_open_device` made this pointer, and the program is done with it.
         let opened = unsafe { Box::from_raw(opened.cast::<Opened>()) };
+        if opened.context.file.is_some() {
+            import::forget(&opened.context.context);
+        }
         opened.context.registry.clear();
         Ok(())
     })

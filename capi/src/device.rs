@@ -51,7 +51,7 @@ impl Device {
         Self { c, device, mlx5dv }
     }
 
-    fn intern(device: uverbs::Device) -> &'static Self {
+    pub(crate) fn intern(device: uverbs::Device) -> &'static Self {
         let identity = |device: &uverbs::Device| {
             (
                 device.name().to_owned(),

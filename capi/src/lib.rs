@@ -11,6 +11,7 @@
 #![allow(unsafe_code, reason = "the whole crate is a boundary with C")]
 
 mod ah;
+mod allocator;
 mod boundary;
 mod c;
 mod cancel;
@@ -21,6 +22,8 @@ mod domain;
 mod emulated;
 mod event;
 mod fork;
+mod habits;
+mod import;
 mod lock;
 mod marshal;
 mod memory;

@@ -21,6 +21,9 @@ pub(crate) trait Object: Any + Send + Sync {
     fn retire(&self) -> Result<()> {
         Ok(())
     }
+
+    /// Leaves the kernel's object alive, if it is of a kind that other contexts can import.
+    fn abandon(&self) {}
 }
 
 /// The objects of one context.
@@ -29,7 +32,7 @@ pub(crate) struct Registry(Arc<Tables>);
 
 #[derive(Default)]
 struct Tables {
-    by_address: Mutex<FxHashMap<usize, Arc<dyn Any + Send + Sync>>>,
+    by_address: Mutex<FxHashMap<usize, Arc<dyn Object>>>,
     sources: Sources,
 }
 
@@ -53,8 +56,12 @@ impl Registry {
             .get(&ptr::from_ref(object).addr())
             .cloned();
         entry
-            .and_then(|entry| entry.downcast().ok())
+            .and_then(|entry| (entry as Arc<dyn Any + Send + Sync>).downcast().ok())
             .ok_or(Failure::invalid("an object belongs to another context"))
+    }
+
+    fn forget<T>(&self, object: &Arc<T>) {
+        locked(&self.0.by_address).remove(&Arc::as_ptr(object).addr());
     }
 
     /// The objects that events can name.
@@ -62,10 +69,10 @@ impl Registry {
         &self.0.sources
     }
 
-    /// Lets go of every object.
+    /// Lets go of every object. Those that may have been imported last as long as the open file.
     pub(crate) fn clear(&self) {
         let objects = std::mem::take(&mut *locked(&self.0.by_address));
-        drop(objects);
+        objects.values().for_each(|object| object.abandon());
     }
 }
 
@@ -74,6 +81,18 @@ impl Registry {
 pub(crate) struct Doomed<T>(Option<NonNull<T>>);
 
 impl<T: Object> Doomed<T> {
+    /// Ends this context's hold, and leaves the object to others.
+    pub(crate) fn unimport(self) {
+        or_errno(|| {
+            // SAFETY: the program passes a live object, and `share` is the reference's last use.
+            let object = unsafe { required(self.0)?.as_ref() };
+            let object = object.registry().share(object)?;
+            object.abandon();
+            object.registry().forget(&object);
+            Ok(())
+        });
+    }
+
     /// Returns zero or an errno, as all such verbs do.
     pub(crate) fn destroy(self) -> c_int {
         const REGISTRY_AND_THIS_CALL: usize = 2;
@@ -88,7 +107,7 @@ impl<T: Object> Doomed<T> {
                 ));
             }
             object.retire()?;
-            locked(&object.registry().0.by_address).remove(&Arc::as_ptr(&object).addr());
+            object.registry().forget(&object);
             Ok(())
         })
     }

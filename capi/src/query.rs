@@ -5,9 +5,10 @@ use std::mem::offset_of;
 
 use uverbs::GidType;
 use uverbs::internal::prelude::*;
+use uverbs::internal::providers::ExtraCapabilities;
 use uverbs_abi::verbs::{self as kernel, DeviceCaps};
 
-use crate::boundary::{Failure, Result, guard, or_errno, or_minus_one, required, store_sized};
+use crate::boundary::{Failure, Result, guard, known, or_errno, or_minus_one, required, store_sized};
 use crate::c::{self, Out};
 use crate::context::Context;
 use crate::marshal::copy;
@@ -18,8 +19,7 @@ const OUT_OF_REACH: DeviceCaps = DeviceCaps::XRC
     .union(DeviceCaps::UD_IP_CSUM)
     .union(DeviceCaps::RC_IP_CSUM)
     .union(DeviceCaps::RAW_IP_CSUM)
-    .union(DeviceCaps::RAW_SCATTER_FCS)
-    .union(DeviceCaps::PCI_WRITE_END_PADDING);
+    .union(DeviceCaps::RAW_SCATTER_FCS);
 
 fn firmware_version(context: &uverbs::Context) -> String {
     let packed = context.attributes().raw().base.fw_ver;
@@ -55,6 +55,8 @@ fn device_attributes(context: &uverbs::Context) -> c::DeviceAttrEx {
     all.odp_caps.per_transport_caps = [odp.rc_odp_caps, odp.uc_odp_caps, odp.ud_odp_caps];
     all.completion_timestamp_mask = extended.timestamp_mask;
     all.device_cap_flags_ex = extended.device_cap_flags_ex & !OUT_OF_REACH.bits();
+    let moderation = extended.cq_moderation_caps;
+    all.cq_mod_caps = [moderation.max_cq_moderation_count, moderation.max_cq_moderation_period];
     all.phys_port_cnt_ex = base.phys_port_cnt.into();
     all
 }
@@ -82,8 +84,45 @@ pub(crate) unsafe extern "C" fn query_device_ex(
                 "ibv_query_device_ex takes no comp_mask, and a whole structure",
             ));
         }
+        let mut all = device_attributes(&context.context);
+        if size > offset_of!(c::DeviceAttrEx, packet_pacing_caps) && context.context.extensions().is_ok() {
+            add_extras(&mut all, context.context.extra_capabilities()?);
+        }
         // SAFETY: the header passes its structure's size.
-        unsafe { store_sized(&device_attributes(&context.context), attributes, size) }
+        unsafe { store_sized(&all, attributes, size) }
+    })
+}
+
+fn add_extras(all: &mut c::DeviceAttrEx, extra: ExtraCapabilities) {
+    let ([lowest, highest], [fetch_add, _, compare_swap]) = (extra.rates, extra.pci_atomics);
+    let transports = extra.paced_transports & !(1 << kernel::QpType::RawPacket.raw());
+    if transports != 0 {
+        all.packet_pacing_caps = [lowest, highest, transports];
+    }
+    all.pci_atomic_caps = extra.pci_atomics;
+    if all.orig_attr.atomic_cap == c::IBV_ATOMIC_HCA && fetch_add & compare_swap & c::IBV_PCI_ATOMIC_OPERATION_8_BYTE_SIZE_SUP != 0 {
+        all.orig_attr.atomic_cap = c::IBV_ATOMIC_GLOB;
+    }
+}
+
+pub(crate) extern "C" fn query_rt_values(context: &Context, values: &mut c::ValuesEx) -> c_int {
+    or_errno(|| {
+        context.context.extensions()?;
+        known(values.comp_mask, c::IBV_VALUES_MASK_RAW_CLOCK)?;
+        if std::mem::take(&mut values.comp_mask) != 0 {
+            let cycles = context.context.read_clock()?;
+            (values.raw_clock.tv_sec, values.raw_clock.tv_nsec) = (0, cycles as _);
+            values.comp_mask = c::IBV_VALUES_MASK_RAW_CLOCK;
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_port_speed(context: Option<&Context>, port: u32, speed: Out<u64>) -> c_int {
+    or_errno(|| {
+        required(speed)?.write(required(context)?.context.port_speed(port)?);
+        Ok(())
     })
 }
 
@@ -138,7 +177,7 @@ fn gid_entry(port: u8, entry: &uverbs::GidEntry) -> c::GidEntry {
 }
 
 /// The older queries take an empty slot for a success.
-fn gid_if_any(context: Option<&Context>, port: u8, index: u32) -> Result<Option<uverbs::GidEntry>> {
+pub(crate) fn gid_if_any(context: Option<&Context>, port: u8, index: u32) -> Result<Option<uverbs::GidEntry>> {
     match required(context)?.context.query_gid(port, index) {
         Err(error) if error.raw_os_error() == Some(libc::ENODATA) => Ok(None),
         other => Ok(Some(other?)),
@@ -247,10 +286,9 @@ extern "C" fn ibv_query_pkey(
     pkey: Out<u16>,
 ) -> c_int {
     or_minus_one(|| {
-        let index = index
-            .try_into()
-            .map_err(|_| Failure::invalid("there is no such P_Key index"))?;
-        required(pkey)?.write(required(context)?.context.query_pkey(port, index)?.to_be());
+        let (context, missing) = (&required(context)?.context, || Failure::Errno(libc::ENOENT, "there is no such port or P_Key index"));
+        let found = context.query_pkey(port, index.try_into().map_err(|_| missing())?);
+        required(pkey)?.write(found.map_err(|_| missing())?.to_be());
         Ok(())
     })
 }
@@ -261,7 +299,7 @@ extern "C" fn ibv_get_pkey_index(context: Option<&Context>, port: u8, pkey: u16)
         |_| -1,
         || {
             let context = &required(context)?.context;
-            for index in 0..context.pkey_table_len(port)? {
+            for index in 0..context.pkey_table_len(port).unwrap_or(0) {
                 if context.query_pkey(port, index)? == u16::from_be(pkey) {
                     return Ok(index.into());
                 }

@@ -4,6 +4,8 @@ use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 
 use uverbs::internal::prelude::*;
+use uverbs::internal::providers::SrqSize;
+use uverbs::internal::unslotted;
 use uverbs::{Raw, SharedReceiveQueue, SrqHandle};
 use uverbs_abi::verbs::SrqAttrMask;
 
@@ -11,6 +13,7 @@ use crate::boundary::{Failure, Result, array, or_errno, or_null, posted, require
 use crate::c::{self, Out};
 use crate::domain::Pd;
 use crate::event::Events;
+use crate::habits::Habits;
 use crate::lock::Lock;
 use crate::object::{Doomed, Object, Registry, locked};
 use crate::qp::for_each;
@@ -59,8 +62,10 @@ extern "C" fn ibv_create_srq(
     or_null(|| {
         let (pd, attributes) = (required(pd)?, required(attributes)?);
         let size = &mut attributes.attr;
-        let mut queue = pd.domain().create_raw_srq(size.max_wr, size.max_sge)?;
-        queue.follow_ring();
+        if size.max_wr == 0 && !Habits::of(pd.domain().context().device()).takes_empty_srq {
+            return Err(Failure::invalid("a shared receive queue needs a depth of at least 1"));
+        }
+        let queue = pd.domain_for_queues().create_untyped_srq(SrqSize { max_wr: size.max_wr, max_sge: size.max_sge }, size.srq_limit)?;
         (size.max_wr, size.max_sge) = (queue.depth(), queue.max_sge());
         let srq = Arc::new(Srq {
             c: c::Srq {
@@ -90,12 +95,17 @@ extern "C" fn ibv_modify_srq(
 ) -> c_int {
     or_errno(|| {
         let (srq, attributes) = (required(srq)?, required(attributes)?);
-        let mask = SrqAttrMask::from_bits(mask)
-            .ok_or(Failure::invalid("ibv_modify_srq has no such attribute"))?;
+        let mask = SrqAttrMask::from_bits_truncate(mask);
         if mask.contains(SrqAttrMask::MAX_WR) {
             let mut queue = srq.queue.lock();
-            queue.resize(attributes.max_wr)?;
-            attributes.max_wr = queue.depth();
+            if mask.contains(SrqAttrMask::LIMIT) && attributes.srq_limit > queue.depth() {
+                return Err(Failure::invalid("the limit is past the present depth"));
+            }
+            let resized = queue.resize(attributes.max_wr);
+            resized.map_err(|error| match error.kind() {
+                uverbs::ErrorKind::Unsupported => Failure::invalid("this device can't resize a shared receive queue"),
+                _ => error.into(),
+            })?;
         }
         if mask.contains(SrqAttrMask::LIMIT) {
             srq.handle()?.set_limit(attributes.srq_limit)?;
@@ -108,12 +118,11 @@ extern "C" fn ibv_modify_srq(
 extern "C" fn ibv_query_srq(srq: Option<&Srq>, attributes: Out<c::SrqAttr>) -> c_int {
     or_errno(|| {
         let srq = required(srq)?;
-        let srq_limit = srq.handle()?.limit()?;
-        let queue = srq.queue.lock();
+        let found = srq.handle()?.query()?;
         required(attributes)?.write(c::SrqAttr {
-            max_wr: queue.depth(),
-            max_sge: queue.max_sge(),
-            srq_limit,
+            max_wr: found.max_wr,
+            max_sge: found.max_sge,
+            srq_limit: found.srq_limit,
         });
         Ok(())
     })
@@ -151,4 +160,22 @@ pub(crate) unsafe extern "C" fn post_srq_recv(
             }
         },
     )
+}
+
+pub(crate) unsafe extern "C" fn post_unslotted(
+    srq: &Srq,
+    first: *const c::RecvWr,
+    bad: *mut *const c::RecvWr,
+) -> c_int {
+    posted(|| {
+        let mut queue = srq.queue.lock();
+        // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
+        unsafe {
+            for_each(first, bad, |request| {
+                let entries = array(request.sg_list, request.num_sge as usize)?;
+                unslotted::receive_shared(&mut queue, request.wr_id, entries)?;
+                Ok(request.next)
+            })
+        }
+    })
 }

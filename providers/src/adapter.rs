@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use crate::{
     AnyAddress, AnyCompletionRing, AnyRecvRing, AnySendRing, AnySharedRing, AnyView, Attribute,
-    CqControl, DriverData, Error, Ops, Pages, Result,
+    CqControl, DriverData, Error, Extensions, Ops, Pages, Result,
 };
 
 /// Sends a command with the provider's private data.
@@ -61,6 +61,11 @@ pub trait Adapter: Any + Debug + Send + Sync {
         _submit: &mut dyn FnMut(&mut [Attribute<'_>]) -> Result<()>,
     ) -> Result<DeviceMemory> {
         Err(Error::Unsupported("device memory"))
+    }
+
+    /// The verbs that only some adapters have.
+    fn extensions(&self) -> Result<&dyn Extensions> {
+        Err(Error::Unsupported("this verb"))
     }
 
     /// Reads the clock that stamps completions.
@@ -159,6 +164,10 @@ pub struct QpRequest<'a> {
     /// The least that will do. Depths and segment counts are within the device's limits; too much
     /// inline data gives [`Error::Limit`] with [`INLINE_DATA`] and the most that would fit.
     pub size: QpSize,
+    /// The operations that its WQEs must have room for. Others may be refused if they don't fit.
+    pub ops: Ops,
+    /// Grant all that the stock provider does, even if the very largest requests are then refused.
+    pub as_stock: bool,
     /// The device's limit on segments, which hints at the largest WQE that it takes.
     pub device_max_sge: u32,
     /// The view of its shared receive queue, if it has one.

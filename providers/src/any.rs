@@ -82,10 +82,6 @@ impl SharedRing for AnySharedRing {
         dispatch!(AnySharedRing, self, ring => unsafe { ring.release(slot) });
     }
 
-    fn reuse_fetched_wqe(&mut self) -> bool {
-        dispatch!(AnySharedRing, self, ring => ring.reuse_fetched_wqe())
-    }
-
     fn resize(
         &mut self,
         max_wr: u32,

@@ -25,7 +25,8 @@ impl Pages {
     ///
     /// # Safety
     ///
-    /// `start` is page-aligned, and `len` bytes from it stay mapped, with no Rust reference to
+    /// `start` is page-aligned, or aligned as a [`RingAllocator`](crate::RingAllocator) was asked.
+    /// `len` bytes from it stay mapped, with no Rust reference to
     /// them, until `mapping` is dropped.
     pub unsafe fn new(start: NonNull<u8>, len: usize, mapping: impl Any + Send + Sync) -> Self {
         Self {

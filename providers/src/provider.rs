@@ -43,6 +43,11 @@ pub trait Provider {
         host: Arc<dyn Host>,
         submit: Submit<'_, ()>,
     ) -> Result<Box<dyn Adapter>>;
+
+    /// Takes up the context that the open file has already, and counts its completion vectors.
+    fn import(_request: &OpenRequest, _host: Arc<dyn Host>) -> Result<(Box<dyn Adapter>, u32)> {
+        Err(Error::Unsupported("importing a context"))
+    }
 }
 
 /// What being on the list gives a provider. Each method takes its own ring out of an enum, unless
@@ -66,7 +71,7 @@ bitflags::bitflags! {
     /// How a driver or its adapter departs from an InfiniBand adapter. The library acts on these,
     /// and never on a provider's name.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Quirks: u16 {
+    pub struct Quirks: u32 {
         /// A QP's requests complete in any order, each with a CQE of its own, so none may be
         /// unsignalled. The `number` that a ring is given is then a free tag: it is less than the
         /// depth rounded up to a power of two, and the CQE must repeat it.
@@ -91,6 +96,13 @@ bitflags::bitflags! {
         const NO_LAST_WQE_EVENT = 1 << 8;
         /// The driver addresses every region by its virtual address, whatever iova it is given.
         const IGNORES_IOVA = 1 << 9;
+        /// The stock provider refuses sends until the QP is ready to send, and receives in the
+        /// reset state.
+        const NO_EARLY_POSTS = 1 << 13;
+        /// The stock provider limits a request's segments by the size of a WQE alone.
+        const SEGMENTS_PAST_LIMIT = 1 << 14;
+        /// The stock provider keeps no record of requests: see [`unslotted`](crate::unslotted).
+        const UNSLOTTED = 1 << 15;
     }
 }
 

@@ -105,12 +105,6 @@ pub trait SharedRing: Debug + Send {
     /// `slot` is in use, and the adapter is done with it.
     unsafe fn release(&mut self, slot: u32);
 
-    /// On a device that copies each WQE out of the ring: whether the ring has room for another.
-    /// If so, that can be staged although `max_wr` slots are in use, and `slots` may have grown.
-    fn reuse_fetched_wqe(&mut self) -> bool {
-        false
-    }
-
     /// Makes room for `max_wr` requests, and returns the number granted. Nothing is staged.
     fn resize(
         &mut self,

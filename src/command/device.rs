@@ -1,7 +1,7 @@
 //! Commands on the device itself: its context, attributes, ports and GIDs.
 
 use uverbs_abi::ioctl::Request;
-use uverbs_abi::ioctl::method::{get_context, query_gid_entry, query_gid_table, query_port};
+use uverbs_abi::ioctl::method::{get_context, query_gid_entry, query_gid_table, query_port, query_port_speed};
 use uverbs_abi::verbs::{ExQueryDevice, ExQueryDeviceResp, GidEntry, QueryDevice, QueryPortRespEx};
 use uverbs_providers::DriverData;
 
@@ -49,6 +49,22 @@ pub(crate) fn query_device(channel: &Channel) -> Result<ExQueryDeviceResp> {
         }
         outcome => outcome,
     }
+}
+
+/// Has the driver fill in its own part of the device's attributes.
+pub(crate) fn query_driver(channel: &Channel, data: DriverData<'_>) -> Result<()> {
+    write(channel, "query the device", &ExQueryDevice::default(), data).map(drop)
+}
+
+/// In units of 100 Mb/s.
+pub(crate) fn query_port_speed(channel: &Channel, port: u32) -> Result<u64> {
+    let mut speed = 0;
+    let mut request = Request::new(query_port_speed::ID);
+    request
+        .constant(query_port_speed::PORT_NUM, port)
+        .output(query_port_speed::RESP, &mut speed);
+    run(channel, "query the port's speed", &mut request)?;
+    Ok(speed)
 }
 
 pub(crate) fn query_port(channel: &Channel, port: u8) -> Result<QueryPortRespEx> {

@@ -1,6 +1,7 @@
 //! Ownership of a kernel object.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use uverbs_abi::ioctl::{AttrId, MethodId, Request, method};
 use uverbs_abi::verbs::DestroyCqResp;
@@ -33,6 +34,7 @@ pub(crate) struct Handle {
     id: u32,
     /// The process that must destroy the object, until that is done.
     owner: Option<Epoch>,
+    abandoned: AtomicBool,
 }
 
 impl Handle {
@@ -42,7 +44,13 @@ impl Handle {
             kind,
             id,
             owner: Some(Epoch::current()),
+            abandoned: AtomicBool::new(false),
         }
+    }
+
+    /// Leaves the object to other contexts of the same open file, or else to that file's end.
+    pub(crate) fn abandon(&self) {
+        self.abandoned.store(true, Relaxed);
     }
 
     /// The number by which commands name the object.
@@ -59,7 +67,7 @@ impl Handle {
     /// Nothing is left to do after a success, once the device has been removed, or in a forked
     /// child, where the object is the parent's.
     pub(crate) fn destroy(&mut self) -> Result<()> {
-        if self.owner.is_some_and(Epoch::is_current) {
+        if self.owner.is_some_and(Epoch::is_current) && !*self.abandoned.get_mut() {
             match self.submit_destroy() {
                 Err(error) if error.kind() != ErrorKind::DeviceGone => return Err(error),
                 _ => self.owner = None,

@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 
 use uverbs_abi::ioctl::Request;
-use uverbs_abi::ioctl::method::{advise_mr, alloc_dm, reg_dm_mr, reg_dmabuf_mr};
+use uverbs_abi::ioctl::method::{advise_mr, alloc_dm, query_mr, reg_dm_mr, reg_dmabuf_mr};
 use uverbs_abi::verbs::{AccessFlags, Advice, AdviseFlags, AllocMw, AllocPd, MwType};
 use uverbs_abi::verbs::{RegMr, ReregMr, ReregMrResp, Sge};
 use uverbs_providers::{Attribute, DriverData};
@@ -176,4 +176,28 @@ pub(crate) fn reg_dm_mr(
     )?;
     let handle = Handle::new(channel, Kind::Mr, id);
     Ok(Registered { handle, lkey, rkey })
+}
+
+/// Takes charge of a domain that exists.
+pub(crate) fn import_pd(channel: &Arc<Channel>, handle: u32) -> Handle {
+    Handle::new(channel, Kind::Pd, handle)
+}
+
+/// Takes charge of device memory that exists.
+pub(crate) fn import_dm(channel: &Arc<Channel>, handle: u32) -> Handle {
+    Handle::new(channel, Kind::Dm, handle)
+}
+
+/// Takes charge of a region that exists, and tells its length.
+pub(crate) fn import_mr(channel: &Arc<Channel>, handle: u32) -> Result<(Registered, u64)> {
+    let (mut lkey, mut rkey, mut len) = (0, 0, 0);
+    let mut request = Request::new(query_mr::ID);
+    request
+        .handle(query_mr::HANDLE, handle)
+        .output(query_mr::RESP_LKEY, &mut lkey)
+        .output(query_mr::RESP_RKEY, &mut rkey)
+        .output(query_mr::RESP_LENGTH, &mut len);
+    run(channel, "import the memory region", &mut request)?;
+    let handle = Handle::new(channel, Kind::Mr, handle);
+    Ok((Registered { handle, lkey, rkey }, len))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uverbs_abi::ioctl::method::{create_cq, create_qp, create_srq};
 use uverbs_abi::ioctl::{AttrId, Request};
-use uverbs_abi::verbs::{CqFlags, ReqNotifyCq, ResizeCq};
+use uverbs_abi::verbs::{CqFlags, ExModifyCq, ExModifyQp, ReqNotifyCq, ResizeCq};
 use uverbs_abi::verbs::{ModifyQp, PostSend, QpAttrMask, QpCap, QpCreateFlags, QpType};
 use uverbs_abi::verbs::{ModifySrq, QueryQp, QueryQpResp, QuerySrq, QuerySrqResp, SrqType};
 use uverbs_providers::{DriverData, SrqSize};
@@ -49,6 +49,9 @@ pub(crate) fn create_cq(
     if let Some((id, value)) = cq.driver_attribute {
         request.value(AttrId(id), value);
     }
+    if let Some(fd) = channel.event_fd() {
+        request.fd(create_cq::EVENT_FD, fd);
+    }
     let id = create(
         channel,
         "create a completion queue",
@@ -71,6 +74,10 @@ pub(crate) fn resize_cq(
         response: 0,
     };
     Ok(write(channel, "resize the completion queue", &command, data)?.cqe)
+}
+
+pub(crate) fn modify_cq(channel: &Channel, command: &ExModifyCq) -> Result<()> {
+    write(channel, "moderate the completion queue", command, DriverData::default())
 }
 
 pub(super) fn req_notify_cq(channel: &Channel, cq_handle: u32, solicited_only: bool) -> Result<()> {
@@ -123,6 +130,9 @@ pub(crate) fn create_qp(
     if !qp.flags.is_empty() {
         request.value(create_qp::FLAGS, qp.flags.bits());
     }
+    if let Some(fd) = channel.event_fd() {
+        request.fd(create_qp::EVENT_FD, fd);
+    }
     let id = create(
         channel,
         "create a queue pair",
@@ -139,6 +149,10 @@ pub(crate) fn modify_qp(channel: &Channel, command: &ModifyQp) -> Result<()> {
         command,
         DriverData::default(),
     )
+}
+
+pub(crate) fn modify_qp_ex(channel: &Channel, command: &ExModifyQp, data: DriverData<'_>) -> Result<()> {
+    write(channel, "modify the queue pair", command, data).map(drop)
 }
 
 pub(crate) fn query_qp(channel: &Channel, qp_handle: u32, mask: QpAttrMask) -> Result<QueryQpResp> {
@@ -198,6 +212,9 @@ pub(crate) fn create_srq(
         .output(create_srq::RESP_MAX_WR, &mut granted.max_wr)
         .output(create_srq::RESP_MAX_SGE, &mut granted.max_sge)
         .driver_data(data.input, data.output);
+    if let Some(fd) = channel.event_fd() {
+        request.fd(create_srq::EVENT_FD, fd);
+    }
     let id = create(
         channel,
         "create a shared receive queue",

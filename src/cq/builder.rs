@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use uverbs_abi::verbs::CqFlags;
-use uverbs_providers::{CqCreated, CqRequest, DriverData};
+use uverbs_providers::{CqCreated, CqRequest, DriverData, RingAllocator};
 
 use super::handle::Events;
 use super::{CompletionChannel, CompletionQueue, CqHandle};
@@ -29,6 +29,7 @@ struct Options {
     channel: Option<CompletionChannel>,
     vector: u32,
     flags: CqFlags,
+    allocator: Option<Arc<dyn RingAllocator>>,
 }
 
 impl Context {
@@ -51,6 +52,7 @@ impl Context {
             channel: None,
             vector: 0,
             flags: CqFlags::empty(),
+            allocator: None,
         };
         CqBuilder {
             options,
@@ -99,6 +101,17 @@ impl<L: Level> CqBuilder<L> {
         self
     }
 
+    /// Has the adapter write on when the CQ is full, for a program that reads the ring itself.
+    pub(crate) fn ignore_overrun(mut self) -> Self {
+        self.options.flags |= CqFlags::IGNORE_OVERRUN;
+        self
+    }
+
+    pub(crate) fn allocator(mut self, allocator: Arc<dyn RingAllocator>) -> Self {
+        self.options.allocator = Some(allocator);
+        self
+    }
+
     /// Makes the CQ.
     pub fn build(self) -> Result<CompletionQueue<L>> {
         let options = self.options;
@@ -124,7 +137,10 @@ impl<L: Level> CqBuilder<L> {
             let handle = handle.insert(made).id();
             Ok(CqCreated { handle, entries })
         };
-        let new = pinning_rings(|| context.provider().create_cq(&options.request, submit))?;
+        let new = pinning_rings(|| match options.allocator.clone() {
+            Some(allocator) => (context.extensions()?).create_lent_cq(&options.request, allocator, submit),
+            None => context.provider().create_cq(&options.request, submit),
+        })?;
         let handle = handle.ok_or_else(Error::not_submitted)?;
 
         let reader = Reader::new(new.ring, new.capacity).on(context.channel());

@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use uverbs_abi::verbs::ExModifyCq;
 use uverbs_providers::CqControl;
 
 use super::CompletionChannel;
@@ -119,6 +120,18 @@ impl<L: Level> CqHandle<L> {
     pub(crate) fn kernel_handle(&self) -> Result<u32> {
         let closed = || Error::new(ErrorKind::InvalidState, "the completion queue is closed");
         Ok(self.0.kernel.as_ref().ok_or_else(closed)?.0.id())
+    }
+
+    /// Lets an event wait for `count` completions or `period` microseconds.
+    pub(crate) fn moderate(&self, mask: u32, count: u16, period: u16) -> Result<()> {
+        let change = ExModifyCq {
+            cq_handle: self.kernel_handle()?,
+            attr_mask: mask,
+            cq_count: count,
+            cq_period: period,
+            reserved: 0,
+        };
+        crate::command::modify_cq(self.context().channel(), &change)
     }
 
     pub(super) fn channel(&self) -> Option<&CompletionChannel> {

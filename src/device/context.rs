@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, OnceLock, Weak};
 
-use uverbs_providers::{Adapter, Quirks, ThreadDomain};
+use uverbs_providers::{Adapter, Provider, Quirks, ThreadDomain, dispatch};
 
 use super::inbox::EventInbox;
 use super::port::PortConstants;
@@ -54,6 +54,25 @@ impl Context {
             completion_vectors = command::get_context(&channel, data)?;
             Ok(())
         })?;
+        Self::assemble(device, provider.quirks(), channel, (adapter, completion_vectors))
+    }
+
+    /// A context on an open file that has one already.
+    pub(super) fn import(device: &Device, channel: Channel) -> Result<Self> {
+        let ((provider, request), channel) = (device.open_request()?, Arc::new(channel));
+        let host = Arc::new(ProviderHost::new(Arc::clone(&channel)));
+        let imported = dispatch!(AnyProvider, provider, _: P => P::import(&request, host))?;
+        let context = Self::assemble(device, provider.quirks(), channel, imported)?;
+        context.channel().send_events_to(context.event_fd());
+        Ok(context)
+    }
+
+    fn assemble(
+        device: &Device,
+        quirks: Quirks,
+        channel: Arc<Channel>,
+        (adapter, completion_vectors): (Box<dyn Adapter>, u32),
+    ) -> Result<Self> {
         let events = command::open_async_events(&channel)?;
         let attributes = DeviceAttributes::new(command::query_device(&channel)?);
         Ok(Self(Arc::new(Shared {
@@ -62,12 +81,12 @@ impl Context {
                 .collect(),
             events: EventInbox::new(
                 events,
-                !provider.quirks().contains(Quirks::NO_LAST_WQE_EVENT),
+                !quirks.contains(Quirks::NO_LAST_WQE_EVENT),
             ),
             attributes,
             device: device.clone(),
             adapter,
-            quirks: provider.quirks(),
+            quirks,
             channel,
             completion_vectors,
         })))

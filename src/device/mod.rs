@@ -3,6 +3,7 @@
 mod attributes;
 mod context;
 mod counters;
+mod extensions;
 mod gid;
 mod identity;
 mod inbox;

@@ -5,7 +5,7 @@
 use std::mem;
 use std::ops::ControlFlow;
 
-use uverbs_providers::{CompletionRing, dispatch};
+use uverbs_providers::{CompletionRing, dispatch, unslotted};
 
 use super::{Arrival, Destination, FastProvider, Op, SendFlags, Untyped};
 use crate::poll::{CqState, FastPoll};
@@ -70,7 +70,13 @@ impl SendQueueExt for SendQueue<Untyped, Raw> {
         request: Request<'_, Untyped, P>,
     ) -> Result<(), PostError<P::Returned>> {
         // SAFETY: the caller's promise.
-        unsafe { self.sender.stage(request) }.map_err(PostError::returned)
+        let staged = unsafe {
+            match unslotted::sends(&mut self.sender.ring) {
+                Some(_) => self.sender.stage_unslotted(request),
+                None => self.sender.stage(request),
+            }
+        };
+        staged.map_err(PostError::returned)
     }
 
     #[inline(always)]
@@ -84,7 +90,10 @@ impl SendQueueExt for SendQueue<Untyped, Raw> {
 
     #[inline(always)]
     fn ring(&mut self) -> Result<()> {
-        Ok(self.sender.ring()?)
+        Ok(match unslotted::sends(&mut self.sender.ring) {
+            Some(ring) => ring.ring_if_staged(),
+            None => self.sender.ring(),
+        }?)
     }
 
     #[inline(always)]

@@ -29,6 +29,7 @@ macro_rules! expose {
 mod data_path;
 pub mod mlx5dv;
 mod objects;
+pub mod unslotted;
 
 pub use uverbs_providers::{
     self as providers, AnyProvider, Arrival, ArrivalFlags, Bind, Destination, FastProvider, Op,
@@ -38,8 +39,10 @@ pub use uverbs_providers::{
 #[cfg(feature = "emulator")]
 pub use crate::emulator::{requested::RequestedDevice, settings::parse_list as parse_emulation};
 pub use crate::memory::fork::{dofork_range, dontfork_range, make_fork_protection_opt_in};
+pub use crate::memory::registration::imported::ImportedMr;
 pub use crate::post::InlineSges;
 pub use crate::sys::env::warn;
+pub use crate::sys::neighbour::{NextHop, next_hop};
 pub use crate::sys::pages::{ForkTree, Inherit, fork_tree_nodes};
 pub use crate::transport::Untyped;
 
@@ -55,4 +58,19 @@ pub fn warn_of_wrong_settings() {
 pub mod prelude {
     pub use super::data_path::*;
     pub use super::objects::*;
+}
+
+/// The system's page size.
+pub fn page_size() -> usize {
+    crate::sys::page_size()
+}
+
+/// Zeroed pages of the process's own.
+pub fn anonymous_pages(len: usize) -> crate::Result<providers::Pages> {
+    Ok(crate::sys::pages::Mapping::new(len)?.into_pages())
+}
+
+/// The error of a step that failed with `errno`.
+pub fn os_error(failure: &str, errno: i32) -> crate::Error {
+    crate::Error::os(failure, errno)
 }

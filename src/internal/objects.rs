@@ -1,15 +1,17 @@
 //! Kernel handles, raw attributes, and destroying an object that stays usable if that fails.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use uverbs_abi::verbs::{
-    AhAttr, ExQueryDeviceResp, ModifyQp, QpDest, QueryPortRespEx, QueryQpResp,
+    AhAttr, ExQueryDeviceResp, ModifyQp, QpCreateFlags, QpDest, QueryPortRespEx, QueryQpResp, QuerySrqResp,
 };
+use uverbs_providers::{Ece, Extensions, ExtraCapabilities, RateLimit, RingAllocator, SrqSize};
 
 use super::{AnyProvider, Arrival, Ops, Quirks, Service, ThreadDomain, Untyped};
 use crate::memory::{DeviceMemory, MemoryWindow, Mr};
-use crate::{Address, AddressHandle, CompletionChannel, CompletionQueue, Context, CqHandle};
+use crate::{Address, AddressHandle, CompletionChannel, CompletionQueue, Context, CqBuilder, CqHandle};
 use crate::{
     Device, DeviceAttributes, Gid, Level, Mtu, ObjectId, PortAttributes, ProtectionDomain,
 };
@@ -27,6 +29,7 @@ expose! {
         fn index(self: &Self) -> Option<u32>;
         fn board_id(self: &Self) -> Option<String>;
         fn firmware_version(self: &Self) -> Option<String>;
+        fn import(self: &Self, fd: OwnedFd) -> Result<Context>;
     }
     impl[] ContextExt for Context {
         fn quirks(self: &Self) -> Quirks;
@@ -37,6 +40,13 @@ expose! {
         fn event_fd(self: &Self) -> BorrowedFd<'_>;
         fn create_kernel_channel(self: &Self) -> Result<CompletionChannel>;
         fn reply_address_of(self: &Self, port: u8, arrival: &Arrival, received: &[u8]) -> Result<Address>;
+        fn extensions(self: &Self) -> Result<&dyn Extensions>;
+        fn extra_capabilities(self: &Self) -> Result<ExtraCapabilities>;
+        fn read_clock(self: &Self) -> Result<u64>;
+        fn port_speed(self: &Self, port: u32) -> Result<u64>;
+        fn import_again(self: &Self) -> Result<Self>;
+        fn import_pd(self: &Self, handle: u32) -> Result<ProtectionDomain>;
+        fn import_dm(self: &Self, handle: u32) -> Result<DeviceMemory>;
     }
     impl[] DeviceAttributesExt for DeviceAttributes {
         fn raw(self: &Self) -> &ExQueryDeviceResp;
@@ -55,6 +65,9 @@ expose! {
     impl[] ProtectionDomainExt for ProtectionDomain {
         fn handle(self: &Self) -> u32;
         fn try_close(self: &mut Self) -> Result<()>;
+        fn abandon(self: &Self);
+        fn with_allocator(self: &Self, allocator: Arc<dyn RingAllocator>) -> Result<Self>;
+        fn create_untyped_srq(self: &Self, size: SrqSize, limit: u32) -> Result<SharedReceiveQueue<Raw>>;
     }
     impl[] AddressExt for Address {
         fn from_raw(raw: AhAttr) -> Self;
@@ -67,6 +80,7 @@ expose! {
     impl[] MrExt for Mr {
         fn handle(self: &Self) -> u32;
         fn dereg_in_place(self: &mut Self) -> Result<()>;
+        fn abandon(self: &Self);
     }
     impl[] MemoryWindowExt for MemoryWindow {
         fn handle(self: &Self) -> u32;
@@ -75,27 +89,35 @@ expose! {
     impl[] DeviceMemoryExt for DeviceMemory {
         fn handle(self: &Self) -> u32;
         fn is_shared(self: &Self) -> bool;
+        fn abandon(self: &Self);
     }
     impl[] CompletionChannelExt for CompletionChannel {
         fn note_event(self: &Self, cq_handle: u64) -> ObjectId;
+    }
+    impl[] CqBuilderExt for CqBuilder<Raw> {
+        fn ignore_overrun(self: Self) -> Self;
+        fn allocator(self: Self, allocator: Arc<dyn RingAllocator>) -> Self;
     }
     impl[L: Level] CompletionQueueExt for CompletionQueue<L> {
         fn try_close(self: &mut Self) -> Result<()>;
     }
     impl[L: Level] CqHandleExt for CqHandle<L> {
         fn kernel_handle(self: &Self) -> Result<u32>;
+        fn moderate(self: &Self, mask: u32, count: u16, period: u16) -> Result<()>;
     }
     impl[L: Level] SharedReceiveQueueExt for SharedReceiveQueue<L> {
-        fn follow_ring(self: &mut Self);
         fn try_close(self: &mut Self) -> Result<()>;
     }
     impl[L: Level] SrqHandleExt for SrqHandle<L> {
         fn kernel_handle(self: &Self) -> Result<u32>;
+        fn query(self: &Self) -> Result<QuerySrqResp>;
     }
     impl[] QpBuilderExt for QpBuilder<Raw> {
         fn thread_domain(self: Self, thread: Option<ThreadDomain>) -> Self;
         fn scatter_answers_to_cqe(self: Self) -> Self;
         fn build_untyped(self: Self, service: Service, signal_all: bool) -> Result<QueuePair<Untyped, Raw>>;
+        fn send_ops(self: Self, ops: Ops) -> Self;
+        fn create_flags(self: Self, flags: QpCreateFlags) -> Self;
     }
     impl[] QueuePairExt for QueuePair<Untyped, Raw> {
         fn reset_halves(send: &mut SendQueue<Untyped, Raw>, recv: &mut RecvQueue<Untyped, Raw>) -> Result<()>;
@@ -106,6 +128,10 @@ expose! {
         fn try_close(self: &Self) -> Result<()>;
         fn kernel_handle(self: &Self) -> Result<u32>;
         fn ops(self: &Self) -> Ops;
+        fn modify_paced(self: &Self, changes: &QpChanges, limit: RateLimit) -> Result<()>;
+        fn begin_reset(self: &Self, changes: &QpChanges) -> Result<()>;
+        fn ece(self: &Self) -> Result<Ece>;
+        fn offer_ece(self: &Self, ece: Ece) -> Result<()>;
     }
     impl[] QpChangesExt for QpChanges {
         fn from_raw(raw: ModifyQp) -> Self;

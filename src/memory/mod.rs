@@ -33,7 +33,7 @@ mod buffer;
 mod cache;
 pub(crate) mod fork;
 pub mod kind;
-mod registration;
+pub(crate) mod registration;
 
 pub use buffer::allocator::Allocator;
 pub use buffer::bytes::{Buf, BufMut};

@@ -8,6 +8,7 @@ mod request;
 mod retained;
 mod sender;
 mod signaling;
+mod unslotted;
 mod validate;
 
 use uverbs_providers::{Segments, unlikely};

@@ -14,7 +14,7 @@ use crate::slots::{Producer, RecvSlot};
 pub(crate) struct Receiver<L: Level> {
     pub(crate) ring: AnyRecvRing,
     pub(crate) slots: Producer<RecvSlot<L::Held>>,
-    gather: Gather,
+    pub(super) gather: Gather,
     quirks: Quirks,
 }
 

@@ -22,9 +22,9 @@ use crate::{Level, Transport};
 #[repr(C)]
 pub(crate) struct Sender<L: Level> {
     pub(crate) ring: AnySendRing,
-    validator: Validator,
+    pub(super) validator: Validator,
     pub(crate) slots: Producer<SendSlot<L::Held>>,
-    signaling: Signaling,
+    pub(super) signaling: Signaling,
 }
 
 impl<L: Level> Sender<L> {

@@ -1,6 +1,7 @@
 //! The options of a new queue pair.
 
-use uverbs_providers::{QpSize, Service, ThreadDomain};
+use uverbs_abi::verbs::QpCreateFlags;
+use uverbs_providers::{Ops, QpSize, Service, ThreadDomain};
 
 use super::QueuePair;
 use super::binding::Binding;
@@ -34,6 +35,9 @@ pub struct QpBuilder<L: Level = Safe> {
     pub(super) thread: Option<ThreadDomain>,
     pub(super) stay_in_reset: bool,
     pub(super) signal_all: bool,
+    pub(super) untyped: bool,
+    pub(super) send_ops: Ops,
+    pub(super) create_flags: QpCreateFlags,
 }
 
 impl ProtectionDomain {
@@ -64,6 +68,9 @@ impl ProtectionDomain {
             thread: None,
             stay_in_reset: false,
             signal_all: false,
+            untyped: false,
+            send_ops: Ops::all(),
+            create_flags: QpCreateFlags::empty(),
         }
     }
 }
@@ -178,13 +185,24 @@ impl QpBuilder<Raw> {
         self
     }
 
+    /// Sizes the WQEs for these operations only.
+    pub(crate) fn send_ops(mut self, ops: Ops) -> Self {
+        self.send_ops = ops;
+        self
+    }
+
+    pub(crate) fn create_flags(mut self, flags: QpCreateFlags) -> Self {
+        self.create_flags = flags;
+        self
+    }
+
     /// Makes a queue pair in the reset state, with all that the adapter grants.
     pub(crate) fn build_untyped(
         mut self,
         service: Service,
         signal_all: bool,
     ) -> Result<QueuePair<Untyped, Raw>> {
-        self.signal_all = signal_all;
+        (self.signal_all, self.untyped) = (signal_all, true);
         let id = ObjectId::next();
         let made = self.make(id, service, self.checked_size()?)?;
         self.assemble(service, (id, made))

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use uverbs_providers::Ops;
+use uverbs_providers::{Ece, Ops, RateLimit};
 
 use super::lifecycle::Shared;
 use super::registry::Abort;
@@ -87,6 +87,16 @@ impl<T: Transport, L: Level> QpControl<T, L> {
         self.0.keep(retained);
     }
 
+    /// The options that it supports or, once it is connected, those that it uses.
+    pub(crate) fn ece(&self) -> Result<Ece> {
+        Ok(self.pd().context().extensions()?.ece(&self.0.identity.view)?)
+    }
+
+    /// Offers it the peer's options, for its next change of state.
+    pub(crate) fn offer_ece(&self, ece: Ece) -> Result<()> {
+        Ok(self.pd().context().extensions()?.offer_ece(&self.0.identity.view, ece)?)
+    }
+
     fn join_group(&self, gid: Gid, lid: u16) -> Result<()> {
         self.0.lock()?.join_group(&self.0.identity, gid, lid)
     }
@@ -116,6 +126,16 @@ impl<L: Level> QpControl<Untyped, L> {
 
     pub(crate) fn detach_multicast(&self, gid: Gid, lid: u16) -> Result<()> {
         self.0.lock()?.leave_group(&self.0.identity, gid, lid)
+    }
+
+    pub(crate) fn modify_paced(&self, changes: &QpChanges, limit: RateLimit) -> Result<()> {
+        self.0.lock()?.modify_paced(&self.0.identity, changes, limit)
+    }
+
+    /// Has the kernel judge a move to the reset state that has other attributes. If it agrees,
+    /// the halves must be reset next.
+    pub(crate) fn begin_reset(&self, changes: &QpChanges) -> Result<()> {
+        self.0.lock()?.submit(&self.0.identity, changes)
     }
 
     /// Destroys the queue pair unless it is in a multicast group. After a failure it still works.

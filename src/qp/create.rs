@@ -2,7 +2,7 @@
 
 use uverbs_abi::verbs::{QpCap, QpCreateFlags, QpType};
 use uverbs_providers::{self as providers, DriverData, NewQp, Ops, QpCreated, QpRequest, QpSize};
-use uverbs_providers::{INLINE_DATA, Service};
+use uverbs_providers::{INLINE_DATA, Quirks, Service};
 
 use super::identity::Identity;
 use super::lifecycle::Shared;
@@ -40,6 +40,9 @@ impl<L: Level> QpBuilder<L> {
         );
         Error::check_limit("the send queue's depth", size.max_send_wr, depth)?;
         Error::check_limit("the receive queue's depth", size.max_recv_wr, depth)?;
+        if self.untyped && context.quirks().contains(Quirks::SEGMENTS_PAST_LIMIT) {
+            return Ok(size);
+        }
         Error::check_limit(
             "the number of entries in a send",
             size.max_send_sge,
@@ -96,12 +99,14 @@ impl<L: Level> QpBuilder<L> {
                 .map(SrqHandle::kernel_handle)
                 .transpose()?,
             cap: QpCap::default(),
-            flags: QpCreateFlags::empty(),
+            flags: self.create_flags,
         };
         create.flags.set(QpCreateFlags::SQ_SIG_ALL, self.signal_all);
         let request = QpRequest {
             service,
             size,
+            ops: self.send_ops,
+            as_stock: self.untyped,
             device_max_sge: context.attributes().max_sge(),
             srq: self.srq.as_ref().map(SrqHandle::view),
             scatter_to_cqe: self.scatter_to_cqe,
@@ -145,6 +150,8 @@ impl<L: Level> QpBuilder<L> {
         })
     }
 
+    /// Its frame is large, and must not lie under the provider's.
+    #[inline(never)]
     pub(super) fn assemble<T: Transport>(
         &self,
         service: Service,

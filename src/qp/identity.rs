@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use uverbs_abi::verbs::QpType;
-use uverbs_providers::{AnyView, Ops, Quirks};
+use uverbs_abi::verbs::{ExModifyQp, QpAttrMask, QpType};
+use uverbs_providers::{AnyView, Ops, Quirks, RateLimit};
 
 use super::{QpChanges, QpLimits, QpState};
 use crate::command::{self, Handle};
@@ -19,7 +19,7 @@ pub(super) struct Identity<L: Level> {
     pub(super) id: ObjectId,
     pub(super) number: u32,
     pub(super) transport: QpType,
-    /// False for the C interface, whose queues take requests in any state.
+    /// False for the C interface, whose queues take requests when the stock provider's do.
     pub(super) typed: bool,
     pub(super) limits: QpLimits,
     pub(super) ops: Ops,
@@ -46,8 +46,11 @@ impl<L: Level> Identity<L> {
         self.context().quirks().contains(quirk)
     }
 
-    /// Its CQs, each once. Their order is the same for all QPs, so locks can be taken in it.
+    /// The CQs that know it, each once. Their order is the same for all QPs, so locks can be taken in it.
     pub(super) fn cqs(&self) -> Vec<&CqHandle<L>> {
+        if !self.typed && self.has(Quirks::UNSLOTTED) {
+            return Vec::new();
+        }
         let mut cqs: Vec<_> = self.send_cq.iter().chain(&self.recv_cq).collect();
         cqs.sort_by_key(|cq| cq.id());
         cqs.dedup_by_key(|cq| cq.id());
@@ -59,8 +62,9 @@ impl<L: Level> Identity<L> {
         let quirks = self.context().quirks();
         let (sends, send_slots, send_end) = Table::new(self.limits.send_depth, quirks);
         let (receives, recv_slots, recv_end) = Table::new(self.limits.recv_depth, quirks);
-        sends.set_open(!self.typed);
-        receives.set_open(!self.typed);
+        let takes_early_posts = !self.typed && !self.has(Quirks::NO_EARLY_POSTS);
+        sends.set_open(takes_early_posts);
+        receives.set_open(takes_early_posts);
 
         let mut send_end = Some(send_end);
         let mut recv_end = Some(match &self.srq {
@@ -93,14 +97,25 @@ impl<L: Level> Identity<L> {
         tables.sends.outstanding() == 0 || self.send_cq.as_ref().is_none_or(fits)
     }
 
-    pub(super) fn submit(&self, handle: &Handle, changes: &QpChanges) -> Result<()> {
-        let mut command = changes.0;
-        command.qp_handle = handle.id();
-        command::modify_qp(self.context().channel(), &command)
+    pub(super) fn submit(&self, handle: &Handle, changes: &QpChanges, limit: RateLimit) -> Result<()> {
+        let (context, mut base) = (self.context(), changes.0);
+        base.qp_handle = handle.id();
+        let has_offer = (context.provider().extensions()).is_ok_and(|it| it.has_ece_offer(&self.view));
+        if !has_offer && !changes.mask().contains(QpAttrMask::RATE_LIMIT) {
+            return command::modify_qp(context.channel(), &base);
+        }
+        let command = ExModifyQp {
+            base,
+            rate_limit: limit.rate,
+            reserved: 0,
+        };
+        Ok(context.extensions()?.modify_qp(&self.view, limit, &mut |data| {
+            Ok(command::modify_qp_ex(context.channel(), &command, data)?)
+        })?)
     }
 
     pub(super) fn move_to(&self, handle: &Handle, state: QpState) -> Result<()> {
-        self.submit(handle, &QpChanges::new().state(state))
+        self.submit(handle, &QpChanges::new().state(state), RateLimit::default())
     }
 }
 

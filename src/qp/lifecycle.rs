@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use uverbs_abi::verbs::QpAttrMask;
-use uverbs_providers::{Backing, Quirks};
+use uverbs_providers::{Backing, Quirks, RateLimit};
 
 use super::binding::Binding;
 use super::identity::{Identity, RecvSlots, SendSlots, Tables};
@@ -76,6 +76,11 @@ impl<L: Level> State<L> {
 
     /// Any change but to the reset state.
     pub(super) fn modify(&mut self, qp: &Identity<L>, changes: &QpChanges) -> Result<()> {
+        self.modify_paced(qp, changes, RateLimit::default())
+    }
+
+    /// `limit` counts if the changes' mask says so.
+    pub(super) fn modify_paced(&mut self, qp: &Identity<L>, changes: &QpChanges, limit: RateLimit) -> Result<()> {
         self.check_usable()?;
         if changes.new_state() == Some(QpState::Reset) {
             let message = "a reset needs both halves of the queue pair: call QueuePair::reset";
@@ -85,13 +90,13 @@ impl<L: Level> State<L> {
             explain::check_mtu(qp.context(), self.binding.port, changes)?;
         }
         let live = self.live()?;
-        qp.submit(&live.handle, changes).map_err(|error| {
+        qp.submit(&live.handle, changes, limit).map_err(|error| {
             let now = self.query(qp).map_or(self.set, |found| found.state());
             explain::failed_modify(error, qp.context(), qp.transport, now, changes)
         })?;
 
         if let Some(state) = changes.new_state() {
-            self.enter(state)?;
+            self.enter(qp, state)?;
         }
         if changes.mask().contains(QpAttrMask::PORT) {
             self.binding.move_to(changes.0.port_num);
@@ -99,11 +104,17 @@ impl<L: Level> State<L> {
         Ok(())
     }
 
+    /// Sends changes to the kernel, and takes no note of them.
+    pub(super) fn submit(&self, qp: &Identity<L>, changes: &QpChanges) -> Result<()> {
+        qp.submit(&self.live()?.handle, changes, RateLimit::default())
+    }
+
     /// Records that the QP is in `state`, and opens the queues that take requests there.
-    pub(super) fn enter(&mut self, state: QpState) -> Result<()> {
+    pub(super) fn enter(&mut self, qp: &Identity<L>, state: QpState) -> Result<()> {
         let tables = &self.live()?.tables;
         tables.receives.set_open(true);
-        if matches!(state, QpState::ReadyToSend | QpState::Error) {
+        let flushes_sends = qp.typed || !qp.has(Quirks::NO_EARLY_POSTS);
+        if state == QpState::ReadyToSend || state == QpState::Error && flushes_sends {
             tables.sends.set_open(true);
         }
         self.set = state;

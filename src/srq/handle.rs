@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use uverbs_abi::verbs::{ModifySrq, SrqAttrMask};
+use uverbs_abi::verbs::{ModifySrq, QuerySrqResp, SrqAttrMask};
 use uverbs_providers::{AnyView, Backing, DriverData};
 
 use crate::command::{self, Handle};
@@ -72,7 +72,11 @@ impl<L: Level> SrqHandle<L> {
     /// The limit that is set. It is zero again once its event was raised.
     #[doc(alias = "ibv_query_srq")]
     pub fn limit(&self) -> Result<u32> {
-        Ok(command::query_srq(self.pd().context().channel(), self.kernel_handle()?)?.srq_limit)
+        Ok(self.query()?.srq_limit)
+    }
+
+    pub(crate) fn query(&self) -> Result<QuerySrqResp> {
+        command::query_srq(self.pd().context().channel(), self.kernel_handle()?)
     }
 
     /// The kernel's handle.

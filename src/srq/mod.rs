@@ -47,9 +47,7 @@ pub struct SharedReceiveQueue<L: Level = Safe> {
     slots: SharedProducer<RecvSlot<L::Held>>,
     staged: u32,
     size: SrqSize,
-    /// Whether only the ring limits posting, as on the stock providers of software devices.
-    follows_ring: bool,
-    gather: Gather,
+    pub(crate) gather: Gather,
     handle: SrqHandle<L>,
 }
 
@@ -63,6 +61,12 @@ impl ProtectionDomain {
     /// Like [`create_srq`](Self::create_srq), at the [`Raw`] level.
     pub fn create_raw_srq(&self, depth: u32, max_sge: u32) -> Result<SharedReceiveQueue<Raw>> {
         SharedReceiveQueue::new(self, depth, max_sge)
+    }
+
+    /// For C, which leaves a depth of zero to the driver, and passes a limit on to it.
+    pub(crate) fn create_untyped_srq(&self, size: SrqSize, limit: u32) -> Result<SharedReceiveQueue<Raw>> {
+        check_depth(self, size.max_wr.max(1))?;
+        SharedReceiveQueue::create(self, size, limit)
     }
 }
 
@@ -83,7 +87,10 @@ impl<L: Level> SharedReceiveQueue<L> {
         check_depth(pd, max_wr)?;
         let limit = pd.context().attributes().max_srq_sge();
         Error::check_limit("the number of entries in a shared receive", max_sge, limit)?;
+        Self::create(pd, SrqSize { max_wr, max_sge }, 0)
+    }
 
+    fn create(pd: &ProtectionDomain, size: SrqSize, limit: u32) -> Result<Self> {
         let (id, mut handle) = (ObjectId::next(), None);
         let submit = &mut |size, data: DriverData<'_>| {
             let channel = pd.context().channel();
@@ -91,13 +98,12 @@ impl<L: Level> SharedReceiveQueue<L> {
                 id,
                 pd_handle: pd.handle(),
                 size,
-                limit: 0,
+                limit,
             };
             let (made, size) = command::create_srq(channel, &srq, data)?;
             handle = Some(made);
             Ok(size)
         };
-        let size = SrqSize { max_wr, max_sge };
         let new = pinning_rings(|| pd.provider()?.create_srq(size, submit))?;
         let handle = handle.ok_or_else(Error::not_submitted)?;
 
@@ -107,7 +113,6 @@ impl<L: Level> SharedReceiveQueue<L> {
             slots,
             staged: 0,
             size: new.size,
-            follows_ring: false,
             gather: Gather::new::<L>(pd.id(), new.size.max_sge),
             handle: SrqHandle::new(pd, id, (handle, new.backing), table, new.view),
         })
@@ -173,18 +178,6 @@ impl<L: Level> SharedReceiveQueue<L> {
         &self.ring
     }
 
-    /// Lets a request take the place of any that the device has fetched, polled or not.
-    pub(crate) fn follow_ring(&mut self) {
-        self.follows_ring = true;
-    }
-
-    #[cold]
-    fn reuse_fetched_wqe(&mut self) -> bool {
-        let has_room = self.follows_ring && self.size.max_wr != 0 && self.ring.reuse_fetched_wqe();
-        self.slots.grow(self.ring.slots());
-        has_room
-    }
-
     /// Like `close`, but the queue stays usable after a failure.
     pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()?;
@@ -196,7 +189,7 @@ impl<L: Level> SharedReceiveQueue<L> {
     /// At the raw level, the adapter may write the target until the request has completed.
     #[inline(always)]
     unsafe fn stage<P: Target<L>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
-        if self.free_slots() == 0 && !self.reuse_fetched_wqe() {
+        if self.free_slots() == 0 {
             let depth = self.size.max_wr;
             return Err(PostError::new(PostErrorKind::Full { depth }, target));
         }

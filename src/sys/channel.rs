@@ -6,7 +6,8 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
 
 use memmap2::{MmapOptions, MmapRaw};
 use uverbs_abi::ioctl::{RDMA_VERBS_IOCTL, Request};
@@ -25,6 +26,7 @@ pub(crate) struct Channel {
     backend: Backend,
     driver: DriverId,
     log: Log,
+    event_fd: OnceLock<RawFd>,
 }
 
 #[derive(Debug)]
@@ -65,6 +67,41 @@ impl Channel {
             backend,
             driver,
             log: Log::new(name),
+            event_fd: OnceLock::new(),
+        }
+    }
+
+    /// Another channel to the same open file.
+    pub(crate) fn share(&self, name: &str) -> Result<Self> {
+        let backend = match &self.backend {
+            Backend::Kernel(file) => Backend::Kernel(
+                (file.try_clone()).map_err(|error| Error::io("cannot share the device", &error))?,
+            ),
+            #[cfg(feature = "emulator")]
+            Backend::Emulated(file, device) => Backend::Emulated(file.clone(), device.clone()),
+        };
+        Ok(Self::new(backend, self.driver, name))
+    }
+
+    /// `fd` is an open character device of `driver`.
+    pub(crate) fn adopt(fd: OwnedFd, driver: DriverId, name: &str) -> Self {
+        Self::new(Backend::Kernel(fd.into()), driver, name)
+    }
+
+    /// Where new queues send their events, if not to the open file's first descriptor.
+    pub(crate) fn event_fd(&self) -> Option<RawFd> {
+        self.event_fd.get().copied()
+    }
+
+    pub(crate) fn send_events_to(&self, fd: BorrowedFd<'_>) {
+        self.event_fd.get_or_init(|| fd.as_raw_fd());
+    }
+
+    /// Call it before reading a register: an emulated device can't see the load.
+    pub(crate) fn refresh_registers(&self) {
+        #[cfg(feature = "emulator")]
+        if let Backend::Emulated(file, _) = &self.backend {
+            file.mmio_read();
         }
     }
 

@@ -10,6 +10,7 @@ mod idle;
 mod lock;
 pub(crate) mod log;
 pub(crate) mod memlock;
+pub(crate) mod neighbour;
 pub(crate) mod netlink;
 pub(crate) mod pages;
 #[cfg(feature = "tokio")]

@@ -59,29 +59,45 @@ pub(crate) fn copy_on_fork() -> bool {
         .is_ok_and(|()| copies)
 }
 
-struct Socket(OwnedFd);
+pub(super) struct Socket(OwnedFd);
 
 impl Socket {
     fn open() -> Result<Self, Errno> {
+        Self::of(Some(protocol::RDMA))
+    }
+
+    pub(super) fn open_routing() -> Result<Self, Errno> {
+        Self::of(None)
+    }
+
+    fn of(protocol: Option<net::Protocol>) -> Result<Self, Errno> {
         let (kind, flags) = (SocketType::RAW, SocketFlags::CLOEXEC);
-        net::socket_with(AddressFamily::NETLINK, kind, flags, Some(protocol::RDMA))
+        net::socket_with(AddressFamily::NETLINK, kind, flags, protocol)
             .map(Self)
             .map_err(errno)
     }
 
-    fn ask(&self, query: Query, mut visit: impl FnMut(Attrs<'_>)) -> Result<(), Errno> {
+    fn ask(&self, query: Query, visit: impl FnMut(Attrs<'_>)) -> Result<(), Errno> {
+        self.exchange(query.encode(&mut [0; Query::MAX_LEN]), visit)
+    }
+
+    pub(super) fn exchange(
+        &self,
+        message: &[u8],
+        mut visit: impl FnMut(Attrs<'_>),
+    ) -> Result<(), Errno> {
         let kernel = SocketAddrNetlink::new(0, 0);
-        let mut message = [0; Query::MAX_LEN];
-        let message = query.encode(&mut message);
         retry_on_intr(|| net::sendto(&self.0, message, SendFlags::empty(), &kernel))
             .map_err(errno)?;
 
         // The kernel queues each part of its reply within our own previous call, so there is never
         // anything to wait for.
         let flags = RecvFlags::DONTWAIT | RecvFlags::TRUNC;
-        let mut datagram = [0; DATAGRAM_LEN];
+        // On the heap, since callers may run on small stacks.
+        let mut datagram = vec![0; DATAGRAM_LEN];
         loop {
-            let (_, len, sender) = net::recvfrom(&self.0, &mut datagram, flags).map_err(errno)?;
+            let (_, len, sender) =
+                net::recvfrom(&self.0, &mut datagram[..], flags).map_err(errno)?;
             let sender = sender.and_then(|sender| SocketAddrNetlink::try_from(sender).ok());
             if sender.is_some_and(|sender| sender.pid() == kernel.pid())
                 && netlink::decode(datagram.get(..len).ok_or(Errno::EPROTO)?, &mut visit)?

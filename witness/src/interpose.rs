@@ -107,6 +107,29 @@ unsafe extern "C" fn open64(path: *const c_char, flags: c_int, mode: c_uint) -> 
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn dup(fd: c_int) -> c_int {
+    // SAFETY: no memory is involved.
+    note_copy(fd, unsafe { libc::syscall(libc::SYS_dup, fd) as c_int })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn fcntl(fd: c_int, command: c_int, argument: c_ulong) -> c_int {
+    // SAFETY: the caller's arguments.
+    let result = unsafe { libc::syscall(libc::SYS_fcntl, fd, command, argument) as c_int };
+    match command {
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => note_copy(fd, result),
+        _ => result,
+    }
+}
+
+fn note_copy(fd: c_int, copy: c_int) -> c_int {
+    if let Some((witness, file)) = device_file(fd).filter(|_| copy >= 0) {
+        lock(&witness.files).insert(copy, file);
+    }
+    copy
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn close(fd: c_int) -> c_int {
     let file = WITNESS
         .get()

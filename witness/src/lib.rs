@@ -86,10 +86,11 @@ fn config(name: &str) -> Option<Config> {
             ),
             ..Config::new(Model::Mlx5)
         },
-        // What the first doesn't reach: InfiniBand addressing, and an older driver.
+        // What the first doesn't reach: InfiniBand addressing, an older driver, and PCI atomics.
         "mlx5-infiniband" => Config {
             attachment: Attachment::InfiniBand,
             dynamic_uars: false,
+            pci_atomics: [0b011, 0b001, 0b110],
             ..Config::new(Model::Mlx5)
         },
         "mthca-tavor" => Config::new(Model::MthcaTavor),

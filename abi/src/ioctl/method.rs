@@ -87,6 +87,12 @@ methods! {
         CORE_SUPPORT = 1, OPTIONAL, AttrKind::output::<u64>();
     }
 
+    /// Describes the context that the open file has already.
+    query_context = Device[4] {
+        NUM_COMP_VECTORS = 0, OPTIONAL, AttrKind::output::<u32>();
+        CORE_SUPPORT = 1, OPTIONAL, AttrKind::output::<u64>();
+    }
+
     /// Reads the GIDs in use, on all ports.
     query_gid_table = Device[5] {
         ENTRY_SIZE = 0, REQUIRED, AttrKind::CONSTANT;
@@ -101,6 +107,12 @@ methods! {
         GID_INDEX = 1, REQUIRED, AttrKind::CONSTANT;
         FLAGS = 2, REQUIRED, AttrKind::FLAGS;
         RESP_ENTRY = 3, REQUIRED, AttrKind::output_from::<GidEntry>();
+    }
+
+    /// Reads a port's effective speed, in units of 100 Mb/s. Recent kernels have it.
+    query_port_speed = Device[7] {
+        PORT_NUM = 0, REQUIRED, AttrKind::CONSTANT;
+        RESP = 1, REQUIRED, AttrKind::output::<u64>();
     }
 
     /// Opens a descriptor for asynchronous events.
@@ -208,6 +220,15 @@ methods! {
         ADVICE = 1, REQUIRED, AttrKind::CONSTANT;
         FLAGS = 2, REQUIRED, AttrKind::FLAGS;
         SGE_LIST = 3, REQUIRED, AttrKind::input_from::<Sge>();
+    }
+
+    /// Describes a memory region.
+    query_mr = Mr[3] {
+        HANDLE = 0, REQUIRED, AttrKind::handle(Object::Mr);
+        RESP_LKEY = 1, REQUIRED, AttrKind::output::<u32>();
+        RESP_RKEY = 2, REQUIRED, AttrKind::output::<u32>();
+        RESP_LENGTH = 3, REQUIRED, AttrKind::output::<u64>();
+        RESP_IOVA = 4, OPTIONAL, AttrKind::output::<u64>();
     }
 
     /// Registers part of a dma-buf (Linux 5.12).

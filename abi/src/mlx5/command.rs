@@ -10,6 +10,9 @@ pub const NO_USER_INDEX: u32 = 0x00ff_ffff;
 /// The `ece_options` with which a new QP opts in to enhanced connection establishment.
 pub const ECE_VERSION_1: u32 = 0x1000_0000;
 
+/// The flag of [`PacketPacingCaps`] which says that bursts can be sized.
+pub const PACING_SUPPORTS_BURST: u8 = 1 << 0;
+
 flags! {
     /// Options of a new context.
     pub struct ContextFlags: u32 {
@@ -178,7 +181,7 @@ c_struct! {
         /// CQE compression.
         cqe_comp_caps: [u32; 2],
         /// Rate limits.
-        packet_pacing_caps: [u32; 4],
+        packet_pacing_caps: PacketPacingCaps,
         /// Several packets in one WQE.
         mlx5_ib_support_multi_pkt_send_wqes: u32,
         /// CQE padding and other features.
@@ -193,6 +196,20 @@ c_struct! {
         dci_streams_caps: [u8; 2],
         /// Zero.
         reserved: u16,
+    }
+
+    /// The rate limits that a QP can have.
+    struct PacketPacingCaps = "mlx5_packet_pacing_caps" {
+        /// The lowest, in kb/s.
+        qp_rate_limit_min: u32,
+        /// The highest.
+        qp_rate_limit_max: u32,
+        /// A bit for each type of QP.
+        supported_qpts: u32,
+        /// [`PACING_SUPPORTS_BURST`], or zero.
+        cap_flags: u8,
+        /// Zero.
+        reserved: [u8; 3],
     }
 
     /// A new PD.
@@ -321,8 +338,12 @@ c_struct! {
     struct ModifyQp = "mlx5_ib_modify_qp" {
         /// Must be zero.
         comp_mask: u32,
-        /// Burst sizes of a rate limit.
-        burst_info: [u32; 2],
+        /// Under a rate limit, the most bytes that are sent back to back.
+        max_burst_sz: u32 = "burst_info.max_burst_sz",
+        /// Under a rate limit, the usual size of a packet.
+        typical_pkt_sz: u16 = "burst_info.typical_pkt_sz",
+        /// Must be zero.
+        reserved: u16 = "burst_info.reserved",
         /// Enhanced connection establishment.
         ece_options: u32,
     }

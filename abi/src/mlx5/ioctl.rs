@@ -59,7 +59,39 @@ pub mod query_port {
     pub const INFO: u16 = DRIVER + 1;
 }
 
-/// Attributes added to the generic method that allocates device memory.
+/// The attribute added to the generic method that describes a context.
+pub mod context {
+    /// Out: the context's [`AllocContextResponse`](crate::mlx5::command::AllocContextResponse).
+    pub const QUERY_RESPONSE: u16 = super::DRIVER;
+}
+
+/// The method added to protection domains.
+pub mod pd {
+    use super::DRIVER;
+
+    /// The method that describes one.
+    pub const QUERY: u16 = DRIVER;
+    /// The domain.
+    pub const QUERY_HANDLE: u16 = DRIVER;
+    /// Out, `u32`: the adapter's number for it.
+    pub const QUERY_PDN: u16 = DRIVER + 1;
+}
+
+/// Firmware commands that the kernel passes on. A few queries need no DevX context.
+pub mod devx {
+    use super::DRIVER;
+
+    /// The object.
+    pub const OBJECT: u16 = DRIVER;
+    /// The method that runs a command which concerns no object.
+    pub const OTHER: u16 = DRIVER;
+    /// In: the command.
+    pub const OTHER_IN: u16 = DRIVER;
+    /// Out: its answer.
+    pub const OTHER_OUT: u16 = DRIVER + 1;
+}
+
+/// Attributes added to the generic method that allocates device memory, and a method of mlx5's own.
 pub mod dm {
     use super::DRIVER;
 
@@ -69,6 +101,17 @@ pub mod dm {
     pub const ALLOC_PAGE_INDEX: u16 = DRIVER + 1;
     /// In, a 64-bit constant, optional: the type of memory.
     pub const ALLOC_TYPE: u16 = DRIVER + 2;
+
+    /// The method that describes an allocation.
+    pub const QUERY: u16 = DRIVER + 1;
+    /// The allocation.
+    pub const QUERY_HANDLE: u16 = DRIVER;
+    /// Out, `u64`: as [`ALLOC_START_OFFSET`].
+    pub const QUERY_START_OFFSET: u16 = DRIVER + 1;
+    /// Out, `u16`: as [`ALLOC_PAGE_INDEX`].
+    pub const QUERY_PAGE_INDEX: u16 = DRIVER + 2;
+    /// Out, `u64`: the length that was asked for.
+    pub const QUERY_LENGTH: u16 = DRIVER + 3;
 
     /// The type that can be mapped and registered, and the default.
     pub const TYPE_MEMIC: u64 = 0;

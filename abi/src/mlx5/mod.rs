@@ -2,6 +2,7 @@
 //!
 //! Command data goes to the kernel and is in host order; everything in a ring is big-endian.
 
+pub mod capability;
 pub mod command;
 pub mod cqe;
 pub mod doorbell;

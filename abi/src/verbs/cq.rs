@@ -34,6 +34,11 @@ c_flags! {
         TIMESTAMP_COMPLETION = 1 << 0,
         IGNORE_OVERRUN = 1 << 1,
     }
+
+    /// What an [`ExModifyCq`] changes.
+    struct CqAttrMask: u32 {
+        MODERATE = 1 << 0,
+    }
 }
 
 c_struct! {
@@ -64,6 +69,15 @@ c_struct! {
     struct ReqNotifyCq = "ib_uverbs_req_notify_cq" {
         cq_handle: u32,
         solicited_only: u32,
+    }
+
+    /// Sets how many completions, or how many microseconds, an event may wait for.
+    struct ExModifyCq = "ib_uverbs_ex_modify_cq" {
+        cq_handle: u32,
+        attr_mask: u32,
+        cq_count: u16 = "attr.cq_count",
+        cq_period: u16 = "attr.cq_period",
+        reserved: u32,
     }
 
     /// How many events were read for a queue that is now destroyed.

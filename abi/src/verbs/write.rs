@@ -83,4 +83,5 @@ write_commands! {
     QuerySrq = 34 => QuerySrqResp,
     ExQueryDevice = EXTENDED | 1 => ExQueryDeviceResp,
     ExModifyQp = EXTENDED | 26 => ExModifyQpResp,
+    ExModifyCq = EXTENDED | 57 => (),
 }

@@ -3,6 +3,7 @@
 use uverbs_abi::ioctl::{self, Attr, AttrFlags, Header, Object, method};
 use uverbs_abi::layout::CStruct;
 use uverbs_abi::netlink::{AttrHeader, AttrType, MessageFlags, MessageHeader, MessageType};
+use uverbs_abi::rtnetlink::{self, LinkHeader, NeighbourHeader, RouteHeader};
 use uverbs_abi::verbs::*;
 use uverbs_abi::{DriverId, Errno};
 
@@ -13,6 +14,7 @@ pub(crate) fn claims() -> Oracle {
         "errno.h",
         "infiniband/verbs.h",
         "linux/netlink.h",
+        "linux/rtnetlink.h",
         "rdma/ib_user_ioctl_cmds.h",
         "rdma/ib_user_ioctl_verbs.h",
         "rdma/rdma_netlink.h",
@@ -23,6 +25,7 @@ pub(crate) fn claims() -> Oracle {
     flags(&mut c);
     enums(&mut c);
     netlink(&mut c);
+    routing_netlink(&mut c);
     for (errno, name) in Errno::NAMED {
         c.value(name, errno.0.cast_unsigned());
     }
@@ -40,7 +43,7 @@ fn layouts(c: &mut Oracle) {
     structs!(c: AllocPd, AllocPdResp, AllocMw, AllocMwResp, Sge);
     structs!(c: RegMr, RegMrResp, ReregMr, ReregMrResp);
     structs!(c: CreateCompChannel, CreateCompChannelResp, ResizeCq, ResizeCqResp);
-    structs!(c: ReqNotifyCq, DestroyCqResp);
+    structs!(c: ReqNotifyCq, ExModifyCq, DestroyCqResp);
     structs!(c: GlobalRoute, AhAttr, CreateAh, CreateAhResp, AttachMcast, DetachMcast);
     structs!(c: ModifySrq, QuerySrq, QuerySrqResp, DestroySrqResp);
     structs!(c: QpCap, QpDest, ModifyQp, ExModifyQp, ExModifyQpResp, QueryQp, QueryQpResp);
@@ -63,6 +66,7 @@ fn methods(c: &mut Oracle) {
         "UVERBS_OBJECT_",
         "DEVICE PD COMP_CHANNEL CQ QP SRQ AH MR MW XRCD RWQ_IND_TBL DM ASYNC_EVENT",
     );
+    c.recent(&["QUERY_PORT_SPEED"]);
     for spec in method::ALL {
         let name = spec.name.to_uppercase();
         // Attributes are named verb first, like our modules; most methods, object first.
@@ -107,6 +111,7 @@ fn flags(c: &mut Oracle) {
     );
     c.flags::<AdviseFlags>("IB_UVERBS_ADVISE_MR_FLAG_");
     c.flags::<CoreSupport>("IB_UVERBS_CORE_SUPPORT_");
+    c.flags::<CqAttrMask>("IBV_CQ_ATTR_");
     c.flags::<CqFlags>("IB_UVERBS_CQ_FLAGS_");
     c.flags::<DeviceCaps>("IB_UVERBS_DEVICE_");
     c.flags::<OdpGeneralCaps>("IBV_ODP_");
@@ -193,4 +198,16 @@ fn netlink(c: &mut Oracle) {
          ATTR_CHARDEV_NAME ATTR_CHARDEV_ABI ATTR_CHARDEV ATTR_UVERBS_DRIVER_ID \
          SYS_ATTR_COPY_ON_FORK",
     );
+}
+
+fn routing_netlink(c: &mut Oracle) {
+    structs!(c: RouteHeader, NeighbourHeader, LinkHeader);
+    c.variants(all!(rtnetlink::RequestType), "RTM_GET", "LINK ROUTE NEIGH");
+    c.variants(all!(rtnetlink::RouteAttr), "RTA_", "DST SRC OIF GATEWAY");
+    c.variants(all!(rtnetlink::NeighbourAttr), "NDA_", "DST LLADDR");
+    c.variants(all!(rtnetlink::LinkAttr), "IFLA_", "ADDRESS LINKINFO");
+    c.variants(all!(rtnetlink::LinkInfoAttr), "IFLA_INFO_", "KIND DATA");
+    c.variants(all!(rtnetlink::Family), "AF_", "INET INET6");
+    c.value("IFLA_VLAN_ID", rtnetlink::VLAN_ID);
+    c.value("RTN_LOCAL", rtnetlink::ROUTE_LOCAL);
 }

@@ -2,7 +2,7 @@
 
 use uverbs_abi::mlx5::command::*;
 use uverbs_abi::mlx5::cqe::*;
-use uverbs_abi::mlx5::ioctl::{dm, query_port, uar};
+use uverbs_abi::mlx5::ioctl::{context, devx, dm, pd, query_port, uar};
 use uverbs_abi::mlx5::mmap::Command;
 use uverbs_abi::mlx5::umr::*;
 use uverbs_abi::mlx5::wqe::*;
@@ -47,6 +47,8 @@ fn commands(c: &mut Oracle) {
     structs!(c: CreateCq, CreateCqResponse, ResizeCq, CreateSrq, CreateSrqResponse, ClockInfo);
     structs!(c: CreateQp, CreateQpResponse, ModifyQp, ModifyQpResponse, AllocMw, CreateAhResponse);
     structs!(c: PortInfo);
+    structs!(c: PacketPacingCaps);
+    c.value("MLX5_IB_PP_SUPPORT_BURST", PACING_SUPPORTS_BURST);
     c.value("MLX5_IB_UVERBS_ABI_VERSION", ABI_VERSION);
     c.flags::<ContextFlags>("MLX5_IB_ALLOC_UCTX_");
     c.flags::<PrivateCommands>("MLX5_USER_CMDS_SUPP_UHW_");
@@ -101,6 +103,41 @@ fn ids(c: &mut Oracle) {
     c.value("MLX5_IB_METHOD_QUERY_PORT", query_port::METHOD);
     c.value("MLX5_IB_ATTR_QUERY_PORT_PORT_NUM", query_port::PORT_NUM);
     c.value("MLX5_IB_ATTR_QUERY_PORT", query_port::INFO);
+    let ids = [
+        dm::QUERY_HANDLE,
+        dm::QUERY_START_OFFSET,
+        dm::QUERY_PAGE_INDEX,
+        dm::QUERY_LENGTH,
+    ];
+    values(
+        c,
+        "MLX5_IB_ATTR_QUERY_DM_",
+        "REQ_HANDLE RESP_START_OFFSET RESP_PAGE_INDEX RESP_LENGTH",
+        ids,
+    );
+    values(
+        c,
+        "MLX5_IB_ATTR_QUERY_PD_",
+        "HANDLE RESP_PDN",
+        [pd::QUERY_HANDLE, pd::QUERY_PDN],
+    );
+    values(
+        c,
+        "MLX5_IB_ATTR_DEVX_OTHER_CMD_",
+        "IN OUT",
+        [devx::OTHER_IN, devx::OTHER_OUT],
+    );
+    values(
+        c,
+        "MLX5_IB_METHOD_",
+        "DM_QUERY PD_QUERY DEVX_OTHER",
+        [dm::QUERY, pd::QUERY, devx::OTHER],
+    );
+    c.value("MLX5_IB_OBJECT_DEVX", devx::OBJECT);
+    c.value(
+        "MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX",
+        context::QUERY_RESPONSE,
+    );
     c.value("MLX5_IB_UAPI_DM_TYPE_MEMIC", dm::TYPE_MEMIC);
     let names = "REGULAR_PAGE WC_PAGE NC_PAGE CORE_CLOCK ALLOC_WC CLOCK_INFO DEVICE_MEM";
     let in_header = codes(Command::from_code).filter(|&code| code != Command::UarObject as u8);

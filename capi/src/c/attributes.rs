@@ -5,7 +5,12 @@ use std::ffi::{c_int, c_void};
 use uverbs_abi::verbs as kernel;
 
 use super::{Gid, Link};
-use crate::{cq::Cq, domain::Pd, domain::Td, event::Channel, srq::Srq};
+use crate::{cq::Cq, domain::Pd, domain::Td, event::Channel, memory::Buf, srq::Srq};
+
+/// A parent domain's allocator. It takes the domain, its context, a size, an alignment and a type.
+pub(crate) type AllocFn = unsafe extern "C" fn(usize, usize, usize, usize, u64) -> *mut u8;
+/// Takes the domain, its context, the memory and its type.
+pub(crate) type FreeFn = unsafe extern "C" fn(usize, usize, usize, u64);
 
 structures! {
     #[derive(Clone, Copy, Default)]
@@ -32,8 +37,8 @@ structures! {
         pd: Option<&'a Pd>,
         td: Option<&'a Td>,
         comp_mask: u32,
-        alloc: usize,
-        free: usize,
+        alloc: Option<AllocFn>,
+        free: Option<FreeFn>,
         pd_context: usize,
     }
 
@@ -46,7 +51,7 @@ structures! {
         #[newer] fd: c_int,
         #[newer] fd_offset: u64,
         #[newer] dmah: usize,
-        #[newer] buf: usize,
+        #[newer] buf: *const Buf,
     }
 
     struct AllocDmAttr = ibv_alloc_dm_attr {
@@ -63,7 +68,36 @@ structures! {
         wc_flags: u64,
         comp_mask: u32,
         flags: u32,
-        parent_domain: usize,
+        parent_domain: *const Pd,
+    }
+
+    struct ModifyCqAttr = ibv_modify_cq_attr {
+        attr_mask: u32,
+        moderate: [u16; 2],
+    }
+
+    struct ValuesEx = ibv_values_ex {
+        comp_mask: u32,
+        raw_clock: libc::timespec,
+    }
+
+    struct Ece = ibv_ece {
+        vendor_id: u32,
+        options: u32,
+        comp_mask: u32,
+    }
+
+    struct QpRateLimitAttr = ibv_qp_rate_limit_attr {
+        rate_limit: u32,
+        max_burst_sz: u32,
+        typical_pkt_sz: u16,
+        comp_mask: u32,
+    }
+
+    #[derive(Default)]
+    struct WcTmInfo = ibv_wc_tm_info {
+        tag: u64,
+        r#priv: u32,
     }
 
     struct SrqAttr = ibv_srq_attr {

@@ -58,7 +58,7 @@ structures! {
         phys_port_cnt: u8,
     }
 
-    /// The arrays stand for the capabilities of verbs that we lack, and stay zero.
+    /// The capabilities of verbs that we lack stay zero.
     struct DeviceAttrEx = ibv_device_attr_ex {
         orig_attr: DeviceAttr,
         comp_mask: u32,

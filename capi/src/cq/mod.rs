@@ -10,10 +10,11 @@ use uverbs::internal::prelude::*;
 use uverbs::{CompletionQueue, CqHandle, Raw};
 
 use self::poll::{Polling, this_thread};
-pub(crate) use self::poll::{poll_cq, poll_fast};
-use crate::boundary::{Failure, Result, only, or_errno, or_null, posted, required};
+pub(crate) use self::poll::{poll_cq, poll_fast, poll_unslotted};
+use crate::boundary::{Failure, Result, known, only, or_errno, or_null, posted, required};
 use crate::c;
 use crate::context::{Context, provider_setting};
+use crate::domain::Pd;
 use crate::event::{Channel, Events};
 use crate::lock::{Lock, Threading};
 use crate::object::{Doomed, Object, Registry, locked};
@@ -28,6 +29,9 @@ pub(crate) struct Cq {
     handle: Mutex<Option<CqHandle<Raw>>>,
     channel: Option<Arc<Channel>>,
     pub(crate) events: Arc<Events>,
+    context: uverbs::Context,
+    /// Its allocator may have lent the ring.
+    _parent_domain: Option<Arc<Pd>>,
     registry: Registry,
 }
 
@@ -70,35 +74,51 @@ impl Object for Cq {
     }
 }
 
+const STAMPS: u64 = c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+
+fn checked_flags(context: &Context, attributes: &c::CqInitAttrEx) -> Result<u32> {
+    // Only kinds of queue that we lack would fill these in.
+    const BLANK: u64 = c::IBV_WC_EX_WITH_CVLAN | c::IBV_WC_EX_WITH_FLOW_TAG | c::IBV_WC_EX_WITH_TM_INFO;
+    const MASK: u32 = c::IBV_CQ_INIT_ATTR_MASK_FLAGS | c::IBV_CQ_INIT_ATTR_MASK_PD;
+    const FLAGS: u32 = c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED | c::IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+    known(attributes.comp_mask, MASK)?;
+    let flags = match attributes.comp_mask & c::IBV_CQ_INIT_ATTR_MASK_FLAGS {
+        0 => 0,
+        _ => attributes.flags,
+    };
+    if context.habits.rich_cq {
+        known(flags, FLAGS)?;
+    }
+    let extra = if context.habits.rich_cq { STAMPS | BLANK } else { STAMPS };
+    only(attributes.wc_flags, c::IBV_WC_STANDARD_FLAGS | extra, "on this device, a field in wc_flags")?;
+    Ok(flags)
+}
+
+fn parent_domain(context: &Context, attributes: &c::CqInitAttrEx) -> Result<Option<Arc<Pd>>> {
+    if attributes.comp_mask & c::IBV_CQ_INIT_ATTR_MASK_PD == 0 {
+        return Ok(None);
+    }
+    // SAFETY: with this flag the program passes null or a live domain.
+    match unsafe { attributes.parent_domain.as_ref() }.filter(|pd| pd.is_parent()) {
+        Some(parent) => context.registry.share(parent).map(Some),
+        None if context.habits.rich_cq => Err(Failure::invalid("a CQ's parent_domain must be a parent domain")),
+        None => Ok(None),
+    }
+}
+
 /// `wide` chooses 128-byte entries or not, in place of `MLX5_CQE_SIZE`.
 pub(crate) fn create(
     context: &Context,
     attributes: &c::CqInitAttrEx,
     wide: Option<bool>,
 ) -> Result<*const Cq> {
-    let fields = c::IBV_WC_STANDARD_FLAGS | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
-    only(
-        attributes.wc_flags,
-        fields,
-        "a completion's VLAN, flow tag, tag or wall-clock time",
-    )?;
-    let known = c::IBV_CQ_INIT_ATTR_MASK_FLAGS | c::IBV_CQ_INIT_ATTR_MASK_PD;
-    only(
-        attributes.comp_mask,
-        known,
-        "this comp_mask of ibv_create_cq_ex",
-    )?;
-    let mut threading = context.threading;
-    if attributes.comp_mask & c::IBV_CQ_INIT_ATTR_MASK_FLAGS != 0 && attributes.flags != 0 {
-        only(
-            attributes.flags,
-            c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
-            "a completion queue that ignores overruns",
-        )?;
+    let flags = checked_flags(context, attributes)?;
+    let threading = match flags & c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED {
+        0 => context.threading,
         // SAFETY: that is what the flag promises.
-        threading = unsafe { Threading::promised() };
-    }
-
+        _ => unsafe { Threading::promised() },
+    };
+    let parent_domain = parent_domain(context, attributes)?;
     let channel = attributes
         .channel
         .map(|channel| context.registry.share(channel))
@@ -111,8 +131,18 @@ pub(crate) fn create(
     if let Some(channel) = &channel {
         builder = builder.channel(&channel.channel);
     }
-    if attributes.wc_flags & c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP != 0 {
+    if attributes.wc_flags & STAMPS != 0 {
         builder = builder.timestamps();
+    }
+    if attributes.wc_flags & c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK != 0 {
+        // This maps the clock's page, so that reading a completion can't fail.
+        context.context.extensions()?.time_of_day(0)?;
+    }
+    if flags & c::IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN != 0 {
+        builder = builder.ignore_overrun();
+    }
+    if let Some(allocator) = parent_domain.as_deref().and_then(Pd::allocator) {
+        builder = builder.allocator(allocator);
     }
     if wide.unwrap_or_else(|| provider_setting(context.context.device(), "MLX5_CQE_SIZE", "128")) {
         builder = builder.wide_entries();
@@ -131,6 +161,8 @@ pub(crate) fn create(
         channel,
         events: Events::new(queue.id()),
         polling: Lock::new(Polling::new(queue), threading),
+        context: context.context.clone(),
+        _parent_domain: parent_domain,
         registry: context.registry.clone(),
     });
     if let Some(channel) = &cq.channel {
@@ -156,7 +188,7 @@ extern "C" fn ibv_create_cq(
         wc_flags: 0,
         comp_mask: 0,
         flags: 0,
-        parent_domain: 0,
+        parent_domain: std::ptr::null(),
     };
     or_null(|| create(required(context)?, &attributes, None))
 }
@@ -177,6 +209,15 @@ extern "C" fn ibv_resize_cq(cq: Option<&Cq>, capacity: u32) -> c_int {
             cq.c.cqe.store(queue.capacity(), Relaxed);
             Ok(())
         })
+    })
+}
+
+pub(crate) extern "C" fn modify_cq(cq: &Cq, attributes: &c::ModifyCqAttr) -> c_int {
+    or_errno(|| {
+        cq.context.extensions()?;
+        known(attributes.attr_mask, c::IBV_CQ_ATTR_MODERATE)?;
+        let [count, period] = attributes.moderate;
+        Ok(cq.handle()?.moderate(attributes.attr_mask, count, period)?)
     })
 }
 

@@ -1,17 +1,19 @@
 //! `ibv_poll_cq`, and the extended CQ's polling, which holds the lock from start to end.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
-use uverbs::internal::FastProvider;
 use uverbs::internal::prelude::*;
-use uverbs::{Completion, CompletionQueue, Raw};
+use uverbs::internal::{FastProvider, Quirks, unslotted};
+use uverbs::{Completion, CompletionQueue, Raw, Status};
 
 use super::Cq;
 use crate::boundary::{Failure, guard_data_path};
 use crate::c;
 use crate::context::Context;
+use crate::marshal::copy;
 
 /// The queue, and the completion that the `ibv_wc_read_*` functions look at.
 pub(super) struct Polling {
@@ -31,22 +33,52 @@ impl Polling {
 
     /// Makes the next completion the current one. Returns zero, or `ENOENT` if there is none.
     #[inline(always)]
-    fn advance(&mut self, cq: &Cq) -> c_int {
-        let Some(completion) = self.queue.poll() else {
+    fn advance<const UNSLOTTED: bool>(&mut self, cq: &Cq) -> c_int {
+        let next = match UNSLOTTED {
+            true => next_unslotted(&mut self.queue).map(|wc| (wc, 0)),
+            false => self.queue.poll().map(|it| (to_c(&it), it.timestamp())),
+        };
+        let Some(next) = next else {
             return libc::ENOENT;
         };
-        (self.current, self.timestamp) = (to_c(&completion), completion.timestamp());
+        (self.current, self.timestamp) = next;
         cq.c.status.store(self.current.status, Relaxed);
         cq.c.wr_id.store(self.current.wr_id, Relaxed);
         0
     }
 }
 
+/// The kernel's completion, word for word.
+fn next_unslotted(queue: &mut CompletionQueue<Raw>) -> Option<c::Wc> {
+    let (entry, mut wc) = (unslotted::poll(queue)?, c::Wc::default());
+    copy!(wc, entry; wr_id status opcode vendor_err byte_len qp_num src_qp wc_flags pkey_index);
+    copy!(wc, entry; slid sl dlid_path_bits);
+    wc.imm_data = entry.ex;
+    Some(wc)
+}
+
+pub(crate) unsafe extern "C" fn poll_unslotted(cq: &Cq, room: c_int, first: *mut c::Wc) -> c_int {
+    guard_data_path(
+        |errno| -errno,
+        || {
+            let queue = &mut cq.polling.lock().queue;
+            let found = (0..room.max(0) as usize).map_while(|index| {
+                // SAFETY: the program's array has `room` entries.
+                next_unslotted(queue).map(|wc| unsafe { first.add(index).write(wc) })
+            });
+            Ok(found.count() as c_int)
+        },
+    )
+}
+
 /// The library's statuses, operations and flags have C's numbers.
 #[inline(always)]
 fn to_c(completion: &Completion<Raw>) -> c::Wc {
     let arrival = completion.arrival();
-    let flags = u32::from(arrival.flags.bits());
+    let flags = match completion.status() {
+        Status::Success => u32::from(arrival.flags.bits()),
+        _ => 0,
+    };
     let is_key = flags & c::IBV_WC_WITH_INV != 0;
     c::Wc {
         wr_id: completion.cookie(),
@@ -175,7 +207,7 @@ pub(super) fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
-extern "C" fn start_poll(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
+extern "C" fn start_poll<const UNSLOTTED: bool>(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
     guard_data_path(
         |errno| errno,
         #[inline(always)]
@@ -184,7 +216,7 @@ extern "C" fn start_poll(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
                 return Err(Failure::invalid("ibv_start_poll takes no comp_mask"));
             }
             let mut polling = cq.polling.lock();
-            let status = polling.advance(cq);
+            let status = polling.advance::<UNSLOTTED>(cq);
             if status == 0 {
                 cq.poller.store(this_thread(), Relaxed);
                 polling.keep();
@@ -194,12 +226,12 @@ extern "C" fn start_poll(cq: &Cq, comp_mask: Option<&u32>) -> c_int {
     )
 }
 
-unsafe extern "C" fn next_poll(cq: &Cq) -> c_int {
+unsafe extern "C" fn next_poll<const UNSLOTTED: bool>(cq: &Cq) -> c_int {
     // SAFETY: this thread's `start_poll` left the lock held.
     guard_data_path(
         |errno| errno,
         #[inline(always)]
-        || Ok(unsafe { cq.polling.kept() }.advance(cq)),
+        || Ok(unsafe { cq.polling.kept() }.advance::<UNSLOTTED>(cq)),
     )
 }
 
@@ -220,6 +252,20 @@ macro_rules! reader {
     }};
 }
 
+extern "C" fn read_nothing<T: Default>(_: &Cq) -> T {
+    T::default()
+}
+
+extern "C" fn read_tm_info(_: &Cq, info: &mut MaybeUninit<c::WcTmInfo>) {
+    info.write(c::WcTmInfo::default());
+}
+
+unsafe extern "C" fn read_time_of_day(cq: &Cq) -> u64 {
+    // SAFETY: this thread's `start_poll` left the lock held.
+    let timestamp = unsafe { cq.polling.kept() }.timestamp;
+    guard_data_path(|_| 0, || Ok(cq.context.extensions()?.time_of_day(timestamp)?))
+}
+
 /// What the program sees of a new CQ.
 pub(super) fn public_part(
     context: &Context,
@@ -227,6 +273,7 @@ pub(super) fn public_part(
     handle: u32,
     capacity: u32,
 ) -> c::CqEx {
+    let is_unslotted = context.context.quirks().contains(Quirks::UNSLOTTED);
     c::CqEx {
         context: context.into(),
         channel: attributes.channel.into(),
@@ -240,8 +287,8 @@ pub(super) fn public_part(
         comp_mask: 0,
         status: 0.into(),
         wr_id: 0.into(),
-        start_poll,
-        next_poll,
+        start_poll: if is_unslotted { start_poll::<true> } else { start_poll::<false> },
+        next_poll: if is_unslotted { next_poll::<true> } else { next_poll::<false> },
         end_poll,
         read_opcode: reader!(u32, current.opcode),
         read_vendor_err: reader!(u32, current.vendor_err),
@@ -254,9 +301,9 @@ pub(super) fn public_part(
         read_sl: reader!(u8, current.sl),
         read_dlid_path_bits: reader!(u8, current.dlid_path_bits),
         read_completion_ts: reader!(u64, timestamp),
-        read_cvlan: 0,
-        read_flow_tag: 0,
-        read_tm_info: 0,
-        read_completion_wallclock_ns: 0,
+        read_cvlan: read_nothing,
+        read_flow_tag: read_nothing,
+        read_tm_info,
+        read_completion_wallclock_ns: read_time_of_day,
     }
 }

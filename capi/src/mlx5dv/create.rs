@@ -1,19 +1,11 @@
 //! Contexts, CQs and QPs with mlx5's own options.
 
-use crate::boundary::{Failure, Result, only, or_null, required};
+use crate::boundary::{Failure, Result, known, only, or_null, required};
 use crate::c::{self, mlx5dv};
 use crate::context::{self, Context};
 use crate::cq::{self, Cq};
 use crate::device::Device;
 use crate::qp::{self, Qp, Scatter};
-
-/// Refuses bits that no release of libmlx5 defines.
-fn known(bits: impl Into<u64>, defined: impl Into<u64>) -> Result<()> {
-    match bits.into() & !defined.into() {
-        0 => Ok(()),
-        _ => Err(Failure::invalid("mlx5dv has no such flag or comp_mask")),
-    }
-}
 
 pub(super) extern "C" fn open_device(
     device: &Device,

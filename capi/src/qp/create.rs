@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{Quirks, Service};
-use uverbs_abi::verbs::QpType;
+use uverbs::internal::{Ops, Service, Untyped};
+use uverbs::{QueuePair, Raw};
+use uverbs_abi::verbs::{QpCreateFlags, QpType};
 
 use super::builder::{self, Sends};
 use super::{Qp, RESET, capabilities};
-use crate::boundary::{Failure, Result, only, or_null, required};
+use crate::boundary::{Failure, Result, known, only, or_null, required};
 use crate::c;
 use crate::context::{Context, provider_setting};
 use crate::domain::Pd;
 use crate::event::Events;
+use crate::habits::Habits;
 use crate::lock::Lock;
 use crate::object::Object;
 
@@ -39,15 +41,35 @@ fn create(
     pd: &Pd,
     attributes: &mut c::QpInitAttr,
     send_ops: Option<u64>,
+    flags: QpCreateFlags,
     scatter: Option<Scatter>,
 ) -> Result<*const Qp> {
-    let (registry, domain, asked) = (pd.registry(), pd.domain(), attributes.cap);
-    let service = service(attributes.qp_type)?;
-    let send_cq = registry.share(required(attributes.send_cq)?)?;
-    let recv_cq = registry.share(required(attributes.recv_cq)?)?;
-    let srq = attributes.srq.map(|srq| registry.share(srq)).transpose()?;
-    let signals_all = attributes.sq_sig_all != 0;
+    let queue_pair = make(pd, attributes, send_ops, flags, scatter)?;
+    publish(pd, attributes, send_ops.is_some(), queue_pair)
+}
 
+/// Some stock providers check the sizes of a receive queue that they don't make.
+fn check_unused_receives(context: &uverbs::Context, asked: c::QpCap) -> Result<()> {
+    let (depth, entries) = Habits::of(context.device()).checks_unused_receives;
+    let limits = context.attributes();
+    if depth && asked.max_recv_wr > limits.max_qp_wr() || entries && asked.max_recv_sge > limits.max_sge() {
+        return Err(Failure::invalid("the receive queue's sizes are past the device's limits"));
+    }
+    Ok(())
+}
+
+/// The driver's calls run deep, so this keeps clear of the large frame of [`publish`].
+#[inline(never)]
+fn make(
+    pd: &Pd,
+    attributes: &c::QpInitAttr,
+    send_ops: Option<u64>,
+    flags: QpCreateFlags,
+    scatter: Option<Scatter>,
+) -> Result<Box<QueuePair<Untyped, Raw>>> {
+    let (domain, asked) = (pd.domain_for_queues(), attributes.cap);
+    let service = service(attributes.qp_type)?;
+    let (send_cq, recv_cq) = (required(attributes.send_cq)?, required(attributes.recv_cq)?);
     let mut builder = domain
         .qp_builder(&send_cq.handle()?)
         .recv_cq(&recv_cq.handle()?)
@@ -56,8 +78,14 @@ fn create(
         .recv_depth(asked.max_recv_wr)
         .max_send_sge(asked.max_send_sge)
         .max_recv_sge(asked.max_recv_sge)
-        .max_inline(asked.max_inline_data);
-    if let Some(srq) = &srq {
+        .max_inline(asked.max_inline_data)
+        .create_flags(flags);
+    if let Some(ops) = send_ops {
+        only(ops, Ops::all().bits(), "an operation in send_ops_flags")?;
+        builder = builder.send_ops(Ops::from_bits_truncate(ops as u16));
+    }
+    if let Some(srq) = attributes.srq {
+        check_unused_receives(domain.context(), asked)?;
         builder = builder.srq(&srq.handle()?);
     }
     builder = match scatter {
@@ -67,17 +95,34 @@ fn create(
         }
         _ => builder,
     };
-    let queue_pair = builder.build_untyped(service, signals_all)?;
-    let control = queue_pair.control().clone();
+    let queue_pair = Box::new(builder.build_untyped(service, attributes.sq_sig_all != 0)?);
+    let idle_ops = match (service, Habits::of(domain.context().device()).idle_ops) {
+        (Service::Rc, (ops, _)) | (Service::Uc, (_, ops)) => ops,
+        _ => Ops::empty(),
+    };
     only(
         send_ops.unwrap_or(0),
-        control.ops().bits(),
+        (queue_pair.control().ops() | idle_ops).bits(),
         "on this device and transport, an operation in send_ops_flags",
     )?;
+    Ok(queue_pair)
+}
 
+#[inline(never)]
+#[allow(clippy::boxed_local, reason = "it keeps the caller's frame small")]
+fn publish(
+    pd: &Pd,
+    attributes: &mut c::QpInitAttr,
+    extended: bool,
+    queue_pair: Box<QueuePair<Untyped, Raw>>,
+) -> Result<*const Qp> {
+    let (registry, domain) = (pd.registry(), pd.domain());
+    let send_cq = registry.share(required(attributes.send_cq)?)?;
+    let recv_cq = registry.share(required(attributes.recv_cq)?)?;
+    let srq = attributes.srq.map(|srq| registry.share(srq)).transpose()?;
+    let control = queue_pair.control().clone();
     attributes.cap = capabilities(&control);
     let (sends, receives) = queue_pair.split();
-    let quirks = domain.context().quirks();
     let qp = Arc::new(Qp {
         c: builder::extend(
             c::Qp {
@@ -97,11 +142,11 @@ fn create(
             },
             domain.context().device().provider(),
         ),
-        extended: send_ops.is_some(),
-        signals_all,
-        refuses_receives_in_reset: quirks.contains(Quirks::NO_RECEIVES_IN_RESET),
+        extended,
+        signals_all: attributes.sq_sig_all != 0,
+        habits: Habits::of(domain.context().device()),
         sends: Lock::new(
-            Sends::new(sends, send_ops.map(|_| attributes.cap).unwrap_or_default()),
+            Sends::new(sends, if extended { attributes.cap } else { c::QpCap::default() }),
             pd.threading,
         ),
         receives: Lock::new(receives, pd.threading),
@@ -118,7 +163,7 @@ fn create(
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_qp(pd: Option<&Pd>, attributes: Option<&mut c::QpInitAttr>) -> *const Qp {
-    or_null(|| create(required(pd)?, required(attributes)?, None, None))
+    or_null(|| create(required(pd)?, required(attributes)?, None, QpCreateFlags::empty(), None))
 }
 
 pub(crate) extern "C" fn create_qp_ex(
@@ -126,6 +171,14 @@ pub(crate) extern "C" fn create_qp_ex(
     extended: &mut c::QpInitAttrEx,
 ) -> *const Qp {
     or_null(|| create_extended(context, extended, None))
+}
+
+/// The driver judges those that the kernel knows.
+fn create_flags(bits: u32) -> Result<QpCreateFlags> {
+    let passed_on = (QpCreateFlags::all() - QpCreateFlags::SQ_SIG_ALL).bits();
+    known(bits, passed_on | c::IBV_QP_CREATE_SOURCE_QPN)?;
+    only(bits, passed_on, "a queue pair that sends under another's number")?;
+    Ok(QpCreateFlags::from_bits_truncate(bits))
 }
 
 pub(crate) fn create_extended(
@@ -153,13 +206,10 @@ pub(crate) fn create_extended(
         "a queue pair with XRC, TSO or receive-side scaling",
     )?;
     let has = |field| comp_mask & field != 0;
-    if has(c::IBV_QP_INIT_ATTR_CREATE_FLAGS) {
-        only(
-            extended.create_flags,
-            0_u32,
-            "a queue pair with create_flags",
-        )?;
-    }
+    let flags = match has(c::IBV_QP_INIT_ATTR_CREATE_FLAGS) {
+        true => create_flags(extended.create_flags)?,
+        false => QpCreateFlags::empty(),
+    };
     let pd = required(extended.pd.filter(|_| has(c::IBV_QP_INIT_ATTR_PD)))?;
     let send_ops = has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(extended.send_ops_flags);
     let mut attributes = c::QpInitAttr {
@@ -171,7 +221,7 @@ pub(crate) fn create_extended(
         qp_type,
         sq_sig_all,
     };
-    let qp = create(pd, &mut attributes, send_ops, scatter)?;
+    let qp = create(pd, &mut attributes, send_ops, flags, scatter)?;
     extended.cap = attributes.cap;
     Ok(qp)
 }

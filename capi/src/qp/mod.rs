@@ -4,24 +4,30 @@ mod builder;
 mod create;
 pub(crate) mod fast;
 mod post;
+mod tuning;
+mod unslotted;
 
 use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use uverbs::internal::Untyped;
+use uverbs::internal::{Quirks, Untyped};
 use uverbs::internal::prelude::*;
+use uverbs::internal::providers::RateLimit;
 use uverbs::{QpChanges, QpControl, QueuePair, Raw};
 use uverbs_abi::verbs::{QpAttrMask, QpState, QpType};
 
 use self::builder::Sends;
 pub(crate) use self::create::{Scatter, create_extended, create_qp_ex};
 pub(crate) use self::post::{bind_mw, for_each, post_recv, post_send};
+pub(crate) use self::tuning::modify_qp_rate_limit;
+pub(crate) use self::unslotted::post_recv_unslotted;
 use crate::boundary::{Failure, Result, only, or_errno, required};
 use crate::c::{self, Out};
 use crate::cq::Cq;
 use crate::domain::Pd;
 use crate::event::Events;
+use crate::habits::Habits;
 use crate::lock::Lock;
 use crate::marshal;
 use crate::object::{Doomed, Object, Registry};
@@ -38,8 +44,7 @@ pub(crate) struct Qp {
     /// Whether `ibv_wr_*` was asked for.
     extended: bool,
     signals_all: bool,
-    /// Of the stock providers, only rxe's refuses them, and programs rely on either habit.
-    refuses_receives_in_reset: bool,
+    habits: &'static Habits,
     control: QpControl<Untyped, Raw>,
     sends: Lock<Sends>,
     receives: Lock<RecvQueue>,
@@ -95,11 +100,7 @@ extern "C" fn ibv_qp_to_qp_ex(qp: Option<&Qp>) -> Option<&Qp> {
 extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attributes: Option<&c::QpAttr>, mask: u32) -> c_int {
     or_errno(|| {
         let (qp, attributes) = (required(qp)?, required(attributes)?);
-        only(
-            mask,
-            (QpAttrMask::all() - QpAttrMask::RATE_LIMIT).bits(),
-            "a rate limit, or an unknown attribute,",
-        )?;
+        only(mask, QpAttrMask::all().bits(), "an unknown attribute")?;
         let mask = QpAttrMask::from_bits_retain(mask);
         let state = mask
             .contains(QpAttrMask::STATE)
@@ -107,11 +108,18 @@ extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attributes: Option<&c::QpAttr>, mas
         if state.is_some_and(|state| state > QpState::Err.raw().into()) {
             return Err(Failure::invalid("a queue pair has no such state"));
         }
+        let changes = QpChanges::from_raw(marshal::modify_qp(attributes, mask));
         if state == Some(RESET) {
+            if mask != QpAttrMask::STATE {
+                qp.control.begin_reset(&changes)?;
+            }
             QueuePair::reset_halves(&mut qp.sends.lock().queue, &mut qp.receives.lock())?;
         } else {
-            qp.control
-                .modify(&QpChanges::from_raw(marshal::modify_qp(attributes, mask)))?;
+            let mut limit = RateLimit::default();
+            if mask.contains(QpAttrMask::RATE_LIMIT) {
+                limit.rate = attributes.rate_limit;
+            }
+            qp.control.modify_paced(&changes, limit)?;
         }
         if let Some(state) = state {
             qp.c.qp_base.state.store(state, Relaxed);
@@ -129,10 +137,14 @@ extern "C" fn ibv_query_qp<'a>(
 ) -> c_int {
     or_errno(|| {
         let (qp, attributes) = (required(qp)?, required(attributes)?);
-        let cap = capabilities(&qp.control);
-        let state = attributes
-            .write(marshal::queried_qp(qp.control.query()?.raw(), cap))
-            .qp_state;
+        let (found, mut cap) = (qp.control.query()?, capabilities(&qp.control));
+        // A driver may have rounded these up further.
+        cap.max_recv_wr = cap.max_recv_wr.max(found.raw().max_recv_wr);
+        cap.max_recv_sge = cap.max_recv_sge.max(found.raw().max_recv_sge);
+        if qp.control.pd().context().quirks().contains(Quirks::UNSLOTTED) {
+            cap.max_send_wr = cap.max_send_wr.max(found.raw().max_send_wr);
+        }
+        let state = attributes.write(marshal::queried_qp(found.raw(), cap)).qp_state;
         if mask & QpAttrMask::STATE.bits() != 0 {
             qp.c.qp_base.state.store(state, Relaxed);
         }

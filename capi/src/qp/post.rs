@@ -8,7 +8,7 @@ use uverbs::internal::prelude::*;
 use uverbs::internal::{Bind, InlineSges, Op, Remote, SendFlags, Untyped};
 use uverbs::memory::RKey;
 
-use super::{Qp, RESET, SendQueue};
+use super::{Qp, SendQueue};
 use crate::ah::Ah;
 use crate::boundary::{Failure, Result, array, posted, required};
 use crate::c::{self, Sge};
@@ -101,7 +101,6 @@ pub(super) unsafe extern "C" fn finish_receives(
     posted(
         #[inline(always)]
         || {
-            let refused = qp.c.qp_base.state.load(Relaxed) == RESET && qp.refuses_receives_in_reset;
             // SAFETY: the caller's promise.
             let mut queue = unsafe { qp.receives.resume() };
             // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
@@ -111,11 +110,6 @@ pub(super) unsafe extern "C" fn finish_receives(
                     bad,
                     #[inline(always)]
                     |request| {
-                        if refused {
-                            return Err(Failure::invalid(
-                                "a queue pair takes no receives in the reset state",
-                            ));
-                        }
                         queue.stage(
                             request.wr_id,
                             array(request.sg_list, request.num_sge as usize)?,
@@ -170,7 +164,7 @@ pub(super) unsafe extern "C" fn finish_sends(
                 // SAFETY: as above. A software device has refused the whole list.
                 return unsafe { for_each(first, bad, |_| Err(error.clone().into())) };
             }
-            staged
+            staged.map_err(|failure| qp.habits.of_send(failure))
         },
     )
 }
@@ -221,11 +215,26 @@ unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<(
             },
         };
         let entries: &[Sge] = array(request.sg_list, request.num_sge as usize)?;
-        if request.send_flags & c::IBV_SEND_INLINE != 0 && !entries.is_empty() {
+        if qp.habits.checks_atomics {
+            check_atomic(header.op, entries)?;
+        }
+        let is_inline = request.send_flags & c::IBV_SEND_INLINE != 0;
+        if is_inline && entries.iter().any(|entry| !entry.is_empty()) {
             header.stage(queue, InlineSges(entries))
         } else {
             header.stage(queue, entries)
         }
+    }
+}
+
+fn check_atomic(op: Op, entries: &[Sge]) -> Result<()> {
+    const SIZE: u64 = size_of::<u64>() as u64;
+    let len = || entries.iter().map(|entry| u64::from(entry.len())).sum::<u64>();
+    match op {
+        Op::CompareSwap { remote, .. } | Op::FetchAdd { remote, .. } if len() < SIZE || !remote.address.is_multiple_of(SIZE) => {
+            Err(Failure::invalid("an atomic needs an aligned word, and room for it"))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -274,6 +283,7 @@ pub(super) unsafe fn operation(opcode: u32, request: &c::SendWr) -> Result<Op> {
 pub(super) unsafe fn binding(window: &Mw, new_rkey: u32, info: &c::MwBindInfo) -> Result<Op> {
     // SAFETY: the caller's promise.
     let region_lkey = match unsafe { info.mr.as_ref() } {
+        Some(region) if !region.is_own() => return Err(Failure::Unsupported("a window on a null or imported region")),
         Some(region) => region.c.lkey.load(Relaxed),
         None if info.length == 0 => 0,
         None => return Err(Failure::invalid("a window can't be bound to no region")),
@@ -306,9 +316,11 @@ pub(crate) unsafe extern "C" fn bind_mw(qp: &Qp, window: &Mw, bind: &c::MwBind) 
                 flags: bind.send_flags,
                 to: Destination::Peer,
             }
-            .stage(queue, ())?;
+            .stage(queue, ())
+            .map_err(|failure| qp.habits.of_send(failure))?;
         }
+        queue.ring()?;
         window.c.rkey.store(rkey, Relaxed);
-        Ok(queue.ring()?)
+        Ok(())
     })
 }

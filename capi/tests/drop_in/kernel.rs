@@ -220,3 +220,21 @@ fn on_kernel_6_1_only_a_batch_of_sends_and_arming_take_a_system_call_as_on_stock
     assert_eq!(calls_by_part(Stock), expected);
     assert_eq!(calls_by_part(Ours), expected);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn no_verb_takes_more_than_8_kib_of_stack() {
+    crate::stack::every_verb_fits(Ours);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_gid_resolves_to_the_ethernet_address_that_stock_finds() {
+    let neighbour = "neighbour replace 192.0.2.77 lladdr 02:00:00:00:00:4d nud permanent dev veth0";
+    assert!(Command::new("ip").args(neighbour.split(' ')).status().unwrap().success());
+    // A neighbour, the device's own address, and one without a route.
+    let addresses = "::ffff:192.0.2.77 ::ffff:192.0.2.1 2001:db8::1";
+    let [stock, ours] = [Stock, Ours].map(|library| program::tests(library, &["neighbours"]).input(addresses).run());
+    assert!(ours.contains("77: 0 02:00:00:00:00:4d 0xffff"), "{ours}");
+    assert_eq!(ours, stock);
+}

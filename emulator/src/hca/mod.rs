@@ -9,12 +9,14 @@ mod queues;
 mod rings;
 mod traffic;
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::time::Instant;
 
 pub use faults::PageFault;
 pub use numbers::Numbers;
 pub(crate) use numbers::table_size;
-pub use queues::{Cq, Qp, QpLinks, Srq};
+pub use queues::{Cq, Moderation, Qp, QpLinks, Srq};
 pub(crate) use rings::syndrome;
 pub use rings::{Arm, CompletionRing, Doorbell, Entry, SharedRing, Target, WorkRings};
 use rustc_hash::FxHashMap;
@@ -68,6 +70,8 @@ pub struct Hca<F: Front> {
     pub srqs: FxHashMap<u32, Srq<F>>,
     /// Its queue pairs, by number. The transport has each under the same one.
     pub qps: FxHashMap<u32, Qp<F>>,
+    /// When moderated events are due, and on which completion queues. Some have come already.
+    held_events: BTreeSet<(Instant, u32)>,
     paused: bool,
     completion_events: u64,
 }
@@ -81,6 +85,7 @@ impl<F: Front> Hca<F> {
             cqs: FxHashMap::default(),
             srqs: FxHashMap::default(),
             qps: FxHashMap::default(),
+            held_events: BTreeSet::new(),
             paused: false,
             completion_events: 0,
         }

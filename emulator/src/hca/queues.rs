@@ -1,5 +1,7 @@
 //! The queues of a device: a model's rings, and what all models keep beside them.
 
+use std::time::{Duration, Instant};
+
 use uverbs_abi::verbs::EventType;
 
 use super::faults::Faults;
@@ -7,12 +9,25 @@ use super::{Arm, CompletionRing, Entry, Front, SharedRing, WorkRings};
 use crate::memory::Memory;
 use crate::transport::{Overrun, RecvWork, State};
 
+/// How long a completion event is held back, so that it stands for several completions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moderation {
+    /// It comes with this many completions. Zero sets no such bound.
+    pub count: u16,
+    /// It comes this long after the first at the latest. Zero turns moderation off.
+    pub period: Duration,
+}
+
 /// A completion queue.
 pub struct Cq<F: Front> {
     /// Its ring.
     pub ring: Box<dyn CompletionRing>,
     /// The front's part.
     pub front: F::Cq,
+    /// The moderation of its events.
+    pub moderation: Moderation,
+    /// The event that is held back: when it is due, and how many completions it stands for.
+    held: Option<(Instant, u16)>,
     number: u32,
     armed: Option<Arm>,
     /// The sequence number of the last request that got its event.
@@ -30,6 +45,8 @@ impl<F: Front> Cq<F> {
         Self {
             ring,
             front,
+            moderation: Moderation::default(),
+            held: None,
             number,
             armed: None,
             answered: None,
@@ -63,7 +80,7 @@ impl<F: Front> Cq<F> {
             .armed
             .is_some_and(|arm| solicited || !arm.solicited_only)
         {
-            self.notify(front);
+            self.notify_or_hold(front);
         }
         Ok(())
     }
@@ -72,7 +89,25 @@ impl<F: Front> Cq<F> {
         self.armed.is_some()
     }
 
-    /// An event comes at once for an entry that has been neither polled nor covered by an event.
+    fn notify_or_hold(&mut self, front: &mut F) {
+        let Moderation { count, period } = self.moderation;
+        if period.is_zero() {
+            return self.notify(front);
+        }
+        let (_, completions) = self
+            .held
+            .get_or_insert_with(|| (Instant::now() + period, 0));
+        *completions = completions.saturating_add(1);
+        if count != 0 && *completions >= count {
+            self.notify(front);
+        }
+    }
+
+    /// When the event that is held back must come.
+    pub(super) fn due(&self) -> Option<Instant> {
+        self.held.map(|(due, _)| due)
+    }
+
     pub(super) fn arm(&mut self, front: &mut F, mut arm: Arm) {
         if arm.sequence.is_some() && arm.sequence == self.answered {
             return;
@@ -90,7 +125,8 @@ impl<F: Front> Cq<F> {
         }
     }
 
-    fn notify(&mut self, front: &mut F) {
+    pub(super) fn notify(&mut self, front: &mut F) {
+        self.held = None;
         self.answered = self.armed.take().and_then(|arm| arm.sequence);
         self.since_notified = 0;
         front.notify(self.number, &mut self.front);

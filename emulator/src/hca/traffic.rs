@@ -1,5 +1,7 @@
 //! The device as the transport sees it: work comes from the rings, and results go back to them.
 
+use std::time::Instant;
+
 use uverbs_abi::verbs::{AccessFlags, EventType};
 
 use super::{Entry, Front, Hca};
@@ -50,16 +52,19 @@ impl<F: Front> Hca<F> {
     pub(super) fn complete(
         &mut self,
         number: u32,
-        cq: u32,
+        cq_number: u32,
         entry: Option<Entry>,
         solicited: bool,
     ) -> Result<(), Overrun> {
-        let (Some(entry), Some(cq)) = (entry, self.cqs.get_mut(&cq)) else {
+        let (Some(entry), Some(cq)) = (entry, self.cqs.get_mut(&cq_number)) else {
             return Ok(());
         };
         let was_armed = cq.is_armed();
         let pushed = cq.push(&mut self.front, &mut self.memory, &entry, solicited);
         self.completion_events += u64::from(was_armed && !cq.is_armed());
+        if let Some(due) = cq.due() {
+            self.held_events.insert((due, cq_number));
+        }
         if pushed.is_err()
             && let Some(qp) = self.qps.get_mut(&number).filter(|qp| !qp.fatal)
         {
@@ -164,6 +169,19 @@ impl<F: Front> Adapter for Hca<F> {
         );
         let solicited = done.result.map_or(true, |received| received.solicited);
         self.complete(number, cq, entry, solicited)
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.held_events.first().map(|(due, _)| *due)
+    }
+
+    fn expire(&mut self, now: Instant) {
+        while let Some(&(due, number)) = self.held_events.first().filter(|(due, _)| *due <= now) {
+            self.held_events.pop_first();
+            if let Some(cq) = self.cqs.get_mut(&number).filter(|cq| cq.due() == Some(due)) {
+                cq.notify(&mut self.front);
+            }
+        }
     }
 
     fn report(&mut self, number: u32, event: Event) {

@@ -108,6 +108,9 @@ pub struct Config {
     pub blue_flame: bool,
     /// mlx5: the newest CQE version offered, 0 or 1.
     pub cqe_version: u8,
+    /// mlx5: the operand sizes that it reports as atomic on the PCI bus, for fetch-and-add, swap and
+    /// compare-and-swap. None, as an adapter leaves the factory; its atomics are never the CPU's.
+    pub pci_atomics: [u16; 3],
     /// Hands out the number of a destroyed queue pair again at once.
     pub reuse_qp_numbers: bool,
     /// Makes keys and queue numbers repeatable, and so guessable: for comparing two runs. LIDs
@@ -144,6 +147,7 @@ impl Config {
             dynamic_uars: true,
             blue_flame: true,
             cqe_version: 1,
+            pci_atomics: [0; 3],
             reuse_qp_numbers: false,
             key_seed: None,
             memlock: None,

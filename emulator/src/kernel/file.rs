@@ -105,6 +105,12 @@ impl File {
         })?
     }
 
+    /// Must come before a load from the adapter's clock, which can't count by itself.
+    pub fn mmio_read(&self) {
+        // Like a store, a load has no way to fail.
+        let _ = self.with(|session, _, _| session.driver().map(|driver| driver.tick()));
+    }
+
     /// Rings a doorbell. `offset` is the page's mmap offset plus the register's within it, and
     /// `value` the first eight bytes stored, in the order of memory.
     pub fn mmio_write(&self, offset: u64, value: [u8; 8]) {

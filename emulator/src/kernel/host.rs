@@ -92,6 +92,8 @@ impl Region {
 #[derive(Debug)]
 pub(crate) struct Host {
     pub bus: Arc<Bus>,
+    /// The key whose writes are discarded, on an adapter that has one.
+    pub null_key: Option<u32>,
     memlock: Memlock,
 }
 
@@ -99,6 +101,7 @@ impl Host {
     pub(crate) fn new(config: &Config) -> Result<Self> {
         Ok(Self {
             bus: Arc::new(Bus::new(config.confinement.clone())?),
+            null_key: None,
             memlock: Memlock::new(config.memlock),
         })
     }

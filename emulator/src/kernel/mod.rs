@@ -43,7 +43,7 @@ use uverbs_abi::verbs::EventType;
 
 use crate::hca::{self, Numbers};
 use crate::link::PortAddress;
-use crate::memory::Memory;
+use crate::memory::{KeyEntry, Memory, Region};
 use crate::transport::Transport;
 use crate::{AnswerFilter, Call, Config, Counters, Errno, Result};
 
@@ -76,9 +76,14 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     /// Makes the adapter at `address`, with this front.
-    fn plug_in(config: Config, host: Host, address: PortAddress) -> Hca {
+    fn plug_in(config: Config, mut host: Host, address: PortAddress) -> Hca {
         let (limits, ports) = (config.limits, Ports::new(&config, address));
-        let memory = Memory::new(host.bus.clone(), limits.max_mr, config.key_seed);
+        let has_null_key = config.features().contains(model::Features::NULL_KEY);
+        let keys = limits.max_mr.saturating_add(has_null_key.into());
+        let mut memory = Memory::new(host.bus.clone(), keys, config.key_seed);
+        if has_null_key {
+            host.null_key = memory.keys.insert(KeyEntry::Region(Region::null())).ok();
+        }
         let queues = limits.max_qp.saturating_add(limits.max_srq);
         let kernel = Self {
             node_guid: ports.guid(),

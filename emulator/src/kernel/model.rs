@@ -44,7 +44,7 @@ pub(crate) struct Profile {
 bitflags! {
     /// Verbs that not every driver has.
     #[derive(Clone, Copy, Debug)]
-    pub(crate) struct Features: u8 {
+    pub(crate) struct Features: u16 {
         const WINDOWS = 1 << 0;
         const REREGISTRATION = 1 << 1;
         const ON_DEMAND_PAGING = 1 << 2;
@@ -56,6 +56,10 @@ bitflags! {
         const CREATION_FLAGS = 1 << 6;
         /// The driver refuses a static rate that it doesn't know.
         const RATE_CHECK = 1 << 7;
+        const CQ_MODERATION = 1 << 8;
+        /// There is a key whose writes are discarded.
+        const NULL_KEY = 1 << 9;
+        const PORT_SPEED = 1 << 10;
     }
 }
 
@@ -146,6 +150,14 @@ pub(crate) trait Driver: Send {
     fn query_device(&self, _data: &mut DriverData) -> Result<()> {
         Ok(())
     }
+
+    /// What the context was told when it was made.
+    fn describe(&self) -> Result<Vec<u8>> {
+        Err(Errno::OPNOTSUPP)
+    }
+
+    /// Brings the page with the adapter's clock up to date.
+    fn tick(&self) {}
 
     fn alloc_pd(&mut self, number: u32, data: &mut DriverData) -> Result<()>;
 

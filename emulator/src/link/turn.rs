@@ -149,6 +149,7 @@ impl<A: Adapter> State<A> {
     /// Runs the transport on what has come from this process, and ends the turn. Returns whether
     /// the device needs another at once.
     pub(super) fn run(&mut self, now: Instant, agenda: &mut Agenda, sequel: &mut Sequel) -> bool {
+        self.adapter.expire(now);
         if self.transport.has_members() {
             self.switch.join_multicast();
         }
@@ -168,6 +169,6 @@ impl<A: Adapter> State<A> {
     /// When the device needs a turn even if nothing happens.
     pub(super) fn deadline(&self) -> Option<Instant> {
         let deadlines = self.transport.deadline().into_iter();
-        deadlines.chain(self.switch.deadline()).min()
+        deadlines.chain(self.switch.deadline()).chain(self.adapter.deadline()).min()
     }
 }

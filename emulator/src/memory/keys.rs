@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::{Region, Window};
+use super::{Backing, Region, Window};
 use crate::{Errno, Result};
 
 /// Lower indices are reserved: adapters take the key 0x100 as the end of a scatter list.
@@ -72,8 +72,9 @@ impl Keys {
         self.entries.clear();
     }
 
+    /// How many regions were registered.
     pub(crate) fn regions(&self) -> usize {
-        let is_region = |(_, entry): &&(u8, Entry)| matches!(entry, Entry::Region(_));
+        let is_region = |(_, entry): &&(u8, Entry)| matches!(entry, Entry::Region(region) if !matches!(region.backing, Backing::Null));
         self.entries.values().filter(is_region).count()
     }
 

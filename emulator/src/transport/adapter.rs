@@ -1,5 +1,7 @@
 //! What the transport asks of the adapter around it: work, memory, and a place for results.
 
+use std::time::Instant;
+
 use uverbs_abi::roce::{Atomic, Span};
 
 use super::work::{Event, RecvCompletion, RecvWork, SendCompletion, SendWork, Status};
@@ -79,4 +81,12 @@ pub trait Adapter: Send + 'static {
 
     /// Raises an asynchronous event on a queue pair.
     fn report(&mut self, qp: u32, event: Event);
+
+    /// When [`expire`](Self::expire) must be called, for a timer of the adapter's own.
+    fn deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Acts on the adapter's timers that have run out by `now`.
+    fn expire(&mut self, _now: Instant) {}
 }

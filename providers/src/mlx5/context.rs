@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
+use uverbs_abi::ioctl::method::query_context;
 use uverbs_abi::mlx5::ABI_VERSION;
 use uverbs_abi::mlx5::command::{
-    AllocContext, AllocContextResponse, AllocPdResponse, ContextFeatures, LibraryCaps,
+    AllocContext, AllocContextResponse, AllocPdResponse, ContextFeatures, LibraryCaps, NO_USER_INDEX,
 };
-use uverbs_abi::mlx5::ioctl::{CREATE_CQ_UAR_INDEX, dm};
+use uverbs_abi::mlx5::ioctl::{self, CREATE_CQ_UAR_INDEX, dm};
 use uverbs_abi::mlx5::mmap::Command;
 use zerocopy::IntoBytes;
 
 use super::clock::ClockPages;
 use super::geometry::Limits;
 use super::plan::Plan;
+use super::lender::Lender;
 use super::queues::ProtectionDomain;
 use super::record::RecordPool;
 use super::uar::Uars;
 use super::{check, cq, exchange};
 use crate::{
-    Adapter, Attribute, CqRequest, DeviceMemory, Domain, Error, Host, NewCq, OpenRequest,
+    Adapter, Attribute, CqRequest, DeviceMemory, Domain, Error, Extensions, Host, NewCq, OpenRequest,
     Protection, Result, Submit, SubmitCq, ThreadDomain,
 };
 
@@ -28,6 +30,9 @@ pub(super) struct Context {
     pub(super) host: Arc<dyn Host>,
     pub(super) limits: Limits,
     pub(super) features: ContextFeatures,
+    /// The `uidx` of new QPs. CQEs of version 1, which an imported context may have, need one.
+    pub(super) user_index: u32,
+    pub(super) null_key: u32,
     pub(super) records: RecordPool,
     pub(super) uars: Uars,
 }
@@ -59,17 +64,66 @@ pub(super) fn open(
     check("the CQE version", response.cqe_version, |version| {
         version == 0
     })?;
-    let context = Context {
-        limits: Limits::new(&response),
-        features: response.comp_mask,
-        records: RecordPool::new(response.cache_line_size),
-        uars: Uars::new(&*host, &response, plan, request.single_threaded)?,
-        host,
-    };
-    Ok(Box::new(Device {
-        context: Arc::new(context),
-        clock: ClockPages::new(&response),
-    }))
+    Device::boxed(request, host, &response)
+}
+
+pub(super) fn import(request: &OpenRequest, host: Arc<dyn Host>) -> Result<(Box<dyn Adapter>, u32)> {
+    let (mut vectors, mut response) = (0_u32, AllocContextResponse::default());
+    host.call(
+        query_context::ID.object,
+        query_context::ID.method,
+        &mut [
+            Attribute::Output(query_context::NUM_COMP_VECTORS.0, vectors.as_mut_bytes()),
+            Attribute::Output(ioctl::context::QUERY_RESPONSE, response.as_mut_bytes()),
+        ],
+    )?;
+    if response.tot_bfregs != 0 {
+        return Err(Error::Invalid("a context with static UARs can't be shared"));
+    }
+    Ok((Device::boxed(request, host, &response)?, vectors))
+}
+
+impl Device {
+    fn boxed(
+        request: &OpenRequest,
+        host: Arc<dyn Host>,
+        response: &AllocContextResponse,
+    ) -> Result<Box<dyn Adapter>> {
+        let plan = Plan::from_environment(host.page_size())?;
+        let context = Context {
+            limits: Limits::new(response),
+            features: response.comp_mask,
+            user_index: if response.cqe_version == 0 { NO_USER_INDEX } else { 0 },
+            null_key: response.dump_fill_mkey,
+            records: RecordPool::new(response.cache_line_size),
+            uars: Uars::new(&*host, response, plan, request.single_threaded)?,
+            host,
+        };
+        Ok(Box::new(Self {
+            context: Arc::new(context),
+            clock: ClockPages::new(response),
+        }))
+    }
+
+    /// Maps `len` bytes of device memory, where the kernel has said that they are.
+    pub(super) fn map_dm(&self, len: usize, start: u64, page_index: u16) -> Result<DeviceMemory> {
+        let host = &self.context.host;
+        let page_size = host.page_size();
+        let mapped_len = len
+            .checked_next_multiple_of(page_size)
+            .ok_or(Error::Invalid("no adapter has this much device memory"))?;
+        let within_page = |start| start as usize % page_size;
+        check("the start of device memory", start, |start| {
+            within_page(start).is_multiple_of(dm::ACCESS_SIZE)
+                && within_page(start) <= mapped_len - len
+        })?;
+        let mmap_offset = Command::DeviceMemory.offset(page_index, page_size);
+        Ok(DeviceMemory {
+            pages: host.map(mmap_offset, mapped_len, Protection::ReadWrite)?,
+            offset: within_page(start),
+            start,
+        })
+    }
 }
 
 impl Adapter for Device {
@@ -78,11 +132,12 @@ impl Adapter for Device {
         Ok(Box::new(ProtectionDomain {
             context: Arc::clone(&self.context),
             number: response.pdn,
+            lender: Lender::default(),
         }))
     }
 
     fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq> {
-        cq::create(&self.context, request, submit)
+        cq::create(&self.context, Lender::default(), request, submit)
     }
 
     fn alloc_td(&self) -> Result<Option<ThreadDomain>> {
@@ -101,27 +156,16 @@ impl Adapter for Device {
         len: usize,
         submit: &mut dyn FnMut(&mut [Attribute<'_>]) -> Result<()>,
     ) -> Result<DeviceMemory> {
-        let host = &self.context.host;
-        let page_size = host.page_size();
-        let mapped_len = len
-            .checked_next_multiple_of(page_size)
-            .ok_or(Error::Invalid("no adapter has this much device memory"))?;
         let (mut start, mut page_index) = (0_u64, 0_u16);
         submit(&mut [
             Attribute::Output(dm::ALLOC_START_OFFSET, start.as_mut_bytes()),
             Attribute::Output(dm::ALLOC_PAGE_INDEX, page_index.as_mut_bytes()),
         ])?;
-        let within_page = |start| start as usize % page_size;
-        check("the start of device memory", start, |start| {
-            within_page(start).is_multiple_of(dm::ACCESS_SIZE)
-                && within_page(start) <= mapped_len - len
-        })?;
-        let mmap_offset = Command::DeviceMemory.offset(page_index, page_size);
-        Ok(DeviceMemory {
-            pages: host.map(mmap_offset, mapped_len, Protection::ReadWrite)?,
-            offset: within_page(start),
-            start,
-        })
+        self.map_dm(len, start, page_index)
+    }
+
+    fn extensions(&self) -> Result<&dyn Extensions> {
+        Ok(self)
     }
 
     fn read_clock(&self) -> Result<u64> {

@@ -16,6 +16,7 @@ use super::context::Context;
 use super::cqes::{Cursor, Slots, entries_for};
 use super::direct;
 use super::entry::Completion;
+use super::lender::Lender;
 use super::record::{Record, Word};
 use super::uar::CqRegister;
 use super::{check, exchange};
@@ -35,6 +36,7 @@ struct Shared {
     handed_over: AtomicBool,
     record: Record,
     register: Arc<CqRegister>,
+    lender: Lender,
 }
 
 /// The count of consumed entries, as published in the doorbell record's cache line.
@@ -108,12 +110,13 @@ pub struct CompletionQueue {
 
 pub(super) fn create(
     context: &Context,
+    lender: Lender,
     request: &CqRequest,
     submit: SubmitCq<'_>,
 ) -> Result<NewCq> {
     let entry_size = (size_of::<Cqe>() as u32) << u8::from(request.wide_entries);
-    let (slots, pages) = Slots::allocate(&*context.host, request.entries, entry_size, 0)?;
-    let record = context.records.allocate(&*context.host)?;
+    let (slots, pages) = Slots::allocate(&*context.host, &lender, request.entries, entry_size, 0)?;
+    let record = lender.record(context)?;
     let register = Arc::clone(&context.uars.cq);
     let uar_id = register.uar_id.and_then(|id| u16::try_from(id).ok());
     let command = CreateCq {
@@ -140,6 +143,7 @@ pub(super) fn create(
         handed_over: AtomicBool::new(false),
         record,
         register,
+        lender,
     });
     let ring = CompletionQueue {
         slots,
@@ -275,7 +279,7 @@ impl CompletionRing for CompletionQueue {
             ));
         }
         let next = self.consumed.wrapping_add(1);
-        let (slots, pages) = Slots::allocate(&*self.host, capacity, self.slots.entry_size(), next)?;
+        let (slots, pages) = Slots::allocate(&*self.host, &self.shared.lender, capacity, self.slots.entry_size(), next)?;
         let command = ResizeCq {
             buf_addr: pages.address(),
             cqe_size: slots.entry_size() as u16,

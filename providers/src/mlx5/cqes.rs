@@ -11,6 +11,7 @@ use std::ptr::NonNull;
 
 use uverbs_abi::mlx5::cqe::{Cqe, MAX_ENTRIES, OpOwn};
 
+use super::lender::{Lender, Purpose};
 use crate::{Error, Host, Pages, Result, barrier, unlikely};
 
 /// The record counts in 24 bits, and other threads must tell its laps apart.
@@ -35,12 +36,13 @@ impl Slots {
     /// A ring that holds `capacity` completions, where the adapter will start at number `next`.
     pub(super) fn allocate(
         host: &dyn Host,
+        lender: &Lender,
         capacity: u32,
         entry_size: u32,
         next: u32,
     ) -> Result<(Self, Pages)> {
         let entries = entries_for(capacity)?;
-        let pages = host.allocate(entries as usize * entry_size as usize)?;
+        let pages = lender.ring(host, entries as usize * entry_size as usize, Purpose::Cq)?;
         // SAFETY: the pages hold at least one entry.
         let first = unsafe { pages.start().add(entry_size as usize).cast::<Cqe>().sub(1) };
         let slots = Self {

@@ -5,11 +5,15 @@ use uverbs_abi::mlx5::wqe::{
     AddressVector, BASIC_BLOCK, Control, InlineHeader, MAX_UNITS, SrqNext, UNIT,
 };
 
+use super::compose::{ATOMIC_HEADER_UNITS, RDMA_HEADER_UNITS};
 use super::window;
-use crate::{Error, INLINE_DATA, QpSize, Result, Service, SrqSize};
+use crate::{Error, INLINE_DATA, Ops, QpRequest, QpSize, Result, Service, SrqSize};
 
 /// WQEs are counted in 16 bits, and a full ring must differ from an empty one.
 const MAX_RING: u32 = 1 << 15;
+
+/// A WQE counts its units in six bits, so it can't quite fill sixteen blocks.
+const MAX_WQE: usize = MAX_UNITS * UNIT;
 
 /// What the adapter can do, cut down to what the formats can express.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +33,10 @@ pub(super) struct SendGeometry {
     /// How many of the largest WQEs fit.
     pub(super) depth: u32,
     pub(super) max_inline: u32,
+    /// Bytes in the largest payload that was granted.
+    payload: u32,
+    /// Bytes that a WQE has for its [header](header_bytes) and its payload.
+    pub(super) room: u32,
 }
 
 /// The shape of a ring of receive WQEs.
@@ -40,7 +48,27 @@ pub(super) struct RecvGeometry {
     pub(super) stride: u32,
 }
 
+/// Bytes in the longest run of segments that one of `ops` has before its payload, on a connection.
+pub(super) fn header_bytes(ops: Ops) -> u32 {
+    let units = if ops.intersects(Ops::BIND | Ops::LOCAL_INVALIDATE) {
+        window::BIND_UNITS
+    } else if ops.intersects(Ops::COMPARE_SWAP | Ops::FETCH_ADD) {
+        ATOMIC_HEADER_UNITS
+    } else if ops.intersects(Ops::WRITE | Ops::WRITE_WITH_IMMEDIATE | Ops::READ) {
+        RDMA_HEADER_UNITS
+    } else {
+        size_of::<Control>() / UNIT
+    };
+    (units * UNIT) as u32
+}
+
 impl SendGeometry {
+    /// The operations that fit a WQE with any payload.
+    pub(super) fn roomy_ops(self) -> Ops {
+        let all = Ops::all().iter();
+        all.filter(|&op| header_bytes(op) + self.payload <= self.room).collect()
+    }
+
     pub(super) fn bytes(self) -> usize {
         self.blocks as usize * BASIC_BLOCK
     }
@@ -76,7 +104,7 @@ impl Limits {
     pub(super) fn new(response: &AllocContextResponse) -> Self {
         let whole_blocks = usize::from(response.max_sq_desc_sz) / BASIC_BLOCK * BASIC_BLOCK;
         Self {
-            send_wqe_bytes: whole_blocks.min(MAX_UNITS * UNIT) as u32,
+            send_wqe_bytes: whole_blocks.min(MAX_WQE.next_multiple_of(BASIC_BLOCK)) as u32,
             recv_wqe_bytes: floor_power_of_two(response.max_rq_desc_sz.into()),
             send_blocks: floor_power_of_two(response.max_send_wqebb.min(MAX_RING)),
             recv_wqes: floor_power_of_two(response.max_recv_wr.min(MAX_RING)),
@@ -84,18 +112,23 @@ impl Limits {
         }
     }
 
-    pub(super) fn send(&self, service: Service, size: &QpSize) -> Result<SendGeometry> {
+    pub(super) fn send(&self, request: &QpRequest<'_>) -> Result<SendGeometry> {
+        let size = &request.size;
         if size.max_send_wr == 0 {
             return Ok(SendGeometry::default());
         }
-        // Room is made for the longest run of segments that can come before a payload.
-        let overhead = match service {
-            Service::Rc | Service::Uc => window::BIND_UNITS * UNIT,
-            Service::Ud => size_of::<Control>() + size_of::<AddressVector>(),
-        } as u32;
+        let (before_payload, address) = match request.service {
+            Service::Rc | Service::Uc => (header_bytes(request.ops), 0),
+            Service::Ud => (header_bytes(Ops::SEND), size_of::<AddressVector>() as u32),
+        };
+        let overhead = before_payload + address;
+        let largest = match request.as_stock {
+            true => self.send_wqe_bytes,
+            false => self.send_wqe_bytes.min(MAX_WQE as u32),
+        };
         let (unit, header) = (UNIT as u32, size_of::<InlineHeader>() as u32);
-        at_most("the size of a send WQE", overhead, self.send_wqe_bytes)?;
-        let room = self.send_wqe_bytes - overhead;
+        at_most("the size of a send WQE", overhead, largest)?;
+        let room = largest - overhead;
         at_most(
             "the number of segments in a send request",
             size.max_send_sge,
@@ -121,6 +154,8 @@ impl Limits {
             blocks,
             depth: blocks / wqe_blocks,
             max_inline: granted_room.saturating_sub(header),
+            payload: granted_room,
+            room: (overhead + granted_room).min(MAX_WQE as u32) - address,
         })
     }
 

@@ -12,8 +12,10 @@ mod cqes;
 pub mod direct;
 mod doorbell;
 mod entry;
+mod extensions;
 mod geometry;
 mod plan;
+mod lender;
 mod queues;
 mod receive;
 mod record;
@@ -36,7 +38,7 @@ use std::sync::Arc;
 use uverbs_abi::DriverId;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Adapter, DriverData, Error, Host, OpenRequest, Provider, Result, Submit};
+use crate::{Adapter, DriverData, Error, Host, OpenRequest, Provider, Quirks, Result, Submit};
 
 /// Connect-IB, ConnectX-4 and later.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +46,7 @@ pub struct Mlx5;
 
 impl Provider for Mlx5 {
     const DRIVER: DriverId = DriverId::MLX5;
+    const QUIRKS: Quirks = Quirks::NO_EARLY_POSTS.union(Quirks::SEGMENTS_PAST_LIMIT);
     const SETTINGS: &[&str] = &[
         "MLX5_CQE_SIZE",
         "MLX5_SCATTER_TO_CQE",
@@ -63,6 +66,10 @@ impl Provider for Mlx5 {
         submit: Submit<'_, ()>,
     ) -> Result<Box<dyn Adapter>> {
         context::open(request, host, submit)
+    }
+
+    fn import(request: &OpenRequest, host: Arc<dyn Host>) -> Result<(Box<dyn Adapter>, u32)> {
+        context::import(request, host)
     }
 }
 

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use uverbs_abi::mlx5::NUMBER_MASK;
 use uverbs_abi::mlx5::command::{
     ContextFeatures, CreateQp, CreateQpResponse, CreateSrq, CreateSrqResponse, ECE_VERSION_1,
-    NO_USER_INDEX, QpFlags,
+    QpFlags,
 };
 
 use super::context::Context;
+use super::lender::{Lender, Purpose};
 use super::scatter::Rings;
 use super::{Address, RecvQueue, SendQueue, SharedQueue, View, check, exchange};
 use crate::{
@@ -36,6 +37,7 @@ fn operations(service: Service) -> Ops {
 pub(super) struct ProtectionDomain {
     pub(super) context: Arc<Context>,
     pub(super) number: u32,
+    pub(super) lender: Lender,
 }
 
 /// A PD's queues need nothing of it but its context.
@@ -58,9 +60,9 @@ impl Domain for ProtectionDomain {
         if srq.is_some() {
             (asked.max_recv_wr, asked.max_recv_sge) = (0, 0);
         }
-        let send = self.limits.send(request.service, &asked)?;
+        let send = self.limits.send(request)?;
         let recv = self.limits.recv(&asked)?;
-        let rings = Rings::allocate(self, recv, send, srq)?;
+        let rings = Rings::allocate(self, Purpose::Qp, recv, send, srq)?;
         let chosen = match request
             .thread
             .map(|thread| Arc::clone(&thread.0).downcast())
@@ -83,7 +85,7 @@ impl Domain for ProtectionDomain {
             rq_wqe_count: recv.wqes,
             rq_wqe_shift: recv.stride.checked_ilog2().unwrap_or(0),
             flags,
-            uidx: NO_USER_INDEX,
+            uidx: self.user_index,
             bfreg_index: uar_id.unwrap_or(0),
             ece_options: if has_ece { ECE_VERSION_1 } else { 0 },
             ..CreateQp::default()
@@ -94,6 +96,7 @@ impl Domain for ProtectionDomain {
         let number = check("a QP's number", created.number, |number| {
             number <= NUMBER_MASK
         })?;
+        rings.ece.agree(response.ece_options);
         let register = match chosen {
             Some(register) => register,
             None => self.uars.assigned(response.bfreg_index)?,
@@ -121,9 +124,10 @@ impl Domain for ProtectionDomain {
 
     fn create_srq(&self, size: SrqSize, submit: SubmitSrq<'_>) -> Result<NewSrq> {
         let geometry = self.limits.shared(size)?;
-        let rings = Rings::allocate(self, geometry, Default::default(), None)?;
+        let rings = Rings::allocate(self, Purpose::Srq, geometry, Default::default(), None)?;
         let mut ring = SharedQueue::new(Arc::clone(&rings));
-        let size = SrqSize {
+        let is_empty = size.max_wr == 0;
+        let mut size = SrqSize {
             max_wr: geometry.wqes - 1,
             max_sge: geometry.units() - 1,
         };
@@ -136,6 +140,9 @@ impl Domain for ProtectionDomain {
         ring.number = check("an SRQ's number", response.srqn, |number| {
             number <= NUMBER_MASK
         })?;
+        if is_empty {
+            size.max_wr = 0;
+        }
         Ok(NewSrq {
             ring: AnySharedRing::Mlx5(ring),
             view: AnyView::Mlx5(View::new(Arc::clone(&rings))),

@@ -46,6 +46,11 @@ impl RecordPool {
         }
     }
 
+    /// Bytes in a record.
+    pub(super) fn line(&self) -> usize {
+        self.line
+    }
+
     pub(super) fn allocate(&self, host: &dyn Host) -> Result<Record> {
         let mut pages = self.pages.lock().unwrap_or_else(PoisonError::into_inner);
         let mut newest_first = pages.iter().rev().filter_map(Weak::upgrade);
@@ -85,6 +90,16 @@ impl RecordPage {
 }
 
 impl Record {
+    /// `memory` is one zeroed line.
+    pub(super) fn alone_in(memory: Pages) -> Self {
+        let taken = Box::new([true.into()]);
+        Self {
+            page: Arc::new(RecordPage { memory, taken }),
+            index: 0,
+            offset: 0,
+        }
+    }
+
     /// The address, as commands carry it.
     pub(super) fn address(&self) -> u64 {
         self.page.memory.address() + self.offset as u64

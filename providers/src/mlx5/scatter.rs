@@ -9,9 +9,11 @@ use std::sync::Arc;
 use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Data, Opcode};
 
 use super::compose::{ATOMIC_HEADER_UNITS, RDMA_HEADER_UNITS};
-use super::context::Context;
 use super::direct::Ring;
+use super::extensions::EceOptions;
 use super::geometry::{RecvGeometry, SendGeometry};
+use super::lender::Purpose;
+use super::queues::ProtectionDomain;
 use super::receive::SRQ_HEADER_UNITS;
 use super::record::Record;
 use super::wqes::{Position, RecvWqes, SendWqes, Unit};
@@ -24,25 +26,27 @@ pub(super) struct Rings {
     pub(super) send: SendWqes,
     pub(super) record: Record,
     pub(super) host: Arc<dyn Host>,
-    geometry: (RecvGeometry, SendGeometry),
+    pub(super) ece: EceOptions,
+    pub(super) geometry: (RecvGeometry, SendGeometry),
     pages: Pages,
     srq: Option<View>,
 }
 
 impl Rings {
     pub(super) fn allocate(
-        context: &Context,
+        context: &ProtectionDomain,
+        purpose: Purpose,
         recv: RecvGeometry,
         send: SendGeometry,
         srq: Option<View>,
     ) -> Result<Arc<Self>> {
-        let pages = context
-            .host
-            .allocate((recv.bytes() + send.bytes()).max(1))?;
+        let len = (recv.bytes() + send.bytes()).max(1);
+        let pages = context.lender.ring(&*context.host, len, purpose)?;
         Ok(Arc::new(Self {
             recv: RecvWqes::new(&pages, recv),
             send: SendWqes::new(&pages, recv.bytes(), send),
-            record: context.records.allocate(&*context.host)?,
+            record: context.lender.record(context)?,
+            ece: EceOptions::default(),
             host: Arc::clone(&context.host),
             geometry: (recv, send),
             pages,
@@ -75,7 +79,7 @@ impl Rings {
 
 /// A poller's access to the WQEs of a QP or SRQ.
 #[derive(Clone, Debug)]
-pub struct View(Arc<Rings>);
+pub struct View(pub(super) Arc<Rings>);
 
 impl View {
     pub(super) fn new(rings: Arc<Rings>) -> Self {

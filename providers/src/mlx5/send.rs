@@ -8,16 +8,17 @@ use std::mem::{self, offset_of};
 use std::sync::Arc;
 
 use uverbs_abi::mlx5::doorbell::QpRecord;
-use uverbs_abi::mlx5::wqe::ControlQp;
+use uverbs_abi::mlx5::wqe::{ControlQp, InlineHeader, UNIT};
 
 use super::compose::compose;
 use super::direct;
 use super::doorbell::Doorbell;
+use super::geometry::header_bytes;
 use super::record::Word;
 use super::scatter::Rings;
 use super::uar::SendRegister;
 use super::wqes::{Position, SendWqes, UNITS_PER_BLOCK};
-use crate::{FastRing, FastSendRing, Ops, Refusal, Result, SendRequest, SendRing, barrier};
+use crate::{Data, FastRing, FastSendRing, Ops, Refusal, Result, Segments, SendRequest, SendRing, barrier};
 
 /// The WQE after one of these may use the key, so it has to wait.
 const CHANGE_KEYS: Ops = Ops::BIND.union(Ops::LOCAL_INVALIDATE);
@@ -59,6 +60,8 @@ pub struct SendQueue {
     /// The latest staged request whose WQE has a surplus, and that surplus; or else zeros.
     long: (u32, u32),
     doorbell: Doorbell,
+    /// The operations that the ring was sized for.
+    roomy_ops: Ops,
     rings: Arc<Rings>,
 }
 
@@ -73,6 +76,7 @@ impl SendQueue {
             announced: State::default(),
             long: (0, 0),
             doorbell: Doorbell::new(register),
+            roomy_ops: rings.geometry.1.roomy_ops(),
             rings,
         }
     }
@@ -91,6 +95,22 @@ impl SendQueue {
             blue_flame_size: if is_locked { 0 } else { source.half },
             mmap_offset: register.page().1,
         })
+    }
+
+    /// Whether a request that the ring wasn't sized for is small enough all the same.
+    #[cold]
+    fn fits(&self, op: Ops, data: Data<'_>) -> bool {
+        let payload = match data {
+            _ if CHANGE_KEYS.intersects(op) => 0,
+            Data::Segments(Segments::One(_)) => UNIT,
+            Data::Segments(Segments::List(list)) => list.len() * UNIT,
+            Data::Inline(bytes) => size_of::<InlineHeader>() + bytes.len(),
+            Data::InlineSegments(pieces) => {
+                let lengths = pieces.iter().map(|piece| piece.len as usize);
+                size_of::<InlineHeader>() + lengths.sum::<usize>()
+            }
+        };
+        header_bytes(op) as usize + payload <= self.rings.geometry.1.room as usize
     }
 
     /// Where the WQE of request `number` starts, unless a long one has come since.
@@ -141,6 +161,10 @@ impl SendRing for SendQueue {
         number: u32,
         request: &SendRequest<'_>,
     ) -> std::result::Result<u32, Refusal> {
+        let op = request.op.flag();
+        if !self.roomy_ops.intersects(op) && !self.fits(op, request.data) {
+            return Err(Refusal::Malformed);
+        }
         // SAFETY: the caller's promises are passed on, and the WQE is the latest.
         unsafe {
             let (wqe, tag) = self.compose(number, request, self.state.fence_due)?;
@@ -180,7 +204,7 @@ impl FastSendRing for SendQueue {
     fn fast_ops(&self) -> Ops {
         match self.state.fence_due {
             true => Ops::empty(),
-            false => Ops::all() - CHANGE_KEYS,
+            false => self.roomy_ops - CHANGE_KEYS,
         }
     }
 

@@ -78,6 +78,14 @@ pub(super) fn create(host: &Arc<dyn Host>, entries: u32, submit: SubmitCq<'_>) -
     })
 }
 
+impl CompletionQueue {
+    pub(super) fn take(&mut self) -> Option<Cqe> {
+        let Completion(cqe) = self.peek()?;
+        self.consume(&AnyView::None);
+        Some(cqe)
+    }
+}
+
 impl CompletionRing for CompletionQueue {
     type Entry<'a> = Completion;
 

@@ -13,6 +13,7 @@ mod segments;
 mod send;
 #[cfg(test)]
 mod tests;
+pub mod unslotted;
 
 use address::Address;
 use completion::CompletionQueue;
@@ -36,7 +37,8 @@ impl Provider for Rxe {
         .union(Quirks::NO_RESET_WHILE_DRAINING)
         .union(Quirks::NO_RECEIVES_IN_RESET)
         .union(Quirks::NO_LAST_WQE_EVENT)
-        .union(Quirks::DROPS_CQES);
+        .union(Quirks::DROPS_CQES)
+        .union(Quirks::UNSLOTTED);
 
     type Send = SendQueue;
     type Recv = RecvQueue;

@@ -19,18 +19,29 @@ pub(super) fn map_ring(host: &dyn Host, info: MapInfo, max_wr: u32, max_sge: u32
     Ring::map(host, info, max_wr, segments::entry_size::<RecvWqe>(max_sge))
 }
 
-fn write_wqe(ring: &mut Ring, position: u32, id: RequestId, list: Segments<'_>) {
+fn write_wqe(ring: &mut Ring, position: u32, wr_id: u64, list: Segments<'_>) {
     let (count, len) = segments::write::<RecvWqe>(ring, position, list);
     let dma = Dma::new(len.min(MAX_MESSAGE.into()) as u32, count);
     ring.write(
         position,
         0,
         &RecvWqe {
-            wr_id: id.encode(),
+            wr_id,
             dma,
             ..RecvWqe::default()
         },
     );
+}
+
+/// Adds a receive, unless the ring is full.
+fn post(ring: &mut Ring, wr_id: u64, list: Segments<'_>) -> bool {
+    let position = ring.indices().producer();
+    let has_room = !ring.indices().is_full_at(position);
+    if has_room {
+        write_wqe(ring, position, wr_id, list);
+        ring.produce(position + 1);
+    }
+    has_room
 }
 
 /// A QP's receive queue.
@@ -43,6 +54,10 @@ pub struct RecvQueue {
 }
 
 impl RecvQueue {
+    pub(super) fn post(&mut self, wr_id: u64, list: Segments<'_>) -> bool {
+        self.ring.as_mut().is_some_and(|ring| post(ring, wr_id, list))
+    }
+
     pub(super) fn new(mut ring: Option<Ring>) -> Self {
         Self {
             origin: ring.as_mut().map_or(0, Ring::restart),
@@ -57,7 +72,7 @@ impl RecvRing for RecvQueue {
             write_wqe(
                 ring,
                 self.origin.wrapping_add(number),
-                RequestId::Receive(number),
+                RequestId::Receive(number).encode(),
                 segments,
             );
         }
@@ -104,13 +119,14 @@ impl SharedQueue {
         queue
     }
 
+    pub(super) fn post(&mut self, wr_id: u64, list: Segments<'_>) -> bool {
+        post(&mut self.ring, wr_id, list)
+    }
+
     /// Goes on where the kernel left a new ring, with a slot for each request that it holds.
     fn follow_ring(&mut self) {
         self.staged = self.ring.indices().producer();
-        self.grow(self.slots.max(self.ring.indices().capacity()));
-    }
-
-    fn grow(&mut self, slots: u32) {
+        let slots = self.slots.max(self.ring.indices().capacity());
         self.free.reserve_exact(slots as usize - self.free.len());
         self.free.extend((self.slots..slots).rev());
         self.slots = slots;
@@ -127,7 +143,7 @@ impl SharedRing for SharedQueue {
         write_wqe(
             &mut self.ring,
             self.staged,
-            RequestId::Shared(slot),
+            RequestId::Shared(slot).encode(),
             segments,
         );
         self.staged = self.staged.wrapping_add(1);
@@ -140,16 +156,6 @@ impl SharedRing for SharedQueue {
 
     unsafe fn release(&mut self, slot: u32) {
         self.free.push(slot);
-    }
-
-    fn reuse_fetched_wqe(&mut self) -> bool {
-        let indices = self.ring.indices();
-        let waiting = self.staged.wrapping_sub(indices.consumer()) & indices.capacity();
-        let has_room = waiting < indices.capacity();
-        if has_room && self.free.is_empty() {
-            self.grow(self.slots.saturating_mul(2));
-        }
-        has_room && !self.free.is_empty()
     }
 
     fn resize(

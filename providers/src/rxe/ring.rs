@@ -44,6 +44,11 @@ impl Indices {
         producer.load(Ordering::Acquire).wrapping_sub(position) & self.mask
     }
 
+    /// Whether an entry at `position` would be one too many.
+    pub(super) fn is_full_at(&self, position: u32) -> bool {
+        position.wrapping_sub(self.consumer()) & self.mask == self.mask
+    }
+
     pub(super) fn producer(&self) -> u32 {
         self.produced_since(0)
     }

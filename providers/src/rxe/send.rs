@@ -79,16 +79,34 @@ impl SendQueue {
         }
         len as u64
     }
-}
 
-impl SendRing for SendQueue {
-    unsafe fn stage(
+    /// Whether the kernel has yet to finish as many requests as the ring holds.
+    pub fn is_full(&self) -> bool {
+        self.ring.indices().is_full_at(self.staged)
+    }
+
+    /// Announces the staged WQEs, if there are any.
+    pub fn ring_if_staged(&mut self) -> Result<()> {
+        if self.announced == self.staged {
+            return Ok(());
+        }
+        self.announced = self.staged;
+        self.ring.produce(self.announced);
+        self.host.kick_send(self.qp_handle)
+    }
+
+    /// Writes a WQE whose CQE will repeat `wr_id`.
+    ///
+    /// # Safety
+    ///
+    /// The ring isn't full, and the request is as [`SendRing::stage`] wants it.
+    pub unsafe fn stage_as(
         &mut self,
-        number: u32,
+        wr_id: u64,
         request: &SendRequest<'_>,
-    ) -> std::result::Result<u32, Refusal> {
+    ) -> std::result::Result<(), Refusal> {
         let mut wqe = SendWqe {
-            wr_id: RequestId::Send(number).encode(),
+            wr_id,
             send_flags: request.flags.bits().into(),
             ..SendWqe::default()
         };
@@ -116,13 +134,22 @@ impl SendRing for SendQueue {
         }
         self.ring.write(self.staged, 0, &wqe);
         self.staged = self.staged.wrapping_add(1);
-        Ok(number)
+        Ok(())
+    }
+}
+
+impl SendRing for SendQueue {
+    unsafe fn stage(
+        &mut self,
+        number: u32,
+        request: &SendRequest<'_>,
+    ) -> std::result::Result<u32, Refusal> {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { self.stage_as(RequestId::Send(number).encode(), request) }.map(|()| number)
     }
 
     unsafe fn ring(&mut self, _count: u32, _next: u32) -> Result<()> {
-        self.announced = self.staged;
-        self.ring.produce(self.announced);
-        self.host.kick_send(self.qp_handle)
+        self.ring_if_staged()
     }
 
     fn unstage(&mut self) {

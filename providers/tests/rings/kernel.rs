@@ -224,7 +224,9 @@ impl Kernel {
             scatter_to_cqe: true,
             scatter_answers: false,
             thread: None,
-            device_max_sge: 27,
+            ops: uverbs_providers::Ops::all(),
+as_stock: false,
+device_max_sge: 27,
         };
         domain.create_qp(&request, &mut |size, data| {
             match self.driver {

@@ -182,7 +182,9 @@ fn inline_data_past_the_firmwares_limit_is_named() {
             scatter_to_cqe: false,
             scatter_answers: false,
             thread: None,
-            device_max_sge: 27,
+            ops: uverbs_providers::Ops::all(),
+as_stock: false,
+device_max_sge: 27,
         };
         match domain.create_qp(&request, &mut |_, _| Err(Error::Invalid("refused"))) {
             Err(Error::Limit {

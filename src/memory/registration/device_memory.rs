@@ -58,13 +58,23 @@ impl Context {
             )?);
             Ok(())
         })?;
-        Ok(DeviceMemory(Arc::new(Shared {
+        Ok(self.device_memory(mapping, handle.ok_or_else(Error::not_submitted)?, len))
+    }
+
+    /// Takes charge of device memory that another context of the same open file allocated.
+    pub(crate) fn import_dm(&self, handle: u32) -> Result<DeviceMemory> {
+        let (mapping, len) = self.extensions()?.import_dm(handle)?;
+        Ok(self.device_memory(mapping, command::import_dm(self.channel(), handle), len))
+    }
+
+    fn device_memory(&self, mapping: uverbs_providers::DeviceMemory, handle: Handle, len: usize) -> DeviceMemory {
+        DeviceMemory(Arc::new(Shared {
             mapping: Mutex::new(mapping),
-            handle: handle.ok_or_else(Error::not_submitted)?,
+            handle,
             context: self.clone(),
             len,
             epoch: Epoch::current(),
-        })))
+        }))
     }
 }
 
@@ -83,6 +93,11 @@ impl DeviceMemory {
     /// The kernel's handle.
     pub(crate) fn handle(&self) -> u32 {
         self.0.handle.id()
+    }
+
+    /// Leaves it to other contexts of the same open file.
+    pub(crate) fn abandon(&self) {
+        self.0.handle.abandon();
     }
 
     /// Where it is mapped, and where it starts in the adapter's own memory.

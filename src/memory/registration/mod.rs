@@ -11,3 +11,4 @@ mod register_raw;
 pub(super) mod remote;
 pub(crate) mod sge;
 pub(super) mod window;
+pub(crate) mod imported;

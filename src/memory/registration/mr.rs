@@ -136,6 +136,11 @@ impl Mr {
         self.handle.id()
     }
 
+    /// Leaves the kernel's region to other contexts of the same open file.
+    pub(crate) fn abandon(&self) {
+        self.handle.abandon();
+    }
+
     /// Changes the protection domain, the memory (its start and length) or the rights. The keys may
     /// change with them.
     ///

@@ -2,6 +2,9 @@
 
 #![cfg(target_arch = "x86_64")]
 
+mod calls;
+#[path = "../../../capi/tests/drop_in/compile.rs"]
+mod compile;
 mod differences;
 mod run;
 

@@ -38,7 +38,7 @@ pub(crate) enum Library {
     Ours,
 }
 
-fn our_libraries() -> PathBuf {
+pub(crate) fn our_libraries() -> PathBuf {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/dist/lib");
     folder.canonicalize().expect("run `cargo xtask dist` first")
 }

@@ -1,5 +1,6 @@
 //! The functions that give a request its data and its address.
 
+use uverbs::PostErrorKind;
 use uverbs::internal::Destination;
 use uverbs::memory::LKey;
 
@@ -11,11 +12,9 @@ use crate::qp::Qp;
 use crate::qp::post::Header;
 
 /// Adds to a vector, but not past the room that it was made with.
-fn keep<T: Copy>(kept: &mut Vec<T>, more: &[T]) -> Result<()> {
+fn keep<T: Copy>(kept: &mut Vec<T>, more: &[T], excess: fn(usize, u32) -> PostErrorKind) -> Result<()> {
     if more.len() > kept.capacity() - kept.len() {
-        return Err(Failure::invalid(
-            "the request has more entries or inline data than the queue pair allows",
-        ));
+        return Err(Failure::Post(excess(kept.len() + more.len(), kept.capacity() as u32)));
     }
     kept.extend_from_slice(more);
     Ok(())
@@ -51,7 +50,7 @@ unsafe fn set_entries(qp: &Qp, sends: &mut Sends, entries: &[Sge]) -> Result<()>
     if sends.awaits_address(qp) {
         sends.kept = Some(Kept::Entries);
         sends.entries.clear();
-        return keep(&mut sends.entries, entries);
+        return keep(&mut sends.entries, entries, |count, limit| PostErrorKind::TooManyEntries { count, limit });
     }
     // SAFETY: the program keeps its buffers for the adapter.
     unsafe { sends.take_header()?.stage(&mut sends.queue, entries) }
@@ -85,7 +84,7 @@ pub(super) unsafe extern "C" fn set_sge_list(qp: &Qp, count: usize, entries: *co
 pub(super) unsafe extern "C" fn set_inline_data(qp: &Qp, addr: *const u8, length: usize) {
     // SAFETY: within a batch, and with valid bytes, which are copied at once.
     unsafe {
-        if qp.sends.kept().awaits_address(qp) {
+        if length == 0 || qp.sends.kept().awaits_address(qp) {
             return set_inline_data_list(qp, 1, &c::DataBuf { addr, length });
         }
         step(
@@ -111,7 +110,7 @@ pub(super) unsafe extern "C" fn set_inline_data_list(
             sends.kept = Some(Kept::Bytes);
             sends.bytes.clear();
             for piece in array(pieces, count)? {
-                keep(&mut sends.bytes, array(piece.addr, piece.length)?)?;
+                keep(&mut sends.bytes, array(piece.addr, piece.length)?, |len, limit| PostErrorKind::TooMuchInline { len: len as u64, limit })?;
             }
             if sends.awaits_address(qp) {
                 Ok(())

@@ -79,9 +79,9 @@ impl Sends {
         // SAFETY: the program keeps its buffers for the adapter.
         unsafe {
             match self.kept.take() {
-                Some(Kept::Bytes) => header.stage(&mut self.queue, &self.bytes[..]),
+                Some(Kept::Bytes) if !self.bytes.is_empty() => header.stage(&mut self.queue, &self.bytes[..]),
                 Some(Kept::Entries) => header.stage(&mut self.queue, &self.entries[..]),
-                None => header.stage(&mut self.queue, &[] as &[Sge]),
+                _ => header.stage(&mut self.queue, &[] as &[Sge]),
             }
         }
     }
@@ -95,7 +95,7 @@ unsafe fn step(qp: &Qp, step: impl FnOnce(&mut Sends) -> Result<()>) {
     if sends.errno == 0 {
         sends.errno = posted(
             #[inline(always)]
-            || step(sends),
+            || step(sends).map_err(|failure| qp.habits.of_batch(failure)),
         );
     }
 }

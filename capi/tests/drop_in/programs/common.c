@@ -80,7 +80,7 @@ struct ibv_qp_init_attr_ex qp_attributes(struct rig *rig, enum ibv_qp_type type,
 	};
 }
 
-void connect_qp(struct rig *rig, struct ibv_qp *qp, uint32_t peer)
+void connect_qp_with(struct rig *rig, struct ibv_qp *qp, uint32_t peer, __typeof__(ibv_modify_qp) modify)
 {
 	struct ibv_qp_attr attr = {
 		.port_num = PORT,
@@ -112,9 +112,14 @@ void connect_qp(struct rig *rig, struct ibv_qp *qp, uint32_t peer)
 				      IBV_QP_MAX_QP_RD_ATOMIC;
 	}
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++) {
-		CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]));
+		CHECK(!modify(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]));
 		CHECK(qp->state == attr.qp_state);
 	}
+}
+
+void connect_qp(struct rig *rig, struct ibv_qp *qp, uint32_t peer)
+{
+	connect_qp_with(rig, qp, peer, ibv_modify_qp);
 }
 
 struct pair connect_pair(struct rig *rig, struct ibv_qp_init_attr_ex attributes)

@@ -41,6 +41,7 @@ struct ibv_cq *create_cq(struct rig *rig);
 struct ibv_qp_init_attr_ex qp_attributes(struct rig *rig, enum ibv_qp_type type,
 					 struct ibv_cq *send_cq, struct ibv_cq *recv_cq);
 void connect_qp(struct rig *rig, struct ibv_qp *qp, uint32_t peer);
+void connect_qp_with(struct rig *rig, struct ibv_qp *qp, uint32_t peer, __typeof__(ibv_modify_qp) modify);
 struct pair connect_pair(struct rig *rig, struct ibv_qp_init_attr_ex attributes);
 void destroy_pair(struct pair pair);
 
@@ -54,6 +55,17 @@ void test_direct(void);
 void test_direct_memory(void);
 void test_not_direct(void);
 void test_direct_idle(void);
+void test_stack(void);
+void test_buffers(void);
+void test_null_mr(void);
+void test_allocators(void);
+void test_imports(void);
+void test_moderation(void);
+void test_clock(void);
+void test_ece(void);
+void test_rate_limit(void);
+void test_port_speed(void);
+void test_neighbours(void);
 void test_loopback(void);
 void test_extended(void);
 void test_memory(void);

@@ -159,7 +159,7 @@ void test_refusals(void)
 	struct efadv_device_attr efa;
 	CHECK(!ibv_create_qp_ex(rig.context, &raw) && errno == EOPNOTSUPP);
 	CHECK(!ibv_open_xrcd(rig.context, &(struct ibv_xrcd_init_attr){}) && errno == EOPNOTSUPP);
-	CHECK(!ibv_import_pd(rig.context, 0) && errno == EOPNOTSUPP);
+	CHECK(!ibv_create_counters(rig.context, &(struct ibv_counters_init_attr){}) && errno == EOPNOTSUPP);
 	CHECK(!mlx5dv_open_device(rig.context->device, &devx) && errno == EOPNOTSUPP);
 	CHECK(!mlx5dv_devx_alloc_uar(rig.context, 0) && errno == EOPNOTSUPP);
 	CHECK(efadv_query_device(rig.context, &efa, sizeof(efa)) == EOPNOTSUPP);

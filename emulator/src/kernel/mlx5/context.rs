@@ -8,7 +8,8 @@ use rustix::param::page_size;
 use rustix::time::ClockId;
 use uverbs_abi::mlx5::command::{
     AllocContext, AllocContextResponse, AllocMw, AllocPdResponse, ClockInfo, ContextFeatures,
-    CreateAhResponse, ModifyQp, PrivateCommands, QueryDeviceResponse,
+    CreateAhResponse, ECE_VERSION_1, ModifyQp, ModifyQpResponse, PrivateCommands,
+    QueryDeviceResponse,
 };
 use uverbs_abi::mlx5::mmap::Command;
 use zerocopy::IntoBytes;
@@ -27,6 +28,8 @@ use crate::mlx5::{
 };
 use crate::{Config, Errno, Limits, Mapping, Result};
 
+/// What a queue pair can agree on with its peer: the handshake's version, and no feature beyond it.
+pub(super) const ECE_OPTIONS: u32 = ECE_VERSION_1;
 const CACHE_LINE: u32 = 64;
 /// The only layout of the clock information page.
 const CLOCK_INFO_VERSION: u16 = 0;
@@ -39,10 +42,11 @@ pub(super) struct Context {
     pub records: RecordPages,
     pub clock: Arc<Clock>,
     clock_info: Mapping,
+    description: AllocContextResponse,
     device_memory: HashMap<u16, Mapping>,
 }
 
-pub(super) fn open(config: &Config, _: &Host, data: &mut DriverData) -> Result<Box<dyn Driver>> {
+pub(super) fn open(config: &Config, host: &Host, data: &mut DriverData) -> Result<Box<dyn Driver>> {
     let length = data.input.len();
     let is_first_version = length == offset_of!(AllocContext, flags);
     if !is_first_version && length < offset_of!(AllocContext, max_cqe_version) {
@@ -61,7 +65,7 @@ pub(super) fn open(config: &Config, _: &Host, data: &mut DriverData) -> Result<B
     }
     let limits = config.limits;
     let clock = Arc::new(Clock::new()?);
-    let context = Context {
+    let mut context = Context {
         limits,
         is_roce: config.attachment != Attachment::InfiniBand,
         cqe_version: request.max_cqe_version.min(config.cqe_version).min(1),
@@ -69,9 +73,14 @@ pub(super) fn open(config: &Config, _: &Host, data: &mut DriverData) -> Result<B
         records: RecordPages::default(),
         clock_info: clock_info(&clock)?,
         clock,
+        description: AllocContextResponse::default(),
         device_memory: HashMap::new(),
     };
-    data.reply_truncated(&AllocContextResponse {
+    let mut features = ContextFeatures::CORE_CLOCK_OFFSET
+        | ContextFeatures::ECE
+        | ContextFeatures::MKEY_UPDATE_TAG;
+    features.set(ContextFeatures::DUMP_FILL_MKEY, host.null_key.is_some());
+    context.description = AllocContextResponse {
         qp_tab_size: table_size(limits.max_qp.saturating_add(limits.max_srq)),
         bf_reg_size: if config.blue_flame {
             REGISTER_SIZE as u32
@@ -86,7 +95,7 @@ pub(super) fn open(config: &Config, _: &Host, data: &mut DriverData) -> Result<B
         max_recv_wr: limits.max_qp_wr,
         max_srq_recv_wr: limits.max_srq_wr.saturating_add(1),
         num_ports: 1 + u16::from(config.uncabled_first_port),
-        comp_mask: ContextFeatures::CORE_CLOCK_OFFSET | ContextFeatures::MKEY_UPDATE_TAG,
+        comp_mask: features,
         response_length: data.room.min(size_of::<AllocContextResponse>()) as u32,
         cqe_version: context.cqe_version,
         cmds_supp_uhw: PrivateCommands::all(),
@@ -95,8 +104,10 @@ pub(super) fn open(config: &Config, _: &Host, data: &mut DriverData) -> Result<B
         log_uar_size: page_size().ilog2(),
         num_uars_per_page: 1,
         num_dyn_bfregs: context.uars.mappable_registers(),
+        dump_fill_mkey: host.null_key.unwrap_or(0),
         ..AllocContextResponse::default()
-    });
+    };
+    data.reply_truncated(&context.description);
     Ok(Box::new(context))
 }
 
@@ -126,6 +137,14 @@ impl Driver for Context {
             ..QueryDeviceResponse::default()
         });
         Ok(())
+    }
+
+    fn describe(&self) -> Result<Vec<u8>> {
+        Ok(self.description.as_bytes().to_vec())
+    }
+
+    fn tick(&self) {
+        self.clock.tick();
     }
 
     fn alloc_pd(&mut self, pdn: u32, data: &mut DriverData) -> Result<()> {
@@ -185,10 +204,19 @@ impl Driver for Context {
             return Err(Errno::INVAL);
         }
         let request: ModifyQp = data.read_padded();
-        match request.comp_mask == 0 && data.is_clear_from(size_of::<ModifyQp>()) {
-            true => Ok(()),
-            false => Err(Errno::OPNOTSUPP),
+        if (request.comp_mask, request.reserved) != (0, 0)
+            || !data.is_clear_from(size_of::<ModifyQp>())
+        {
+            return Err(Errno::OPNOTSUPP);
         }
+        if data.room >= offset_of!(ModifyQpResponse, reserved) {
+            data.reply_truncated(&ModifyQpResponse {
+                response_length: offset_of!(ModifyQpResponse, reserved) as u32,
+                ece_options: request.ece_options & ECE_OPTIONS,
+                ..ModifyQpResponse::default()
+            });
+        }
+        Ok(())
     }
 
     fn create_ah(&mut self, mac: Option<[u8; 6]>, data: &mut DriverData) -> Result<()> {

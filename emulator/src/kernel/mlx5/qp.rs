@@ -4,8 +4,9 @@ use std::mem::offset_of;
 
 use uverbs_abi::mlx5::NUMBER_MASK;
 use uverbs_abi::mlx5::command::{CreateQp, CreateQpResponse, NO_USER_INDEX, QpFlags};
+use uverbs_abi::mlx5::wqe::Data;
 
-use super::context::Context;
+use super::context::{Context, ECE_OPTIONS};
 use super::pin_ring;
 use crate::kernel::host::Host;
 use crate::kernel::model::{DriverData, QpRequest};
@@ -57,13 +58,16 @@ impl Context {
         };
         let size = geometry.size();
         let buffer = (size != 0).then(|| pin_ring(host, command.buf_addr, size));
-        if request.srq.is_some() {
-            (request.capacity.max_recv_wr, request.capacity.max_recv_sge) = (0, 0);
-        }
+        request.capacity.max_recv_wr = receives;
+        request.capacity.max_recv_sge = match receives {
+            0 => 0,
+            _ => (1 << shift) / size_of::<Data>() as u32,
+        };
         data.reply_truncated(&CreateQpResponse {
             bfreg_index: register
                 .as_ref()
                 .map_or(NO_REGISTER, |register| register.index),
+            ece_options: command.ece_options & ECE_OPTIONS,
             ..CreateQpResponse::default()
         });
         request.register = register.map(|register| register.hold);

@@ -1,20 +1,25 @@
 //! Completion channels and completion queues.
 
+use std::time::Duration;
+
 use uverbs_abi::ioctl::method::create_cq;
 use uverbs_abi::verbs::{
-    CqFlags, CreateCompChannel, CreateCompChannelResp, ResizeCq, ResizeCqResp,
+    CqAttrMask, CqFlags, CreateCompChannel, CreateCompChannelResp, ExModifyCq, ResizeCq,
+    ResizeCqResp,
 };
 
 use super::COMPLETION_VECTORS;
 use super::arguments::Command;
 use super::handles::Object;
-use crate::hca::Cq;
+use crate::hca::{Cq, Moderation};
 use crate::kernel::events::{EventFile, Subscriber};
 use crate::kernel::model::{CqRequest, Features};
 use crate::kernel::queues::KernelCq;
 use crate::{Errno, Result};
 
 const FEW_CHANNELS: usize = 16;
+/// In microseconds: the field has twelve bits.
+pub(super) const MAX_MODERATION_PERIOD: u16 = (1 << 12) - 1;
 
 impl Command<'_> {
     pub(super) fn create_comp_channel(
@@ -68,6 +73,27 @@ impl Command<'_> {
         self.hca.cqs.insert(number, Cq::new(number, ring, front));
         self.create_as(HANDLE, Object::Cq(number), Vec::new());
         self.output(RESP_CQE, &granted)
+    }
+
+    pub(super) fn modify_cq(&mut self, request: ExModifyCq) -> Result<()> {
+        self.require(Features::CQ_MODERATION)?;
+        if request.attr_mask == 0 || request.reserved != 0 {
+            return Err(Errno::INVAL);
+        }
+        CqAttrMask::from_bits(request.attr_mask).ok_or(Errno::OPNOTSUPP)?;
+        let number = self.session.handles.cq(request.cq_handle)?.number;
+        if request.cq_period > MAX_MODERATION_PERIOD {
+            return Err(Errno::INVAL);
+        }
+        self.hca
+            .cqs
+            .get_mut(&number)
+            .ok_or(Errno::NOENT)?
+            .moderation = Moderation {
+            count: request.cq_count,
+            period: Duration::from_micros(request.cq_period.into()),
+        };
+        Ok(())
     }
 
     pub(super) fn resize_cq(&mut self, request: ResizeCq) -> Result<ResizeCqResp> {

@@ -16,12 +16,16 @@ fn handler(command: &Command<'_>, id: MethodId) -> Option<Handler> {
     let has = |feature| command.require(feature).is_ok();
     let config = &command.hca.front.config;
     let has_dm = config.limits.device_memory != 0;
-    let has_uars = config.model == Model::Mlx5 && config.dynamic_uars;
+    let is_mlx5 = config.model == Model::Mlx5;
+    let has_uars = is_mlx5 && config.dynamic_uars;
     Some(match id {
         invoke_write::ID => |command| command.invoke_write(),
         method::get_context::ID => |command| command.get_context(),
         method::async_event_alloc::ID => |command| command.alloc_async_events(),
         method::query_port::ID => |command| command.query_port(),
+        method::query_port_speed::ID => |command| command.query_port_speed(),
+        method::query_context::ID if is_mlx5 => |command| command.query_context(),
+        method::query_mr::ID => |command| command.query_mr(),
         method::query_gid_table::ID => |command| command.query_gid_table(),
         method::query_gid_entry::ID => |command| command.query_gid_entry(),
         method::create_cq::ID => |command| command.create_cq(),
@@ -41,7 +45,10 @@ fn handler(command: &Command<'_>, id: MethodId) -> Option<Handler> {
         method::reg_dm_mr::ID => |command| command.reg_dm_mr(),
         driver::ALLOC_UAR if has_uars => |command| command.alloc_uar(),
         driver::FREE_UAR if has_uars => |command| command.free_uar(),
-        driver::QUERY_PORT if config.model == Model::Mlx5 => |command| command.query_switch_port(),
+        driver::QUERY_PORT if is_mlx5 => |command| command.query_switch_port(),
+        driver::QUERY_PD if is_mlx5 => |command| command.query_pd(),
+        driver::QUERY_DM if has_dm => |command| command.query_dm(),
+        driver::RUN_FIRMWARE_COMMAND if is_mlx5 => |command| command.run_firmware_command(),
         _ => return None,
     })
 }
@@ -80,6 +87,7 @@ impl Command<'_> {
             Op::AllocMw => self.write(Self::alloc_mw),
             Op::CreateCompChannel => self.write(Self::create_comp_channel),
             Op::ResizeCq => self.write(Self::resize_cq),
+            Op::ExModifyCq => self.write(Self::modify_cq),
             Op::ModifySrq => self.write(Self::modify_srq),
             Op::QuerySrq => self.write(Self::query_srq),
             Op::ModifyQp => self.write(Self::modify_qp),
@@ -88,7 +96,7 @@ impl Command<'_> {
             Op::CreateAh => self.write(Self::create_ah),
             Op::AttachMcast => self.write(Self::attach_mcast),
             Op::DetachMcast => self.write(Self::detach_mcast),
-            // Posting and arming are doorbells on these adapters, and nothing is moderated.
+            // Posting and arming are doorbells on these adapters.
             _ => Err(Errno::OPNOTSUPP),
         }
     }

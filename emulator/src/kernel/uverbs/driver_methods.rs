@@ -1,10 +1,11 @@
-//! The methods and attributes that `mlx5_ib` adds to the common ones: UARs, device memory, ports.
+//! The methods and attributes that `mlx5_ib` adds to the common ones.
 
 use rustix::param::page_size;
-use uverbs_abi::ioctl::method::alloc_dm;
-use uverbs_abi::ioctl::{AttrId, AttrKind, AttrSpec, MethodId};
-use uverbs_abi::mlx5::command::PortInfo;
-use uverbs_abi::mlx5::ioctl::{dm, query_port, uar};
+use uverbs_abi::ioctl::method::{alloc_dm, query_context};
+use uverbs_abi::ioctl::{self, AttrId, AttrKind, AttrSpec, MethodId};
+use uverbs_abi::mlx5::capability::{AtomicCapabilities, QueryCapabilities};
+use uverbs_abi::mlx5::command::{AllocContextResponse, PortInfo};
+use uverbs_abi::mlx5::ioctl::{context, devx, dm, pd, query_port, uar};
 
 use super::arguments::Command;
 use super::handles::{DeviceMemory, Object};
@@ -21,6 +22,18 @@ pub(super) const FREE_UAR: MethodId = MethodId {
 pub(super) const QUERY_PORT: MethodId = MethodId {
     object: query_port::OBJECT,
     method: query_port::METHOD,
+};
+pub(super) const QUERY_PD: MethodId = MethodId {
+    object: ioctl::Object::Pd.raw(),
+    method: pd::QUERY,
+};
+pub(super) const QUERY_DM: MethodId = MethodId {
+    object: ioctl::Object::Dm.raw(),
+    method: dm::QUERY,
+};
+pub(super) const RUN_FIRMWARE_COMMAND: MethodId = MethodId {
+    object: devx::OBJECT,
+    method: devx::OTHER,
 };
 pub(super) const UAR_HANDLE: AttrId = AttrId(uar::DESTROY_HANDLE);
 
@@ -78,8 +91,52 @@ pub(super) fn attributes(method: MethodId) -> &'static [AttrSpec] {
             true,
         ),
     ];
+    const CONTEXT_QUERY: &[AttrSpec] = &[attribute(
+        context::QUERY_RESPONSE,
+        "UCTX",
+        Kind::output_from::<AllocContextResponse>(),
+        true,
+    )];
+    const PD_QUERY: &[AttrSpec] = &[
+        attribute(
+            pd::QUERY_HANDLE,
+            "HANDLE",
+            Kind::handle(ioctl::Object::Pd),
+            true,
+        ),
+        attribute(pd::QUERY_PDN, "PDN", Kind::output::<u32>(), true),
+    ];
+    const DM_QUERY: &[AttrSpec] = &[
+        attribute(
+            dm::QUERY_HANDLE,
+            "HANDLE",
+            Kind::handle(ioctl::Object::Dm),
+            true,
+        ),
+        attribute(dm::QUERY_START_OFFSET, "START", Kind::output::<u64>(), true),
+        attribute(dm::QUERY_PAGE_INDEX, "PAGE", Kind::output::<u16>(), true),
+        attribute(dm::QUERY_LENGTH, "LENGTH", Kind::output::<u64>(), true),
+    ];
+    const FIRMWARE_COMMAND: &[AttrSpec] = &[
+        attribute(
+            devx::OTHER_IN,
+            "IN",
+            Kind::input_from::<QueryCapabilities>(),
+            true,
+        ),
+        attribute(
+            devx::OTHER_OUT,
+            "OUT",
+            Kind::output_from::<[u32; 4]>(),
+            true,
+        ),
+    ];
     match method {
         QUERY_PORT => PORT,
+        query_context::ID => CONTEXT_QUERY,
+        QUERY_PD => PD_QUERY,
+        QUERY_DM => DM_QUERY,
+        RUN_FIRMWARE_COMMAND => FIRMWARE_COMMAND,
         ALLOC_UAR => UAR_IN,
         FREE_UAR => UAR_OUT,
         alloc_dm::ID => DEVICE_MEMORY,
@@ -111,6 +168,23 @@ impl Command<'_> {
         let port: u32 = self.number(AttrId(query_port::PORT_NUM))?;
         self.hca.front.ports.check(port)?;
         self.output_struct(AttrId(query_port::INFO), &PortInfo::default())
+    }
+
+    /// Of the commands that a context without DevX may run, this firmware answers one.
+    pub(super) fn run_firmware_command(&mut self) -> Result<()> {
+        self.session.driver()?;
+        if self.input::<QueryCapabilities>(AttrId(devx::OTHER_IN)) != Ok(QueryCapabilities::ATOMIC)
+        {
+            return Err(Errno::INVAL);
+        }
+        let [fetch_add, swap, compare_swap] = self.hca.front.config.pci_atomics;
+        let answer = AtomicCapabilities {
+            fetch_add_pci_atomic: fetch_add.into(),
+            swap_pci_atomic: swap.into(),
+            compare_swap_pci_atomic: compare_swap.into(),
+            ..AtomicCapabilities::default()
+        };
+        self.output_struct(AttrId(devx::OTHER_OUT), &answer)
     }
 
     pub(super) fn alloc_dm(&mut self) -> Result<()> {

@@ -7,6 +7,7 @@ mod destroy;
 mod dispatch;
 mod driver_methods;
 mod handles;
+mod import;
 mod modify;
 mod qp;
 mod query;

@@ -1,15 +1,16 @@
 //! Queries of the device, its ports and their GIDs.
 
 use rustix::param::page_size;
-use uverbs_abi::ioctl::method::{query_gid_entry, query_gid_table, query_port};
+use uverbs_abi::ioctl::method::{query_gid_entry, query_gid_table, query_port, query_port_speed};
 use uverbs_abi::verbs::{
-    AtomicCap, DeviceCaps, ExQueryDevice, ExQueryDeviceResp, LinkLayer, LinkWidth, Mtu, OdpCaps,
-    OdpGeneralCaps, OdpTransportCaps, PhysState, PortCaps, PortFlags, PortState, QueryDevice,
-    QueryDeviceResp, QueryPortResp, QueryPortRespEx,
+    AtomicCap, CqModerationCaps, DeviceCaps, ExQueryDevice, ExQueryDeviceResp, LinkLayer,
+    LinkSpeed, LinkWidth, Mtu, OdpCaps, OdpGeneralCaps, OdpTransportCaps, PhysState, PortCaps,
+    PortFlags, PortState, QueryDevice, QueryDeviceResp, QueryPortResp, QueryPortRespEx,
 };
 use zerocopy::IntoBytes;
 
 use super::arguments::Command;
+use super::cq::MAX_MODERATION_PERIOD;
 use crate::kernel::model::Features;
 use crate::kernel::ports::GID_SLOTS;
 use crate::{Errno, Result, mlx5};
@@ -94,6 +95,13 @@ impl Command<'_> {
             response.timestamp_mask = mlx5::CLOCK_MASK;
             response.hca_core_clock = mlx5::CLOCK_KHZ;
         }
+        if self.require(Features::CQ_MODERATION).is_ok() {
+            response.cq_moderation_caps = CqModerationCaps {
+                max_cq_moderation_count: u16::MAX,
+                max_cq_moderation_period: MAX_MODERATION_PERIOD,
+                reserved: 0,
+            };
+        }
         if self.require(Features::ON_DEMAND_PAGING).is_ok() {
             use OdpTransportCaps as Caps;
             let messages = Caps::SEND | Caps::RECV | Caps::SRQ_RECV;
@@ -115,6 +123,21 @@ impl Command<'_> {
             .front
             .describe_port(self.number(query_port::PORT_NUM)?)?;
         self.output_struct(query_port::RESP, &response)
+    }
+
+    pub(super) fn query_port_speed(&mut self) -> Result<()> {
+        const MEGABITS_PER_UNIT: u32 = 100;
+        self.session.driver()?;
+        self.require(Features::PORT_SPEED)?;
+        let (ports, config) = (&self.hca.front.ports, &self.hca.front.config);
+        let is_cabled =
+            ports.check(self.number::<u32>(query_port_speed::PORT_NUM)?)? == ports.cabled;
+        let lane = LinkSpeed::from_raw(config.model.profile().lane_speed.into());
+        let lane = lane
+            .filter(|_| is_cabled && ports.is_up)
+            .map_or(0, LinkSpeed::megabits_per_second);
+        let speed = u64::from(lane * LinkWidth::X4.lanes() / MEGABITS_PER_UNIT);
+        self.output(query_port_speed::RESP, &speed)
     }
 
     pub(super) fn query_gid_table(&mut self) -> Result<()> {

@@ -226,7 +226,9 @@ impl Device {
             scatter_to_cqe: true,
             scatter_answers: false,
             thread: self.thread.as_ref(),
-            device_max_sge: 30,
+            ops: crate::Ops::all(),
+as_stock: false,
+device_max_sge: 30,
         };
         let parts = self.domain.create_qp(&request, &mut |size, data| {
             command = answer(
