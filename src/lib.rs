@@ -64,6 +64,7 @@ mod address;
 mod device;
 pub mod memory;
 mod pd;
+mod xrc_domain;
 
 // The data path.
 mod level;
@@ -114,12 +115,13 @@ pub use poll::{Completion, Status};
 pub use post::{FlushScope, Payload, PostError, PostErrorKind, Request, Target};
 pub use qp::{
     ConnectOptions, DEFAULT_QKEY, Endpoint, GRH_LEN, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder,
-    QpChanges, QpControl, QpLimits, QpState, QueuePair, RecvBatch, RecvQueue, SendBatch, SendQueue,
+    QpChanges, QpControl, QpLimits, QpState, QueuePair, RecvBatch, RecvQueue, SendBatch, SendQueue, XrcTarget,
 };
 pub use refused::Refused;
 pub use slots::Operation;
 pub use srq::{SharedReceiveQueue, SrqBatch, SrqHandle};
-pub use transport::{Connected, Rc, Transport, Uc, Ud};
+pub use transport::{Connected, Rc, Transport, Uc, Ud, Xrc};
+pub use xrc_domain::XrcDomain;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -2,10 +2,10 @@
 
 use std::fmt::Debug;
 
-/// A queue pair's transport: [`Rc`], [`Uc`] or [`Ud`].
+/// A queue pair's transport: [`Rc`], [`Uc`], [`Ud`] or [`Xrc`].
 pub trait Transport: Debug + Send + Sync + 'static + sealed::Transport {}
 
-/// A transport with one fixed peer: [`Rc`] or [`Uc`].
+/// A transport with one fixed peer: [`Rc`], [`Uc`] or [`Xrc`].
 pub trait Connected: Transport {}
 
 /// Reliable connection: messages arrive once and in order, and every operation is available.
@@ -25,6 +25,14 @@ pub enum Uc {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Ud {}
 
+/// Extended reliable connection: it only sends, to any shared receive queue of the peer's
+/// [`XrcDomain`](crate::XrcDomain).
+///
+/// Its requests are those of [`Rc`], each with [`to_srq`](crate::Request::to_srq).
+#[doc(alias = "IBV_QPT_XRC_SEND")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Xrc {}
+
 /// A transport chosen at run time, with C's rules: no fallbacks, and no checks beyond the ring's.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,9 +41,11 @@ pub enum Untyped {}
 impl Transport for Rc {}
 impl Transport for Uc {}
 impl Transport for Ud {}
+impl Transport for Xrc {}
 impl Transport for Untyped {}
 impl Connected for Rc {}
 impl Connected for Uc {}
+impl Connected for Xrc {}
 
 mod sealed {
     use uverbs_providers::Service;
@@ -55,6 +65,10 @@ mod sealed {
 
     impl Transport for super::Ud {
         const SERVICE: Service = Service::Ud;
+    }
+
+    impl Transport for super::Xrc {
+        const SERVICE: Service = Service::Xrc;
     }
 
     impl Transport for super::Untyped {

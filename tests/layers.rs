@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &str = "
     error id refused
     sys command
-    device pd address memory
+    device pd xrc_domain address memory
     level transport slots post poll
     cq srq qp event futures
     emulator discovery cm raw_fd

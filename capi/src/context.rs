@@ -13,7 +13,7 @@ use crate::device::Device;
 use crate::habits::Habits;
 use crate::lock::Threading;
 use crate::object::Registry;
-use crate::{c, cq, domain, import, memory, qp, query, srq};
+use crate::{c, cq, domain, import, memory, qp, query, srq, xrc};
 
 /// The value of `abi_compat` which says that the extended verbs lie before the context.
 const EXTENDED: usize = usize::MAX;
@@ -113,7 +113,12 @@ fn extended_ops() -> c::ExtendedOps {
         modify_cq: Some(cq::modify_cq),
         modify_qp_rate_limit: Some(qp::modify_qp_rate_limit),
         query_rt_values: Some(query::query_rt_values),
+        open_qp: Some(xrc::open_qp),
         create_qp_ex: Some(qp::create_qp_ex),
+        get_srq_num: Some(xrc::get_srq_num),
+        create_srq_ex: Some(xrc::create_srq_ex),
+        open_xrcd: Some(xrc::open_xrcd),
+        close_xrcd: Some(xrc::close_xrcd),
         sz: size_of::<c::ExtendedOps>() + size_of::<c::Context>(),
         ..Default::default()
     }

@@ -35,3 +35,4 @@ mod query;
 mod rate;
 mod refused;
 mod srq;
+mod xrc;

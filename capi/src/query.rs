@@ -14,8 +14,7 @@ use crate::context::Context;
 use crate::marshal::copy;
 
 /// What an adapter may offer, but only through verbs that we lack.
-const OUT_OF_REACH: DeviceCaps = DeviceCaps::XRC
-    .union(DeviceCaps::MANAGED_FLOW_STEERING)
+const OUT_OF_REACH: DeviceCaps = DeviceCaps::MANAGED_FLOW_STEERING
     .union(DeviceCaps::UD_IP_CSUM)
     .union(DeviceCaps::RC_IP_CSUM)
     .union(DeviceCaps::RAW_IP_CSUM)
@@ -53,6 +52,7 @@ fn device_attributes(context: &uverbs::Context) -> c::DeviceAttrEx {
     copy!(all, extended; hca_core_clock max_dm_size);
     all.odp_caps.general_caps = odp.general_caps;
     all.odp_caps.per_transport_caps = [odp.rc_odp_caps, odp.uc_odp_caps, odp.ud_odp_caps];
+    all.xrc_odp_caps = extended.xrc_odp_caps;
     all.completion_timestamp_mask = extended.timestamp_mask;
     all.device_cap_flags_ex = extended.device_cap_flags_ex & !OUT_OF_REACH.bits();
     let moderation = extended.cq_moderation_caps;

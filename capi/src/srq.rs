@@ -1,6 +1,6 @@
 //! Shared receive queues.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex};
 
 use uverbs::internal::prelude::*;
@@ -11,12 +11,14 @@ use uverbs_abi::verbs::SrqAttrMask;
 
 use crate::boundary::{Failure, Result, array, or_errno, or_null, posted, required};
 use crate::c::{self, Out};
+use crate::cq::Cq;
 use crate::domain::Pd;
 use crate::event::Events;
 use crate::habits::Habits;
 use crate::lock::Lock;
 use crate::object::{Doomed, Object, Registry, locked};
 use crate::qp::for_each;
+use crate::xrc::Xrcd;
 
 #[repr(C)]
 pub(crate) struct Srq {
@@ -25,6 +27,7 @@ pub(crate) struct Srq {
     /// For the verbs that must not wait for a poster.
     handle: Mutex<Option<SrqHandle<Raw>>>,
     pub(crate) events: Arc<Events>,
+    _xrc: Option<(Arc<Xrcd>, Arc<Cq>)>,
     pd: Arc<Pd>,
 }
 
@@ -61,30 +64,44 @@ extern "C" fn ibv_create_srq(
 ) -> *const Srq {
     or_null(|| {
         let (pd, attributes) = (required(pd)?, required(attributes)?);
-        let size = &mut attributes.attr;
-        if size.max_wr == 0 && !Habits::of(pd.domain().context().device()).takes_empty_srq {
-            return Err(Failure::invalid("a shared receive queue needs a depth of at least 1"));
-        }
-        let queue = pd.domain_for_queues().create_untyped_srq(SrqSize { max_wr: size.max_wr, max_sge: size.max_sge }, size.srq_limit)?;
-        (size.max_wr, size.max_sge) = (queue.depth(), queue.max_sge());
-        let srq = Arc::new(Srq {
-            c: c::Srq {
-                context: pd.c.context.clone(),
-                srq_context: attributes.srq_context.clone(),
-                pd: pd.into(),
-                handle: queue.handle().kernel_handle()?,
-                mutex: Default::default(),
-                cond: Default::default(),
-                events_completed: 0.into(),
-            },
-            handle: Mutex::new(Some(queue.handle().clone())),
-            events: Events::new(queue.id()),
-            queue: Lock::new(queue, pd.threading),
-            pd: pd.share()?,
-        });
-        pd.registry().sources().add(&*srq, &srq.events);
-        Ok(pd.registry().adopt(srq))
+        create(pd, &attributes.srq_context, &mut attributes.attr, None)
     })
+}
+
+/// Stores what was granted in `size`.
+pub(crate) fn create(
+    pd: &Pd,
+    srq_context: &c::Link<c_void>,
+    size: &mut c::SrqAttr,
+    xrc: Option<(Arc<Xrcd>, Arc<Cq>)>,
+) -> Result<*const Srq> {
+    let (domain, max_wr, max_sge) = (pd.domain_for_queues(), size.max_wr, size.max_sge);
+    if max_wr == 0 && !Habits::of(domain.context().device()).takes_empty_srq {
+        return Err(Failure::invalid("a shared receive queue needs a depth of at least 1"));
+    }
+    let queue = match &xrc {
+        Some((xrcd, cq)) => (xrcd.domain()).create_srq(&domain, &cq.handle()?, max_wr.max(1), max_sge)?,
+        None => domain.create_untyped_srq(SrqSize { max_wr, max_sge }, size.srq_limit)?,
+    };
+    (size.max_wr, size.max_sge) = (queue.depth(), queue.max_sge());
+    let srq = Arc::new(Srq {
+        c: c::Srq {
+            context: pd.c.context.clone(),
+            srq_context: srq_context.clone(),
+            pd: pd.into(),
+            handle: queue.handle().kernel_handle()?,
+            mutex: Default::default(),
+            cond: Default::default(),
+            events_completed: 0.into(),
+        },
+        handle: Mutex::new(Some(queue.handle().clone())),
+        events: Events::new(queue.id()),
+        queue: Lock::new(queue, pd.threading),
+        _xrc: xrc,
+        pd: pd.share()?,
+    });
+    pd.registry().sources().add(&*srq, &srq.events);
+    Ok(pd.registry().adopt(srq))
 }
 
 #[unsafe(no_mangle)]

@@ -83,6 +83,11 @@ pub trait Domain: Any + Debug + Send + Sync {
     /// Makes a shared receive queue.
     fn create_srq(&self, size: SrqSize, submit: SubmitSrq<'_>) -> Result<NewSrq>;
 
+    /// Makes a shared receive queue of an XRC domain.
+    fn create_xrc_srq(&self, _size: SrqSize, _submit: SubmitSrq<'_>) -> Result<NewSrq> {
+        Err(Error::Unsupported("XRC"))
+    }
+
     /// Makes an address for datagrams. A provider that needs no kernel object skips `submit`.
     fn create_ah(&self, path: &Path, submit: Submit<'_, ()>) -> Result<AnyAddress>;
 }
@@ -139,6 +144,10 @@ pub enum Service {
     Uc,
     /// Unreliable datagram.
     Ud,
+    /// The requester of an extended reliable connection. It has no receive queue.
+    Xrc,
+    /// The responder of one, which has no queues.
+    XrcTarget,
 }
 
 /// The sizes of a QP's queues.

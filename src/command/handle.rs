@@ -23,6 +23,7 @@ pub(super) enum Kind {
     Cq,
     Qp,
     Srq,
+    Xrcd,
     Driver(DriverObject),
 }
 
@@ -97,6 +98,7 @@ impl Handle {
             Kind::Cq => ("destroy the completion queue", of!(destroy_cq)),
             Kind::Qp => ("destroy the queue pair", of!(destroy_qp)),
             Kind::Srq => ("destroy the shared receive queue", of!(destroy_srq)),
+            Kind::Xrcd => ("close the XRC domain", of!(destroy_xrcd)),
             Kind::Driver(driver) => {
                 let (object, method) = (driver.object, driver.destroy_method);
                 let handle = AttrId(driver.handle_attribute);

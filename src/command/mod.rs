@@ -13,6 +13,7 @@ mod memory;
 mod queue;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
+mod xrc;
 
 pub(crate) use address::*;
 pub(crate) use device::*;
@@ -21,6 +22,7 @@ pub(crate) use handle::Handle;
 pub(crate) use host::ProviderHost;
 pub(crate) use memory::*;
 pub(crate) use queue::*;
+pub(crate) use xrc::*;
 
 use uverbs_abi::Errno;
 use uverbs_abi::ioctl::{AttrId, Request};

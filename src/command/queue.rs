@@ -99,8 +99,8 @@ pub(crate) struct CreateQp {
     pub id: ObjectId,
     pub transport: QpType,
     pub pd_handle: u32,
-    pub send_cq_handle: u32,
-    pub recv_cq_handle: u32,
+    pub send_cq_handle: Option<u32>,
+    pub recv_cq_handle: Option<u32>,
     pub srq_handle: Option<u32>,
     pub cap: QpCap,
     pub flags: QpCreateFlags,
@@ -116,16 +116,20 @@ pub(crate) fn create_qp(
     let mut request = Request::new(create_qp::ID);
     request
         .handle(create_qp::PD_HANDLE, qp.pd_handle)
-        .handle(create_qp::SEND_CQ_HANDLE, qp.send_cq_handle)
-        .handle(create_qp::RECV_CQ_HANDLE, qp.recv_cq_handle)
         .constant(create_qp::TYPE, qp.transport.raw())
         .value(create_qp::USER_HANDLE, qp.id.user_handle())
         .input(create_qp::CAP, &qp.cap)
         .output(create_qp::RESP_CAP, &mut granted)
         .output(create_qp::RESP_QP_NUM, &mut number)
         .driver_data(data.input, data.output);
-    if let Some(srq_handle) = qp.srq_handle {
-        request.handle(create_qp::SRQ_HANDLE, srq_handle);
+    for (place, handle) in [
+        (create_qp::SEND_CQ_HANDLE, qp.send_cq_handle),
+        (create_qp::RECV_CQ_HANDLE, qp.recv_cq_handle),
+        (create_qp::SRQ_HANDLE, qp.srq_handle),
+    ] {
+        if let Some(handle) = handle {
+            request.handle(place, handle);
+        }
     }
     if !qp.flags.is_empty() {
         request.value(create_qp::FLAGS, qp.flags.bits());
@@ -192,19 +196,22 @@ pub(crate) struct CreateSrq {
     pub pd_handle: u32,
     pub size: SrqSize,
     pub limit: u32,
+    /// The handles of its XRC domain and its CQ.
+    pub xrc: Option<(u32, u32)>,
 }
 
-/// Returns the queue and the sizes granted.
+/// Returns the queue, the sizes granted, and an XRC queue's number.
 pub(crate) fn create_srq(
     channel: &Arc<Channel>,
     srq: &CreateSrq,
     data: DriverData<'_>,
-) -> Result<(Handle, SrqSize)> {
-    let mut granted = srq.size;
+) -> Result<(Handle, SrqSize, u32)> {
+    let (mut granted, mut number) = (srq.size, 0);
+    let kind = srq.xrc.map_or(SrqType::Basic, |_| SrqType::Xrc);
     let mut request = Request::new(create_srq::ID);
     request
         .handle(create_srq::PD_HANDLE, srq.pd_handle)
-        .constant(create_srq::TYPE, SrqType::Basic.raw())
+        .constant(create_srq::TYPE, kind.raw())
         .value(create_srq::USER_HANDLE, srq.id.user_handle())
         .value(create_srq::MAX_WR, srq.size.max_wr)
         .value(create_srq::MAX_SGE, srq.size.max_sge)
@@ -215,13 +222,19 @@ pub(crate) fn create_srq(
     if let Some(fd) = channel.event_fd() {
         request.fd(create_srq::EVENT_FD, fd);
     }
+    if let Some((xrcd_handle, cq_handle)) = srq.xrc {
+        request
+            .handle(create_srq::XRCD_HANDLE, xrcd_handle)
+            .handle(create_srq::CQ_HANDLE, cq_handle)
+            .output(create_srq::RESP_SRQ_NUM, &mut number);
+    }
     let id = create(
         channel,
         "create a shared receive queue",
         &mut request,
         create_srq::HANDLE,
     )?;
-    Ok((Handle::new(channel, Kind::Srq, id), granted))
+    Ok((Handle::new(channel, Kind::Srq, id), granted, number))
 }
 
 pub(crate) fn modify_srq(

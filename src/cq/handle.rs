@@ -27,6 +27,8 @@ struct Shared<L: Level> {
     state: Arc<Gate<CqState<L>>>,
     /// Held from before a queue pair is destroyed until it is detached.
     attaching: Mutex<()>,
+    /// Whether an XRC domain's queue has ever reported here.
+    serves_xrc: AtomicBool,
     events: Events,
     /// Set by `wake`, until a wait has ended for it.
     woken: AtomicBool,
@@ -69,6 +71,7 @@ impl<L: Level> CqHandle<L> {
             kernel: Some((handle, control)),
             state,
             attaching: Mutex::new(()),
+            serves_xrc: AtomicBool::new(false),
             events,
             woken: AtomicBool::new(false),
             context: context.clone(),
@@ -150,8 +153,21 @@ impl<L: Level> CqHandle<L> {
     }
 
     pub(crate) fn attach(&self, owner: Owner, route: Route<L::Held>) {
-        let _in_turn = self.block_attaching();
+        let in_turn = self.block_attaching();
+        let _unclaimed = match owner {
+            Owner::Srq(_) => {
+                self.0.serves_xrc.store(true, Ordering::Relaxed);
+                None
+            }
+            // An XRC target, of any process, may have had the number and left CQEs behind.
+            Owner::Qp(_) if self.0.serves_xrc.load(Ordering::Relaxed) => {
+                self.detach(owner, Ending::Aborted)
+            }
+            Owner::Qp(_) => None,
+        };
         self.0.state.visit().poller.attach(owner, route);
+        // Dropping buffers runs the caller's code, which may make a queue pair.
+        drop(in_turn);
     }
 
     /// Takes the owner's CQEs out of the ring, and completes the rest of its requests, which the

@@ -28,6 +28,8 @@ bitflags::bitflags! {
         const INVALIDATE = 1 << 7;
         /// Completions that carry the adapter's clock.
         const TIMESTAMPS = 1 << 8;
+        /// Extended reliable connections.
+        const XRC = 1 << 9;
     }
 
     /// The operations that may touch on-demand memory.
@@ -153,6 +155,7 @@ impl DeviceAttributes {
                 Capabilities::INVALIDATE,
                 has(DeviceCaps::MEM_MGT_EXTENSIONS),
             ),
+            (Capabilities::XRC, has(DeviceCaps::XRC)),
             (Capabilities::TIMESTAMPS, self.0.timestamp_mask != 0),
         ]
         .into_iter()

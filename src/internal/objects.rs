@@ -15,7 +15,7 @@ use crate::{Address, AddressHandle, CompletionChannel, CompletionQueue, Context,
 use crate::{
     Device, DeviceAttributes, Gid, Level, Mtu, ObjectId, PortAttributes, ProtectionDomain,
 };
-use crate::{GidEntry, SendQueue, SharedReceiveQueue, SrqHandle};
+use crate::{GidEntry, SendQueue, SharedReceiveQueue, SrqHandle, XrcDomain};
 use crate::{QpAttributes, QpBuilder, QpChanges, QpControl, QueuePair, Raw, RecvQueue, Result};
 
 expose! {
@@ -38,6 +38,8 @@ expose! {
         fn pkey_table_len(self: &Self, port: u8) -> Result<u16>;
         fn whole_gid_table(self: &Self, port: u8) -> Result<Vec<GidEntry>>;
         fn event_fd(self: &Self) -> BorrowedFd<'_>;
+        fn require_xrc(self: &Self) -> Result<()>;
+        fn open_xrcd(self: &Self, fd: i32, oflags: i32) -> Result<XrcDomain>;
         fn create_kernel_channel(self: &Self) -> Result<CompletionChannel>;
         fn reply_address_of(self: &Self, port: u8, arrival: &Arrival, received: &[u8]) -> Result<Address>;
         fn extensions(self: &Self) -> Result<&dyn Extensions>;
@@ -68,6 +70,10 @@ expose! {
         fn abandon(self: &Self);
         fn with_allocator(self: &Self, allocator: Arc<dyn RingAllocator>) -> Result<Self>;
         fn create_untyped_srq(self: &Self, size: SrqSize, limit: u32) -> Result<SharedReceiveQueue<Raw>>;
+    }
+    impl[] XrcDomainExt for XrcDomain {
+        fn try_close(self: &mut Self) -> Result<()>;
+        fn untyped_target(self: &Self, number: Option<u32>) -> Result<QueuePair<Untyped, Raw>>;
     }
     impl[] AddressExt for Address {
         fn from_raw(raw: AhAttr) -> Self;

@@ -117,6 +117,9 @@ pub enum PostErrorKind {
          it has one, or else give the queue a depth"
     )]
     NoSlots,
+    /// A request on an XRC queue pair names no shared receive queue.
+    #[error("an XRC request needs `to_srq`, with the 24-bit number of a queue of the peer's")]
+    NoSrqNumber,
 }
 
 impl PostErrorKind {
@@ -158,6 +161,7 @@ impl<P> From<PostError<P>> for Error {
             | PostErrorKind::ReadOnly
             | PostErrorKind::WrongDomain
             | PostErrorKind::NoSlots
+            | PostErrorKind::NoSrqNumber
             | PostErrorKind::Malformed => ErrorKind::InvalidInput,
         };
         Self::new(kind, error.kind.to_string())

@@ -6,7 +6,7 @@ use uverbs_providers::{Bind, Destination, Op, Remote, SendFlags};
 
 use crate::memory::{RKey, RemoteBuf};
 use crate::transport::Untyped;
-use crate::{AddressHandle, Connected, Level, Rc, Target, Ud};
+use crate::{AddressHandle, Connected, Level, Rc, Target, Ud, Xrc};
 
 /// A work request for a send queue of transport `T`, carrying the [`Payload`](crate::Payload) `P`.
 ///
@@ -229,6 +229,17 @@ impl<P> Request<'_, Rc, P> {
         P: Target<L>,
     {
         Self::one_sided(|remote| Op::FetchAdd { remote, add }, target, remote)
+    }
+}
+
+impl<'a, P> Request<'a, Rc, P> {
+    /// Makes it a request for an [`Xrc`] queue pair, addressed to the peer's shared receive queue
+    /// of this [number](crate::SharedReceiveQueue::number).
+    #[doc(alias = "ibv_wr_set_xrc_srqn", alias = "remote_srqn")]
+    #[inline(always)]
+    pub fn to_srq(mut self, number: u32) -> Request<'a, Xrc, P> {
+        self.header.to = Destination::Srq(number);
+        Request::from_parts(self.header, self.payload)
     }
 }
 

@@ -37,7 +37,7 @@ impl<L: Level> Sender<L> {
     ) -> Self {
         let addresses = match T::SERVICE {
             Service::Ud => vec![None; slots.depth().next_power_of_two() as usize].into(),
-            Service::Rc | Service::Uc => Box::default(),
+            Service::Rc | Service::Uc | Service::Xrc | Service::XrcTarget => Box::default(),
         };
         let mut sender = Self {
             ring,
@@ -57,8 +57,8 @@ impl<L: Level> Sender<L> {
     #[inline(never)]
     fn update_fast_ops(&mut self) {
         self.validator.fast_ops = match self.validator.gather.check_count(1) {
-            Ok(()) => self.validator.limits.ops & self.ring.fast_ops(),
-            Err(_) => Ops::empty(),
+            Ok(()) if self.validator.limits.has_fast_path => self.validator.limits.ops & self.ring.fast_ops(),
+            _ => Ops::empty(),
         };
     }
 

@@ -1,6 +1,6 @@
 //! The one place where a send request is checked, for the fast path and the general one.
 
-use uverbs_providers::{Data, Op, Ops, Quirks, Segments, SendFlags, SendRequest, for_each_segment};
+use uverbs_providers::{Data, Destination, Service, Op, Ops, Quirks, Segments, SendFlags, SendRequest, for_each_segment};
 
 use super::payload::fits;
 use super::request::Header;
@@ -11,6 +11,9 @@ use crate::{Level, Transport};
 
 /// The size of an atomic's operand.
 const ATOMIC_LEN: u64 = 8;
+
+/// The wire has 24 bits for it.
+const MAX_SRQ_NUMBER: u32 = (1 << 24) - 1;
 
 /// The operations that may have inline data.
 const CARRY_DATA: Ops = Ops::SEND
@@ -30,6 +33,8 @@ pub(crate) struct SendLimits {
     pub(crate) max_inline: u32,
     /// Whether every request asks for a completion.
     pub(crate) signal_all: bool,
+    /// False for XRC in the C interface, whose fast path knows no SRQ numbers.
+    pub(crate) has_fast_path: bool,
 }
 
 /// Turns the requests of one send queue into what its provider takes.
@@ -108,6 +113,12 @@ impl Header<'_> {
     /// a fatal error of the connection.
     #[inline(always)]
     fn check<T: Transport>(&self, data: Data<'_>) -> Result<(), PostErrorKind> {
+        if matches!(T::SERVICE, Service::Xrc)
+            && !matches!(self.op, Op::Bind(_) | Op::LocalInvalidate(_))
+            && !matches!(self.to, Destination::Srq(..=MAX_SRQ_NUMBER))
+        {
+            return Err(PostErrorKind::NoSrqNumber);
+        }
         match self.op {
             _ if !T::TYPED => {}
             Op::Write(_) | Op::WriteWithImmediate(..) | Op::Read(_) => {

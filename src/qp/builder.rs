@@ -25,8 +25,9 @@ use crate::{
 #[must_use]
 pub struct QpBuilder<L: Level = Safe> {
     pub(super) pd: ProtectionDomain,
-    pub(super) send_cq: CqHandle<L>,
-    pub(super) recv_cq: CqHandle<L>,
+    /// An XRC target has no CQs.
+    pub(super) send_cq: Option<CqHandle<L>>,
+    pub(super) recv_cq: Option<CqHandle<L>>,
     pub(super) srq: Option<SrqHandle<L>>,
     pub(super) size: QpSize,
     pub(super) binding: Binding,
@@ -50,10 +51,16 @@ impl ProtectionDomain {
     /// Starts on a queue pair that reports to `cq`, and has its level.
     #[doc(alias = "ibv_create_qp_ex")]
     pub fn qp_builder<L: Level>(&self, cq: &impl AsRef<CqHandle<L>>) -> QpBuilder<L> {
-        QpBuilder {
-            pd: self.clone(),
-            send_cq: cq.as_ref().clone(),
-            recv_cq: cq.as_ref().clone(),
+        QpBuilder::new(self, Some(cq.as_ref()))
+    }
+}
+
+impl<L: Level> QpBuilder<L> {
+    pub(super) fn new(pd: &ProtectionDomain, cq: Option<&CqHandle<L>>) -> Self {
+        Self {
+            pd: pd.clone(),
+            send_cq: cq.cloned(),
+            recv_cq: cq.cloned(),
             srq: None,
             size: QpSize {
                 max_send_wr: 128,
@@ -73,12 +80,10 @@ impl ProtectionDomain {
             create_flags: QpCreateFlags::empty(),
         }
     }
-}
 
-impl<L: Level> QpBuilder<L> {
     /// Has receives report to another CQ than sends.
     pub fn recv_cq(mut self, cq: &impl AsRef<CqHandle<L>>) -> Self {
-        self.recv_cq = cq.as_ref().clone();
+        self.recv_cq = Some(cq.as_ref().clone());
         self
     }
 
@@ -204,7 +209,7 @@ impl QpBuilder<Raw> {
     ) -> Result<QueuePair<Untyped, Raw>> {
         (self.signal_all, self.untyped) = (signal_all, true);
         let id = ObjectId::next();
-        let made = self.make(id, service, self.checked_size()?)?;
+        let made = self.make(id, service, self.checked_size(service)?)?;
         self.assemble(service, (id, made))
     }
 }

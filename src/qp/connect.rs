@@ -125,7 +125,7 @@ impl<T: Connected, L: Level> QpControl<T, L> {
         let mut send = QpChanges::new()
             .state(QpState::ReadyToSend)
             .send_psn(state.binding.psn);
-        if qp.transport == QpType::Rc {
+        if qp.transport != QpType::Uc {
             let device = qp.context().attributes();
             let own_limit = read_limit(device.max_qp_init_rd_atom());
             receive = receive

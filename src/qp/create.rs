@@ -10,7 +10,7 @@ use super::{QpBuilder, QpControl, QpLimits, QueuePair};
 use crate::command::{self, Handle};
 use crate::post::{Bounce, Gather, Receiver, SendLimits, Sender};
 use crate::sys::memlock::pinning_rings;
-use crate::{Capabilities, Error, ErrorKind, Level, ObjectId};
+use crate::{Capabilities, CqHandle, Error, ErrorKind, Level, ObjectId};
 use crate::{RecvQueue, Result, SendQueue, SrqHandle, Transport};
 
 /// The most inline data that bounce buffers are made for. Past it, copying is the wrong tool.
@@ -18,20 +18,21 @@ const MAX_BOUNCE: u32 = 1 << 16;
 
 /// A queue pair as the provider and the kernel made it.
 pub(super) struct Made {
-    handle: Handle,
-    number: u32,
-    parts: NewQp,
+    pub(super) handle: Handle,
+    pub(super) number: u32,
+    pub(super) parts: NewQp,
 }
 
 impl<L: Level> QpBuilder<L> {
-    pub(super) fn checked_size(&self) -> Result<QpSize> {
+    pub(super) fn checked_size(&self, service: Service) -> Result<QpSize> {
         let context = self.pd.context();
-        let parts = [self.send_cq.context(), self.recv_cq.context()].into_iter();
+        let parts = self.send_cq.iter().chain(&self.recv_cq).map(CqHandle::context);
         for other in parts.chain(self.srq.iter().map(|srq| srq.pd().context())) {
             context.check_same("a queue of the queue pair", other)?;
         }
         let mut size = self.size;
-        if self.srq.is_some() {
+        self.check_xrc(service)?;
+        if self.srq.is_some() || service == Service::Xrc {
             (size.max_recv_wr, size.max_recv_sge) = (0, 0);
         }
         let (depth, entries) = (
@@ -56,9 +57,19 @@ impl<L: Level> QpBuilder<L> {
         Ok(size)
     }
 
+    fn check_xrc(&self, service: Service) -> Result<()> {
+        let message = match (service, self.srq.as_ref().map(SrqHandle::xrc_number)) {
+            (Service::Xrc, None) => return self.pd.context().require_xrc(),
+            (Service::Xrc, Some(_)) => "an XRC queue pair only sends, and takes no SRQ",
+            (_, Some(Some(_))) => "the SRQ of an XRC domain serves only that domain's targets",
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::InvalidInput, message))
+    }
+
     /// No verb tells how much a device can inline, so this asks for less until it is accepted.
     pub(super) fn make_with_fallback(&self, service: Service) -> Result<(ObjectId, Made)> {
-        let (id, mut size) = (ObjectId::next(), self.checked_size()?);
+        let (id, mut size) = (ObjectId::next(), self.checked_size(service)?);
         Error::check_limit(INLINE_DATA, size.max_inline, MAX_BOUNCE)?;
         if size.max_inline > 0 {
             size.max_send_sge = size.max_send_sge.max(1);
@@ -80,6 +91,20 @@ impl<L: Level> QpBuilder<L> {
         }
     }
 
+    pub(super) fn request(&self, service: Service, size: QpSize) -> QpRequest<'_> {
+        QpRequest {
+            service,
+            size,
+            ops: self.send_ops,
+            as_stock: self.untyped,
+            device_max_sge: self.pd.context().attributes().max_sge(),
+            srq: self.srq.as_ref().map(SrqHandle::view),
+            scatter_to_cqe: self.scatter_to_cqe,
+            scatter_answers: self.scatter_answers,
+            thread: self.thread.as_ref(),
+        }
+    }
+
     pub(super) fn make(
         &self,
         id: ObjectId,
@@ -87,12 +112,13 @@ impl<L: Level> QpBuilder<L> {
         size: QpSize,
     ) -> providers::Result<Made> {
         let context = self.pd.context();
+        let cq_handle = |cq: &Option<CqHandle<L>>| cq.as_ref().map(CqHandle::kernel_handle).transpose();
         let mut create = command::CreateQp {
             id,
             transport: qp_type(service),
             pd_handle: self.pd.handle(),
-            send_cq_handle: self.send_cq.kernel_handle()?,
-            recv_cq_handle: self.recv_cq.kernel_handle()?,
+            send_cq_handle: cq_handle(&self.send_cq)?,
+            recv_cq_handle: cq_handle(&self.recv_cq)?.filter(|_| service != Service::Xrc),
             srq_handle: self
                 .srq
                 .as_ref()
@@ -102,17 +128,7 @@ impl<L: Level> QpBuilder<L> {
             flags: self.create_flags,
         };
         create.flags.set(QpCreateFlags::SQ_SIG_ALL, self.signal_all);
-        let request = QpRequest {
-            service,
-            size,
-            ops: self.send_ops,
-            as_stock: self.untyped,
-            device_max_sge: context.attributes().max_sge(),
-            srq: self.srq.as_ref().map(SrqHandle::view),
-            scatter_to_cqe: self.scatter_to_cqe,
-            scatter_answers: self.scatter_answers,
-            thread: self.thread.as_ref(),
-        };
+        let request = self.request(service, size);
 
         let mut answer = None;
         let submit = &mut |size: QpSize, data: DriverData<'_>| {
@@ -176,8 +192,8 @@ impl<L: Level> QpBuilder<L> {
             ops,
             view: parts.view,
             srq: self.srq.clone(),
-            send_cq: Some(self.send_cq.clone()),
-            recv_cq: Some(self.recv_cq.clone()),
+            send_cq: self.send_cq.clone(),
+            recv_cq: self.recv_cq.clone().filter(|_| service != Service::Xrc),
             pd: self.pd.clone(),
         };
         let mut binding = self.binding;
@@ -193,6 +209,7 @@ impl<L: Level> QpBuilder<L> {
             native_inline: limits.native_inline,
             max_inline: limits.max_inline,
             signal_all: self.signal_all,
+            has_fast_path: T::TYPED || service != Service::Xrc,
         };
         let gather = |max_segments| Gather::new::<L>(self.pd.id(), max_segments);
         let send_gather = gather(limits.max_send_sge);
@@ -235,6 +252,8 @@ fn qp_type(service: Service) -> QpType {
         Service::Rc => QpType::Rc,
         Service::Uc => QpType::Uc,
         Service::Ud => QpType::Ud,
+        Service::Xrc => QpType::XrcIni,
+        Service::XrcTarget => QpType::XrcTgt,
     }
 }
 

@@ -23,6 +23,7 @@ pub(crate) mod registry;
 mod reply;
 mod send;
 mod window;
+mod xrc_target;
 
 use std::ops::Deref;
 
@@ -37,6 +38,7 @@ pub use options::ConnectOptions;
 pub use recv::{RecvBatch, RecvQueue};
 pub use reply::GRH_LEN;
 pub use send::{SendBatch, SendQueue};
+pub use xrc_target::XrcTarget;
 
 use crate::{Error, ErrorKind, Level, Payload, PostError, Raw, Rc, Request, Result};
 use crate::{Refused, Safe, Target, Transport};

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use uverbs_abi::verbs::{ModifySrq, QuerySrqResp, SrqAttrMask};
 use uverbs_providers::{AnyView, Backing, DriverData};
 
+use super::XrcParts;
+use crate::poll::{Ending, Owner, Receives, Route};
 use crate::command::{self, Handle};
 use crate::slots::{RecvSlot, SharedTable};
 use crate::sys::Epoch;
@@ -22,6 +24,7 @@ struct Shared<L: Level> {
     kernel: Option<(Handle, Backing)>,
     table: Arc<SharedTable<RecvSlot<L::Held>>>,
     view: AnyView,
+    xrc: Option<XrcParts<L>>,
     pd: ProtectionDomain,
     epoch: Epoch,
 }
@@ -33,12 +36,19 @@ impl<L: Level> SrqHandle<L> {
         kernel: (Handle, Backing),
         table: Arc<SharedTable<RecvSlot<L::Held>>>,
         view: AnyView,
+        xrc: Option<XrcParts<L>>,
     ) -> Self {
+        if let Some(XrcParts { cq, number, .. }) = &xrc {
+            let receives = Receives::Shared(Arc::clone(&table));
+            let route = Route::new(None, Some(receives), view.clone(), true);
+            cq.attach(Owner::Srq(*number), route);
+        }
         Self(Arc::new(Shared {
             id,
             kernel: Some(kernel),
             table,
             view,
+            xrc,
             pd: pd.clone(),
             epoch: Epoch::current(),
         }))
@@ -106,6 +116,10 @@ impl<L: Level> SrqHandle<L> {
         &self.0.table
     }
 
+    pub(crate) fn xrc_number(&self) -> Option<u32> {
+        self.0.xrc.as_ref().map(|xrc| xrc.number)
+    }
+
     pub(crate) fn view(&self) -> &AnyView {
         &self.0.view
     }
@@ -121,9 +135,14 @@ impl<L: Level> Shared<L> {
         if let Some((handle, _)) = &mut self.kernel
             && self.epoch.is_current()
         {
+            let held = self.xrc.as_ref().map(|xrc| xrc.cq.block_attaching());
             handle.destroy()?;
+            if let Some(XrcParts { cq, number, .. }) = &self.xrc {
+                cq.detach(Owner::Srq(*number), Ending::Gone);
+            }
+            drop(held);
             self.pd.context().inbox().withdraw(self.id);
-            self.kernel = None;
+            (self.kernel, self.xrc) = (None, None);
         }
         Ok(())
     }

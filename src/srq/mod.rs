@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod handle;
+mod xrc;
 
 use std::mem;
 
@@ -10,6 +11,7 @@ use uverbs_abi::verbs::SrqAttrMask;
 use uverbs_providers::{AnySharedRing, DriverData, SharedRing, SrqSize};
 
 pub use handle::SrqHandle;
+use xrc::XrcParts;
 
 use crate::command;
 use crate::memory::Held;
@@ -55,18 +57,18 @@ impl ProtectionDomain {
     /// Makes a shared receive queue for `depth` requests of `max_sge` buffers each.
     #[doc(alias = "ibv_create_srq")]
     pub fn create_srq(&self, depth: u32, max_sge: u32) -> Result<SharedReceiveQueue> {
-        SharedReceiveQueue::new(self, depth, max_sge)
+        SharedReceiveQueue::new(self, depth, max_sge, None)
     }
 
     /// Like [`create_srq`](Self::create_srq), at the [`Raw`] level.
     pub fn create_raw_srq(&self, depth: u32, max_sge: u32) -> Result<SharedReceiveQueue<Raw>> {
-        SharedReceiveQueue::new(self, depth, max_sge)
+        SharedReceiveQueue::new(self, depth, max_sge, None)
     }
 
     /// For C, which leaves a depth of zero to the driver, and passes a limit on to it.
     pub(crate) fn create_untyped_srq(&self, size: SrqSize, limit: u32) -> Result<SharedReceiveQueue<Raw>> {
         check_depth(self, size.max_wr.max(1))?;
-        SharedReceiveQueue::create(self, size, limit)
+        SharedReceiveQueue::create(self, size, limit, None)
     }
 }
 
@@ -83,15 +85,19 @@ fn check_depth(pd: &ProtectionDomain, depth: u32) -> Result<()> {
 }
 
 impl<L: Level> SharedReceiveQueue<L> {
-    fn new(pd: &ProtectionDomain, max_wr: u32, max_sge: u32) -> Result<Self> {
+    fn new(pd: &ProtectionDomain, max_wr: u32, max_sge: u32, xrc: Option<XrcParts<L>>) -> Result<Self> {
         check_depth(pd, max_wr)?;
         let limit = pd.context().attributes().max_srq_sge();
         Error::check_limit("the number of entries in a shared receive", max_sge, limit)?;
-        Self::create(pd, SrqSize { max_wr, max_sge }, 0)
+        Self::create(pd, SrqSize { max_wr, max_sge }, 0, xrc)
     }
 
-    fn create(pd: &ProtectionDomain, size: SrqSize, limit: u32) -> Result<Self> {
-        let (id, mut handle) = (ObjectId::next(), None);
+    fn create(pd: &ProtectionDomain, size: SrqSize, limit: u32, mut xrc: Option<XrcParts<L>>) -> Result<Self> {
+        let (id, mut answer) = (ObjectId::next(), None);
+        let xrc_handles = match &xrc {
+            Some(xrc) => Some((xrc.domain.handle(), xrc.cq.kernel_handle()?)),
+            None => None,
+        };
         let submit = &mut |size, data: DriverData<'_>| {
             let channel = pd.context().channel();
             let srq = command::CreateSrq {
@@ -99,13 +105,20 @@ impl<L: Level> SharedReceiveQueue<L> {
                 pd_handle: pd.handle(),
                 size,
                 limit,
+                xrc: xrc_handles,
             };
-            let (made, size) = command::create_srq(channel, &srq, data)?;
-            handle = Some(made);
+            let (handle, size, number) = command::create_srq(channel, &srq, data)?;
+            answer = Some((handle, number));
             Ok(size)
         };
-        let new = pinning_rings(|| pd.provider()?.create_srq(size, submit))?;
-        let handle = handle.ok_or_else(Error::not_submitted)?;
+        let new = pinning_rings(|| match xrc_handles {
+            Some(_) => pd.provider()?.create_xrc_srq(size, submit),
+            None => pd.provider()?.create_srq(size, submit),
+        })?;
+        let (handle, number) = answer.ok_or_else(Error::not_submitted)?;
+        if let Some(xrc) = &mut xrc {
+            xrc.number = number;
+        }
 
         let (table, slots) = SharedTable::new(new.ring.slots());
         Ok(Self {
@@ -114,7 +127,7 @@ impl<L: Level> SharedReceiveQueue<L> {
             staged: 0,
             size: new.size,
             gather: Gather::new::<L>(pd.id(), new.size.max_sge),
-            handle: SrqHandle::new(pd, id, (handle, new.backing), table, new.view),
+            handle: SrqHandle::new(pd, id, (handle, new.backing), table, new.view, xrc),
         })
     }
 

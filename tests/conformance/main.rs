@@ -53,3 +53,4 @@ mod rings;
 mod shared_receives;
 mod states;
 mod waking;
+mod xrc;

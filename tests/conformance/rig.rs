@@ -48,6 +48,7 @@ pub(crate) enum Feature {
     Draining,
     LastWqeEvent,
     SrqFlush,
+    Xrc,
 }
 
 impl Feature {
@@ -81,6 +82,7 @@ impl Feature {
         (Self::Draining, "The SQD state and its event"),
         (Self::LastWqeEvent, "The last-WQE event"),
         (Self::SrqFlush, "A half-filled shared receive is flushed"),
+        (Self::Xrc, "XRC"),
     ];
 }
 
@@ -231,6 +233,7 @@ impl Rig {
             Feature::Flush => can(Capabilities::FLUSH_GLOBAL),
             Feature::Windows => can(Capabilities::MEMORY_WINDOWS),
             Feature::Type2Windows => can(Capabilities::MEMORY_WINDOWS_TYPE_2),
+            Feature::Xrc => can(Capabilities::XRC),
             Feature::Timestamps => can(Capabilities::TIMESTAMPS),
             Feature::DeviceMemory => attributes.max_dm_size() > 0,
             // No capability tells of the rest.

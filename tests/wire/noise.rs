@@ -62,6 +62,7 @@ fn malformed_and_unsolicited_packets_are_dropped_counted_and_touch_nothing() {
         psn: PSN,
         solicited: false,
         ack_request: true,
+        srq: 0,
         body: Body::Write {
             position: Position::Only,
             target: Some(target),

@@ -192,6 +192,11 @@ methods! {
         RESP = 1, REQUIRED, AttrKind::output::<DestroySrqResp>();
     }
 
+    /// Closes an XRC domain.
+    destroy_xrcd = Xrcd[0] {
+        HANDLE = 0, REQUIRED, AttrKind::handle(Object::Xrcd);
+    }
+
     /// Destroys an address handle.
     destroy_ah = Ah[0] {
         HANDLE = 0, REQUIRED, AttrKind::handle(Object::Ah);

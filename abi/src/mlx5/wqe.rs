@@ -5,6 +5,7 @@
 //! write, read    Control | RemoteAddress | payload
 //! atomic         Control | RemoteAddress | Atomic | Data
 //! datagram       Control | AddressVector | payload
+//! XRC            Control | XrcTarget | the rest of a send, write, read or atomic
 //! receive        Data...                              ends early at Data::END
 //! SRQ receive    SrqNext | Data...                    ends early at Data::END
 //!
@@ -15,7 +16,7 @@
 
 use zerocopy::big_endian::{U16, U32, U64};
 
-use super::{NUMBER_MASK, codes, flags};
+use super::{NUMBER_MASK, codes, flags, layout};
 
 /// Bytes in the unit that a WQE's size is counted in.
 pub const UNIT: usize = 16;
@@ -222,6 +223,16 @@ impl Control {
     #[inline]
     pub const fn units(&self) -> usize {
         self.qpn_ds.get() as usize & MAX_UNITS
+    }
+}
+
+layout! {
+    /// Where an XRC request goes. No installed header declares it.
+    pub struct XrcTarget {
+        /// The number of the peer's SRQ.
+        pub srqn: U32,
+        /// Zero.
+        pub reserved: [u8; 12],
     }
 }
 

@@ -68,6 +68,7 @@ impl Bth {
     pub(super) const RC: u8 = 0x00;
     pub(super) const UC: u8 = 0x20;
     pub(super) const UD: u8 = 0x60;
+    pub(super) const XRC: u8 = 0xa0;
 
     pub(super) const SOLICITED: u8 = 0x80;
     pub(super) const MIGRATED: u8 = 0x40;
@@ -88,6 +89,14 @@ pub(super) struct Deth {
     pub(super) qkey: U32,
     pub(super) reserved: u8,
     pub(super) source_qp: U24,
+}
+
+/// The XRC extended transport header, which follows the base header of every XRC request.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct XrcEth {
+    pub(super) reserved: u8,
+    pub(super) srq: U24,
 }
 
 /// The RDMA extended transport header.

@@ -3,7 +3,7 @@
 use zerocopy::network_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
-use super::headers::{Aeth, AtomicEth, Bth, Deth, Opcode, Reth, U24};
+use super::headers::{Aeth, AtomicEth, Bth, Deth, Opcode, Reth, U24, XrcEth};
 use super::values::Position::{First, Last, Middle, Only};
 use super::values::{Atomic, Extra, Position, Remote, Service, Span, Syndrome};
 
@@ -58,6 +58,8 @@ pub struct Header {
     pub solicited: bool,
     /// Whether the responder must acknowledge this packet.
     pub ack_request: bool,
+    /// The shared receive queue that an XRC request names. Zero in other packets.
+    pub srq: u32,
     /// The opcode and its extended headers.
     pub body: Body,
 }
@@ -80,13 +82,18 @@ impl<'a> Packet<'a> {
             Bth::RC => Service::Rc,
             Bth::UC => Service::Uc,
             Bth::UD => Service::Ud,
+            Bth::XRC => Service::Xrc,
             _ => return Err(Malformed),
         };
         let opcode = Opcode::try_read_from_bytes(&[bth.opcode & !Bth::SERVICE_MASK])
             .map_err(|_| Malformed)?;
+        let srq = match names_srq(service, opcode) {
+            true => reader.take::<XrcEth>()?.srq.get(),
+            false => 0,
+        };
         let body = match service {
             Service::Ud => reader.datagram(opcode)?,
-            Service::Rc | Service::Uc => reader.connected(opcode)?,
+            Service::Rc | Service::Uc | Service::Xrc => reader.connected(opcode)?,
         };
         let pad = usize::from((bth.flags & Bth::PAD_MASK) >> Bth::PAD_SHIFT);
         let length = reader.0.len().checked_sub(pad).ok_or(Malformed)?;
@@ -94,18 +101,24 @@ impl<'a> Packet<'a> {
             && bth.pkey.get() & !Bth::FULL_MEMBER == Bth::DEFAULT_PARTITION
             && bytes.len().is_multiple_of(WORD)
             && (body.has_payload() || reader.0.is_empty())
-            && (service == Service::Rc || !body.needs_rc());
+            && (service.is_reliable() || !body.needs_reliability());
         let header = Header {
             service,
             dest_qp: bth.dest_qp.get(),
             psn: bth.psn.get(),
             solicited: bth.flags & Bth::SOLICITED != 0,
             ack_request: bth.ack_flags & Bth::ACK_REQUEST != 0,
+            srq,
             body,
         };
         let payload = &reader.0[..length];
         sound.then_some(Self { header, payload }).ok_or(Malformed)
     }
+}
+
+fn names_srq(service: Service, opcode: Opcode) -> bool {
+    let responses = Opcode::ReadResponseFirst as u8..=Opcode::AtomicAcknowledge as u8;
+    service == Service::Xrc && !responses.contains(&(opcode as u8))
 }
 
 impl Body {
@@ -124,7 +137,7 @@ impl Body {
         )
     }
 
-    fn needs_rc(&self) -> bool {
+    fn needs_reliability(&self) -> bool {
         self.is_response()
             || matches!(
                 self,
@@ -296,7 +309,7 @@ pub struct EncodedHeader {
 
 impl EncodedHeader {
     /// The size of the longest headers.
-    pub const MAX_SIZE: usize = size_of::<Bth>() + size_of::<AtomicEth>();
+    pub const MAX_SIZE: usize = size_of::<Bth>() + size_of::<XrcEth>() + size_of::<AtomicEth>();
 
     /// The bytes that begin the packet.
     pub fn as_bytes(&self) -> &[u8] {
@@ -391,6 +404,7 @@ impl Header {
             Service::Rc => Bth::RC,
             Service::Uc => Bth::UC,
             Service::Ud => Bth::UD,
+            Service::Xrc => Bth::XRC,
         };
         let padded = payload.next_multiple_of(WORD);
         let pad = ((padded - payload) as u8) << Bth::PAD_SHIFT;
@@ -413,6 +427,12 @@ impl Header {
             },
             psn: U24::new(self.psn),
         });
+        if names_srq(self.service, self.body.opcode()) {
+            encoded.put(XrcEth {
+                reserved: 0,
+                srq: U24::new(self.srq),
+            });
+        }
         encoded.put_body(self.body);
         encoded.packet_size = encoded.length + padded;
         encoded

@@ -11,6 +11,15 @@ pub enum Service {
     Uc,
     /// Unreliable datagram.
     Ud,
+    /// Extended reliable connection: each request names a shared receive queue.
+    Xrc,
+}
+
+impl Service {
+    /// Whether requests are acknowledged, and sent again if need be.
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::Rc | Self::Xrc)
+    }
 }
 
 /// A range of registered memory.

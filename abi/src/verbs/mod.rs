@@ -14,6 +14,7 @@ mod qp;
 mod srq;
 mod transition;
 mod write;
+mod xrc;
 
 pub use address::*;
 pub use cq::*;
@@ -25,6 +26,7 @@ pub use qp::*;
 pub use srq::*;
 pub use transition::*;
 pub use write::*;
+pub use xrc::*;
 
 /// The version of the common interface, which has not changed since Linux 2.6.
 pub const ABI_VERSION: u32 = 6;

@@ -23,14 +23,25 @@ impl Transition {
     }
 }
 
-/// What the kernel demands of an RC, UC or UD queue pair that goes `from` one state `to` another,
-/// or `None` if it can't.
+/// The attributes that the kernel drops from a process's command: an XRC queue pair is either the
+/// requester or the responder of an RC one, and takes that one's attributes.
+pub fn ignored_attributes(transport: QpType) -> Mask {
+    match transport {
+        QpType::XrcIni => Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER,
+        QpType::XrcTgt => Mask::MAX_QP_RD_ATOMIC | Mask::RETRY_CNT | Mask::RNR_RETRY,
+        _ => Mask::empty(),
+    }
+}
+
+/// What the kernel demands of an RC, UC, UD or XRC queue pair that goes `from` one state `to`
+/// another, or `None` if it can't.
 pub fn transition(transport: QpType, from: QpState, to: QpState) -> Option<Transition> {
     use QpState::{Err, Init, Reset, Rtr, Rts, Sqd, Sqe};
 
     let none = Mask::empty();
     let only = |applies: bool, mask: Mask| if applies { mask } else { none };
-    let rc = |mask| only(transport == QpType::Rc, mask);
+    let is_reliable = matches!(transport, QpType::Rc | QpType::XrcIni | QpType::XrcTgt);
+    let rc = |mask| only(is_reliable, mask);
     let ud = |mask| only(transport == QpType::Ud, mask);
     let connected = |mask| only(transport != QpType::Ud, mask);
 
@@ -62,9 +73,13 @@ pub fn transition(transport: QpType, from: QpState, to: QpState) -> Option<Trans
         ),
         (Sqe, Rts) => (
             none,
-            only(transport != QpType::Rc, Mask::CUR_STATE | rights),
+            only(!is_reliable, Mask::CUR_STATE | rights),
         ),
         _ => return None,
     };
-    Some(Transition { required, optional })
+    let ignored = ignored_attributes(transport);
+    Some(Transition {
+        required: required - ignored,
+        optional: optional | ignored,
+    })
 }

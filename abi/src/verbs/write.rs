@@ -81,6 +81,8 @@ write_commands! {
     DetachMcast = 31 => (),
     ModifySrq = 33 => (),
     QuerySrq = 34 => QuerySrqResp,
+    OpenXrcd = 37 => OpenXrcdResp,
+    OpenQp = 40 => OpenQpResp,
     ExQueryDevice = EXTENDED | 1 => ExQueryDeviceResp,
     ExModifyQp = EXTENDED | 26 => ExModifyQpResp,
     ExModifyCq = EXTENDED | 57 => (),

@@ -47,6 +47,7 @@ fn layouts(c: &mut Oracle) {
     structs!(c: GlobalRoute, AhAttr, CreateAh, CreateAhResp, AttachMcast, DetachMcast);
     structs!(c: ModifySrq, QuerySrq, QuerySrqResp, DestroySrqResp);
     structs!(c: QpCap, QpDest, ModifyQp, ExModifyQp, ExModifyQpResp, QueryQp, QueryQpResp);
+    structs!(c: OpenXrcd, OpenXrcdResp, OpenQp, OpenQpResp);
     structs!(c: PostSend, PostSendResp, DestroyQpResp);
     c.size("ib_uverbs_send_wr", PostSend::WQE_SIZE as usize);
 

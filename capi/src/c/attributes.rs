@@ -140,7 +140,7 @@ structures! {
         sq_sig_all: c_int,
         comp_mask: u32,
         pd: Option<&'a Pd>,
-        xrcd: usize,
+        xrcd: Option<&'a crate::xrc::Xrcd>,
         create_flags: u32,
         max_tso_header: u16,
         rwq_ind_tbl: usize,

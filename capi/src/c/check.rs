@@ -5,7 +5,7 @@
 use std::fmt::Write;
 use std::{fs, process::Command};
 
-use super::{attributes, constants, device, mlx5dv, objects, tables, work};
+use super::{attributes, constants, device, mlx5dv, objects, tables, work, xrc};
 
 pub(super) struct Structure {
     pub(super) name: &'static str,
@@ -119,6 +119,7 @@ fn the_c_compiler_confirms_every_layout_and_constant() {
         objects::STRUCTURES,
         tables::STRUCTURES,
         work::STRUCTURES,
+        xrc::STRUCTURES,
     ];
     for structure in structures.into_iter().flatten() {
         claims.add_structure(structure, &headers);

@@ -47,6 +47,7 @@ constants! {
     IBV_CQ_ATTR_MODERATE: u32 = 1 << 0;
 
     IBV_QP_INIT_ATTR_PD: u32 = 1 << 0;
+    IBV_QP_INIT_ATTR_XRCD: u32 = 1 << 1;
     IBV_QP_INIT_ATTR_CREATE_FLAGS: u32 = 1 << 2;
     IBV_QP_INIT_ATTR_SEND_OPS_FLAGS: u32 = 1 << 6;
     IBV_QP_CREATE_SOURCE_QPN: u32 = 1 << 10;
@@ -83,6 +84,21 @@ constants! {
     IBV_FORK_UNNEEDED: c_int = 2;
 
     IBV_QPT_DRIVER: u32 = 0xff;
+    IBV_QPS_UNKNOWN: u32 = 7;
+
+    IBV_XRCD_INIT_ATTR_FD: u32 = 1 << 0;
+    IBV_XRCD_INIT_ATTR_OFLAGS: u32 = 1 << 1;
+
+    IBV_QP_OPEN_ATTR_NUM: u32 = 1 << 0;
+    IBV_QP_OPEN_ATTR_XRCD: u32 = 1 << 1;
+    IBV_QP_OPEN_ATTR_CONTEXT: u32 = 1 << 2;
+    IBV_QP_OPEN_ATTR_TYPE: u32 = 1 << 3;
+
+    IBV_SRQ_INIT_ATTR_TYPE: u32 = 1 << 0;
+    IBV_SRQ_INIT_ATTR_PD: u32 = 1 << 1;
+    IBV_SRQ_INIT_ATTR_XRCD: u32 = 1 << 2;
+    IBV_SRQ_INIT_ATTR_CQ: u32 = 1 << 3;
+    IBV_SRQ_INIT_ATTR_TM: u32 = 1 << 4;
 
     MLX5DV_CONTEXT_FLAGS_DEVX: u32 = 1 << 0;
     #[newer] MLX5DV_CONTEXT_ATTR_MASK_FD_ARRAY: u64 = 1 << 0;

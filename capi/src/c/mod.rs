@@ -46,8 +46,9 @@ pub(crate) mod mlx5dv;
 mod objects;
 mod tables;
 mod work;
+mod xrc;
 
-pub(crate) use self::{attributes::*, constants::*, device::*, objects::*, tables::*, work::*};
+pub(crate) use self::{attributes::*, constants::*, device::*, objects::*, tables::*, work::*, xrc::*};
 
 /// `union ibv_gid`.
 #[derive(Clone, Copy, Default)]

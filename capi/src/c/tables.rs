@@ -21,6 +21,7 @@ use crate::memory::{Dm, Mr, Mw};
 use crate::object::Doomed;
 use crate::qp::Qp;
 use crate::srq::Srq;
+use crate::xrc::Xrcd;
 
 /// Where a verb stores a result.
 pub(crate) type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
@@ -111,12 +112,12 @@ structures! {
         ABI_placeholder2: usize,
         ibv_create_flow: usize,
         ABI_placeholder1: usize,
-        open_qp: usize,
+        open_qp: Option<extern "C" fn(&Context, Option<&super::QpOpenAttr>) -> *const Qp>,
         create_qp_ex: Option<extern "C" fn(&Context, &mut QpInitAttrEx) -> *const Qp>,
-        get_srq_num: usize,
-        create_srq_ex: usize,
-        open_xrcd: usize,
-        close_xrcd: usize,
+        get_srq_num: Option<extern "C" fn(&Srq, Out<u32>) -> c_int>,
+        create_srq_ex: Option<extern "C" fn(&Context, Option<&mut super::SrqInitAttrEx>) -> *const Srq>,
+        open_xrcd: Option<extern "C" fn(&Context, Option<&super::XrcdInitAttr>) -> *const Xrcd>,
+        close_xrcd: Option<extern "C" fn(Doomed<Xrcd>) -> c_int>,
         _ABI_placeholder3: u64,
         sz: usize,
     }
@@ -138,7 +139,7 @@ structures! {
         wr_send_inv: unsafe extern "C" fn(&Qp, u32),
         wr_send_tso: unsafe extern "C" fn(&Qp),
         wr_set_ud_addr: unsafe extern "C" fn(&Qp, *const crate::ah::Ah, u32, u32),
-        wr_set_xrc_srqn: unsafe extern "C" fn(&Qp),
+        wr_set_xrc_srqn: unsafe extern "C" fn(&Qp, u32),
         wr_set_inline_data: unsafe extern "C" fn(&Qp, *const u8, usize),
         wr_set_inline_data_list: unsafe extern "C" fn(&Qp, usize, *const DataBuf),
         wr_set_sge: unsafe extern "C" fn(&Qp, u32, u64, u32),

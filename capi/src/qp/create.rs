@@ -1,6 +1,8 @@
 //! Making a queue pair.
 
+use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs::internal::prelude::*;
 use uverbs::internal::{Ops, Service, Untyped};
@@ -8,22 +10,27 @@ use uverbs::{QueuePair, Raw};
 use uverbs_abi::verbs::{QpCreateFlags, QpType};
 
 use super::builder::{self, Sends};
-use super::{Qp, RESET, capabilities};
+use super::{Parents, Qp, RESET, capabilities};
 use crate::boundary::{Failure, Result, known, only, or_null, required};
 use crate::c;
 use crate::context::{Context, provider_setting};
+use crate::cq::Cq;
 use crate::domain::Pd;
+use crate::srq::Srq;
 use crate::event::Events;
 use crate::habits::Habits;
-use crate::lock::Lock;
-use crate::object::Object;
+use crate::lock::{Lock, Threading};
+use crate::object::{Object, Registry};
+use crate::xrc::Xrcd;
 
 fn service(qp_type: u32) -> Result<Service> {
     match u8::try_from(qp_type).ok().and_then(QpType::from_raw) {
         Some(QpType::Rc) => Ok(Service::Rc),
         Some(QpType::Uc) => Ok(Service::Uc),
         Some(QpType::Ud) => Ok(Service::Ud),
-        Some(_) => Err(Failure::Unsupported("a queue pair other than RC, UC or UD")),
+        Some(QpType::XrcIni) => Ok(Service::Xrc),
+        Some(QpType::XrcTgt) => Err(Failure::invalid("IBV_QPT_XRC_RECV needs an XRC domain")),
+        Some(_) => Err(Failure::Unsupported("this type of queue pair")),
         None => Err(Failure::invalid("there is no such type of queue pair")),
     }
 }
@@ -48,6 +55,14 @@ fn create(
     publish(pd, attributes, send_ops.is_some(), queue_pair)
 }
 
+/// The receive CQ and the SRQ. An XRC queue pair has neither, whatever the fields hold.
+fn receive_side<'a>(attributes: &c::QpInitAttr<'a>) -> Result<(Option<&'a Cq>, Option<&'a Srq>)> {
+    Ok(match service(attributes.qp_type)? {
+        Service::Xrc => (None, None),
+        _ => (Some(required(attributes.recv_cq)?), attributes.srq),
+    })
+}
+
 /// Some stock providers check the sizes of a receive queue that they don't make.
 fn check_unused_receives(context: &uverbs::Context, asked: c::QpCap) -> Result<()> {
     let (depth, entries) = Habits::of(context.device()).checks_unused_receives;
@@ -58,7 +73,7 @@ fn check_unused_receives(context: &uverbs::Context, asked: c::QpCap) -> Result<(
     Ok(())
 }
 
-/// The driver's calls run deep, so this keeps clear of the large frame of [`publish`].
+/// The driver's calls run deep, so this keeps clear of the large frame of [`wrap`].
 #[inline(never)]
 fn make(
     pd: &Pd,
@@ -69,10 +84,9 @@ fn make(
 ) -> Result<Box<QueuePair<Untyped, Raw>>> {
     let (domain, asked) = (pd.domain_for_queues(), attributes.cap);
     let service = service(attributes.qp_type)?;
-    let (send_cq, recv_cq) = (required(attributes.send_cq)?, required(attributes.recv_cq)?);
+    let send_cq = required(attributes.send_cq)?;
     let mut builder = domain
         .qp_builder(&send_cq.handle()?)
-        .recv_cq(&recv_cq.handle()?)
         .thread_domain(pd.thread_domain())
         .send_depth(asked.max_send_wr)
         .recv_depth(asked.max_recv_wr)
@@ -84,7 +98,11 @@ fn make(
         only(ops, Ops::all().bits(), "an operation in send_ops_flags")?;
         builder = builder.send_ops(Ops::from_bits_truncate(ops as u16));
     }
-    if let Some(srq) = attributes.srq {
+    let (recv_cq, srq) = receive_side(attributes)?;
+    if let Some(recv_cq) = recv_cq {
+        builder = builder.recv_cq(&recv_cq.handle()?);
+    }
+    if let Some(srq) = srq {
         check_unused_receives(domain.context(), asked)?;
         builder = builder.srq(&srq.handle()?);
     }
@@ -102,33 +120,80 @@ fn make(
     };
     only(
         send_ops.unwrap_or(0),
-        (queue_pair.control().ops() | idle_ops).bits(),
+        (queue_pair.ops() | idle_ops).bits(),
         "on this device and transport, an operation in send_ops_flags",
     )?;
     Ok(queue_pair)
 }
 
-#[inline(never)]
-#[allow(clippy::boxed_local, reason = "it keeps the caller's frame small")]
 fn publish(
     pd: &Pd,
     attributes: &mut c::QpInitAttr,
     extended: bool,
     queue_pair: Box<QueuePair<Untyped, Raw>>,
 ) -> Result<*const Qp> {
-    let (registry, domain) = (pd.registry(), pd.domain());
-    let send_cq = registry.share(required(attributes.send_cq)?)?;
-    let recv_cq = registry.share(required(attributes.recv_cq)?)?;
-    let srq = attributes.srq.map(|srq| registry.share(srq)).transpose()?;
+    let registry = pd.registry();
+    let (recv_cq, srq) = receive_side(attributes)?;
+    let parents = Parents {
+        send_cq: Some(registry.share(required(attributes.send_cq)?)?),
+        recv_cq: recv_cq.map(|cq| registry.share(cq)).transpose()?,
+        srq: srq.map(|srq| registry.share(srq)).transpose()?,
+        pd: Some(pd.share()?),
+        _xrcd: None,
+    };
+    attributes.cap = capabilities(queue_pair.control());
+    wrap(queue_pair, &pd.c.context, registry, attributes, extended, parents).map(adopt)
+}
+
+/// Makes the receiving side of XRC, or with a `number` opens one.
+pub(crate) fn xrc_target(
+    xrcd: Arc<Xrcd>,
+    number: Option<u32>,
+    qp_context: *const c_void,
+) -> Result<*const Qp> {
+    let queue_pair = Box::new(xrcd.domain().untyped_target(number)?);
+    let attributes = c::QpInitAttr {
+        qp_context,
+        send_cq: None,
+        recv_cq: None,
+        srq: None,
+        cap: c::QpCap::default(),
+        qp_type: QpType::XrcTgt.raw().into(),
+        sq_sig_all: 0,
+    };
+    let parents = Parents {
+        _xrcd: Some(Arc::clone(&xrcd)),
+        ..Parents::default()
+    };
+    let qp = wrap(queue_pair, &xrcd.c.context, xrcd.registry(), &attributes, false, parents)?;
+    if number.is_some() {
+        qp.c.qp_base.state.store(c::IBV_QPS_UNKNOWN, Relaxed);
+    }
+    Ok(adopt(qp))
+}
+
+/// Gives a queue pair its C form.
+#[inline(never)]
+#[allow(clippy::boxed_local, reason = "it keeps the caller's frame small")]
+fn wrap(
+    queue_pair: Box<QueuePair<Untyped, Raw>>,
+    context: &c::Link<Context>,
+    registry: &Registry,
+    attributes: &c::QpInitAttr,
+    extended: bool,
+    parents: Parents,
+) -> Result<Arc<Qp>> {
     let control = queue_pair.control().clone();
-    attributes.cap = capabilities(&control);
     let (sends, receives) = queue_pair.split();
-    let qp = Arc::new(Qp {
+    let device = control.pd().context().device();
+    let threading = (parents.pd.as_ref()).map_or(Threading::LOCKED, |pd| pd.threading);
+    let room = if extended { attributes.cap } else { c::QpCap::default() };
+    Ok(Arc::new(Qp {
         c: builder::extend(
             c::Qp {
-                context: pd.c.context.clone(),
+                context: context.clone(),
                 qp_context: attributes.qp_context.into(),
-                pd: pd.into(),
+                pd: parents.pd.as_deref().into(),
                 send_cq: attributes.send_cq.into(),
                 recv_cq: attributes.recv_cq.into(),
                 srq: attributes.srq.into(),
@@ -140,25 +205,24 @@ fn publish(
                 cond: Default::default(),
                 events_completed: 0.into(),
             },
-            domain.context().device().provider(),
+            device.provider(),
         ),
         extended,
         signals_all: attributes.sq_sig_all != 0,
-        habits: Habits::of(domain.context().device()),
-        sends: Lock::new(
-            Sends::new(sends, if extended { attributes.cap } else { c::QpCap::default() }),
-            pd.threading,
-        ),
-        receives: Lock::new(receives, pd.threading),
+        habits: Habits::of(device),
+        sends: Lock::new(Sends::new(sends, room), threading),
+        receives: Lock::new(receives, threading),
         events: Events::new(control.id()),
         control,
-        send_cq,
-        recv_cq,
-        srq,
-        pd: pd.share()?,
-    });
+        parents,
+        registry: registry.clone(),
+    }))
+}
+
+fn adopt(qp: Arc<Qp>) -> *const Qp {
+    let registry = qp.registry.clone();
     registry.sources().add(&*qp, &qp.events);
-    Ok(registry.adopt(qp))
+    registry.adopt(qp)
 }
 
 #[unsafe(no_mangle)]
@@ -182,11 +246,12 @@ fn create_flags(bits: u32) -> Result<QpCreateFlags> {
 }
 
 pub(crate) fn create_extended(
-    _: &Context,
+    context: &Context,
     extended: &mut c::QpInitAttrEx,
     scatter: Option<Scatter>,
 ) -> Result<*const Qp> {
     const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD
+        | c::IBV_QP_INIT_ATTR_XRCD
         | c::IBV_QP_INIT_ATTR_CREATE_FLAGS
         | c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
     let c::QpInitAttrEx {
@@ -203,13 +268,21 @@ pub(crate) fn create_extended(
     only(
         comp_mask,
         KNOWN,
-        "a queue pair with XRC, TSO or receive-side scaling",
+        "a queue pair with TSO or receive-side scaling",
     )?;
     let has = |field| comp_mask & field != 0;
     let flags = match has(c::IBV_QP_INIT_ATTR_CREATE_FLAGS) {
         true => create_flags(extended.create_flags)?,
         false => QpCreateFlags::empty(),
     };
+    if qp_type == QpType::XrcTgt.raw().into() {
+        context.context.require_xrc()?;
+        if has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) {
+            return Err(Failure::Unsupported("ibv_wr_* on IBV_QPT_XRC_RECV"));
+        }
+        let xrcd = required(extended.xrcd.filter(|_| has(c::IBV_QP_INIT_ATTR_XRCD)))?;
+        return xrc_target(context.registry.share(xrcd)?, None, qp_context);
+    }
     let pd = required(extended.pd.filter(|_| has(c::IBV_QP_INIT_ATTR_PD)))?;
     let send_ops = has(c::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS).then_some(extended.send_ops_flags);
     let mut attributes = c::QpInitAttr {

@@ -18,7 +18,7 @@ use uverbs::{QpChanges, QpControl, QueuePair, Raw};
 use uverbs_abi::verbs::{QpAttrMask, QpState, QpType};
 
 use self::builder::Sends;
-pub(crate) use self::create::{Scatter, create_extended, create_qp_ex};
+pub(crate) use self::create::{Scatter, create_extended, create_qp_ex, xrc_target};
 pub(crate) use self::post::{bind_mw, for_each, post_recv, post_send};
 pub(crate) use self::tuning::modify_qp_rate_limit;
 pub(crate) use self::unslotted::post_recv_unslotted;
@@ -32,6 +32,7 @@ use crate::lock::Lock;
 use crate::marshal;
 use crate::object::{Doomed, Object, Registry};
 use crate::srq::Srq;
+use crate::xrc::Xrcd;
 
 type SendQueue = uverbs::SendQueue<Untyped, Raw>;
 type RecvQueue = uverbs::RecvQueue<Untyped, Raw>;
@@ -49,16 +50,34 @@ pub(crate) struct Qp {
     sends: Lock<Sends>,
     receives: Lock<RecvQueue>,
     pub(crate) events: Arc<Events>,
-    send_cq: Arc<Cq>,
-    recv_cq: Arc<Cq>,
+    parents: Parents,
+    registry: Registry,
+}
+
+/// What a queue pair keeps from being destroyed. An XRC target has only its domain.
+#[derive(Default)]
+struct Parents {
+    send_cq: Option<Arc<Cq>>,
+    recv_cq: Option<Arc<Cq>>,
     srq: Option<Arc<Srq>>,
-    pd: Arc<Pd>,
+    pd: Option<Arc<Pd>>,
+    _xrcd: Option<Arc<Xrcd>>,
 }
 
 impl Qp {
     #[inline(always)]
     fn is_datagram(&self) -> bool {
         self.c.qp_base.qp_type == QpType::Ud.raw().into()
+    }
+
+    /// Whether each request says where it goes. Only RC and UC, the lowest types, have one peer.
+    #[inline(always)]
+    fn takes_destinations(&self) -> bool {
+        self.c.qp_base.qp_type > QpType::Uc.raw().into()
+    }
+
+    fn is_xrc(&self) -> bool {
+        self.c.qp_base.qp_type == QpType::XrcIni.raw().into()
     }
 
     pub(crate) fn with_send_queue<T>(&self, action: impl FnOnce(&SendQueue) -> T) -> T {
@@ -68,7 +87,7 @@ impl Qp {
 
 impl Object for Qp {
     fn registry(&self) -> &Registry {
-        self.pd.registry()
+        &self.registry
     }
 
     fn retire(&self) -> Result<()> {
@@ -150,9 +169,9 @@ extern "C" fn ibv_query_qp<'a>(
         }
         required(initial)?.write(c::QpInitAttr {
             qp_context: qp.c.qp_base.qp_context.get(),
-            send_cq: Some(&qp.send_cq),
-            recv_cq: Some(&qp.recv_cq),
-            srq: qp.srq.as_deref(),
+            send_cq: qp.parents.send_cq.as_deref(),
+            recv_cq: qp.parents.recv_cq.as_deref(),
+            srq: qp.parents.srq.as_deref(),
             cap,
             qp_type: qp.c.qp_base.qp_type,
             sq_sig_all: qp.signals_all.into(),

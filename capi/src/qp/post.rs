@@ -209,9 +209,11 @@ unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<(
             cookie: request.wr_id,
             op: operation(request.opcode, request)?,
             flags: request.send_flags,
-            to: match qp.is_datagram() {
-                true => required(datagram(request))?,
+            to: match qp.takes_destinations() {
                 false => Destination::Peer,
+                true if qp.is_datagram() => required(datagram(request))?,
+                // The union `qp_type` has one member, `xrc.remote_srqn`.
+                true => Destination::Srq(request.qp_type),
             },
         };
         let entries: &[Sge] = array(request.sg_list, request.num_sge as usize)?;

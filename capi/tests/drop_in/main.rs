@@ -20,3 +20,4 @@ mod stack;
 mod symbols;
 mod tools;
 mod wire;
+mod xrc;

@@ -81,7 +81,7 @@ impl<F: Front> Hca<F> {
             None if is_remote => PageFault::Remote { span, write },
             None => PageFault::Receive {
                 ticket: qp.faults.receiving,
-                srq: qp.links.srq,
+                srq: qp.srq(),
             },
         };
         let stage = qp.faults.stage(send.is_some());
@@ -116,7 +116,7 @@ impl<F: Front> Hca<F> {
     /// and software posts it again.
     pub(super) fn fetch_with_pages(&mut self, number: u32) -> Option<RecvWork> {
         let qp = self.qps.get(&number)?;
-        let (is_shared, stage) = (qp.links.srq.is_some(), qp.faults.responder);
+        let (is_shared, stage) = (qp.srq().is_some(), qp.faults.responder);
         if is_shared && stage == Stage::Waiting {
             return None;
         }
@@ -131,9 +131,9 @@ impl<F: Front> Hca<F> {
             return Some(work);
         }
         let qp = self.qps.get_mut(&number)?;
-        let (cq, entry) = (qp.links.recv_cq, qp.rings.abort_recv(work.ticket));
+        let entry = qp.rings.abort_recv(work.ticket);
         // An overrun has raised its own events.
-        let _ = self.complete(number, cq, entry, true);
+        let _ = self.complete_receive(number, entry, true);
         None
     }
 }

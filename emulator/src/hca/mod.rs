@@ -16,7 +16,7 @@ use std::time::Instant;
 pub use faults::PageFault;
 pub use numbers::Numbers;
 pub(crate) use numbers::table_size;
-pub use queues::{Cq, Moderation, Qp, QpLinks, Srq};
+pub use queues::{Cq, Moderation, Qp, QpLinks, Srq, XrcLinks};
 pub(crate) use rings::syndrome;
 pub use rings::{Arm, CompletionRing, Doorbell, Entry, SharedRing, Target, WorkRings};
 use rustc_hash::FxHashMap;

@@ -133,6 +133,15 @@ impl<F: Front> Cq<F> {
     }
 }
 
+/// What an XRC shared receive queue has of its own, where a plain one has its queue pair's.
+#[derive(Clone, Copy, Debug)]
+pub struct XrcLinks {
+    /// The domain whose queue pairs may deliver to it.
+    pub xrcd: u32,
+    /// The completion queue of its receives.
+    pub cq: u32,
+}
+
 /// A shared receive queue.
 pub struct Srq<F: Front> {
     /// Its ring.
@@ -141,6 +150,8 @@ pub struct Srq<F: Front> {
     pub front: F::Srq,
     /// An event comes, once, when fewer requests than this are left.
     pub limit: u32,
+    /// Present if it serves XRC.
+    pub xrc: Option<XrcLinks>,
     number: u32,
     pub(super) pd: u32,
 }
@@ -152,6 +163,7 @@ impl<F: Front> Srq<F> {
             ring,
             front,
             limit: 0,
+            xrc: None,
             number,
             pd,
         }
@@ -180,12 +192,26 @@ pub struct QpLinks {
     pub srq: Option<u32>,
 }
 
+impl QpLinks {
+    /// Those of a receiving XRC queue pair, which uses the objects of the SRQ that a request names.
+    pub const NONE: Self = Self {
+        pd: u32::MAX,
+        send_cq: u32::MAX,
+        recv_cq: u32::MAX,
+        srq: None,
+    };
+}
+
 /// A queue pair. Its state and attributes are the transport's.
 pub struct Qp<F: Front> {
     /// Its rings.
     pub rings: Box<dyn WorkRings>,
     /// The objects that it uses.
     pub links: QpLinks,
+    /// The XRC domain that it receives for.
+    pub xrcd: Option<u32>,
+    /// The XRC queue that the request in hand names.
+    pub(super) selected_srq: Option<u32>,
     /// The front's part.
     pub front: F::Qp,
     /// Whether work has failed or been aborted, so that a pause doesn't hold back the flush.
@@ -196,11 +222,18 @@ pub struct Qp<F: Front> {
 }
 
 impl<F: Front> Qp<F> {
+    /// The shared queue that its next receive comes from.
+    pub(super) fn srq(&self) -> Option<u32> {
+        self.selected_srq.or(self.links.srq)
+    }
+
     /// A queue pair in the reset state.
     pub fn new(links: QpLinks, rings: Box<dyn WorkRings>, front: F::Qp) -> Self {
         Self {
             rings,
             links,
+            xrcd: None,
+            selected_srq: None,
             front,
             flushing: false,
             fatal: false,

@@ -97,6 +97,9 @@ pub trait SharedRing: Send {
 
     /// How many requests wait to be fetched.
     fn posted(&mut self, memory: &mut Memory) -> u32;
+
+    /// Makes a receive's entry name this queue, as those of an XRC queue do.
+    fn label(&self, _entry: &mut Entry) {}
 }
 
 /// The send and receive rings of a queue pair.

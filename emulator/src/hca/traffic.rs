@@ -21,6 +21,11 @@ impl<F: Front> Hca<F> {
             Access::RemoteRead => (Some(number), AccessFlags::REMOTE_READ),
             Access::RemoteWrite => (Some(number), AccessFlags::REMOTE_WRITE),
         };
+        // An XRC request has the rights of the SRQ that it names.
+        if let Some(srq) = qp.selected_srq {
+            let pd = self.srqs.get(&srq).ok_or(Denied)?.pd;
+            return Ok(Claim { pd, responder, right });
+        }
         // The buffers of a shared receive queue belong to its own domain.
         let shared = qp
             .links
@@ -38,7 +43,7 @@ impl<F: Front> Hca<F> {
 
     pub(super) fn fetch_receive(&mut self, qp: u32) -> Option<RecvWork> {
         let qp = self.qps.get_mut(&qp)?;
-        let mut work = match qp.links.srq {
+        let mut work = match qp.srq() {
             Some(srq) => self
                 .srqs
                 .get_mut(&srq)?
@@ -47,6 +52,26 @@ impl<F: Front> Hca<F> {
         }?;
         work.inline_response = qp.rings.inline_receive();
         Some(work)
+    }
+
+    /// Reports to the queue pair's receive CQ, or on XRC to that of the selected queue.
+    pub(super) fn complete_receive(
+        &mut self,
+        number: u32,
+        mut entry: Option<Entry>,
+        solicited: bool,
+    ) -> Result<(), Overrun> {
+        let Some(qp) = self.qps.get(&number) else {
+            return Ok(());
+        };
+        let mut cq = qp.links.recv_cq;
+        if let Some(srq) = qp.selected_srq.and_then(|srq| self.srqs.get(&srq))
+            && let Some(links) = srq.xrc
+        {
+            entry.iter_mut().for_each(|entry| srq.ring.label(entry));
+            cq = links.cq;
+        }
+        self.complete(number, cq, entry, solicited)
     }
 
     pub(super) fn complete(
@@ -102,6 +127,13 @@ impl<F: Front> Adapter for Hca<F> {
 
     fn completion_events(&self) -> u64 {
         self.completion_events
+    }
+
+    fn select_srq(&mut self, qp: u32, srq: u32) -> Result<(), Denied> {
+        let qp = self.qps.get_mut(&qp).ok_or(Denied)?;
+        let domain = self.srqs.get(&srq).and_then(|srq| Some(srq.xrc?.xrcd));
+        qp.selected_srq = (domain.is_some() && domain == qp.xrcd).then_some(srq);
+        qp.selected_srq.map(drop).ok_or(Denied)
     }
 
     fn check(&mut self, qp: u32, access: Access, span: Span) -> Result<(), Denied> {
@@ -163,12 +195,9 @@ impl<F: Front> Adapter for Hca<F> {
             return Ok(());
         };
         qp.flushing |= done.result.is_err();
-        let (cq, entry) = (
-            qp.links.recv_cq,
-            qp.rings.complete_recv(&mut self.memory, &done),
-        );
+        let entry = qp.rings.complete_recv(&mut self.memory, &done);
         let solicited = done.result.map_or(true, |received| received.solicited);
-        self.complete(number, cq, entry, solicited)
+        self.complete_receive(number, entry, solicited)
     }
 
     fn deadline(&self) -> Option<Instant> {

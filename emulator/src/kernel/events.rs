@@ -67,16 +67,11 @@ impl EventFile {
 
     /// The queue behind the descriptor `fd`, which must be that of one of `files`.
     pub(crate) fn find(files: &mut [Self], fd: RawFd) -> Result<Arc<EventQueue>> {
-        if fd < 0 {
-            return Err(Errno::BADF);
-        }
-        // SAFETY: the command lends the descriptor for its duration. If it isn't open after all,
-        // `fstat` fails, and nothing else is done with it.
-        let fd = unsafe { BorrowedFd::borrow_raw(fd) };
-        let Stat { st_dev, st_ino, .. } = fstat(fd)?;
-        let same =
-            |file: &&mut Self| (file.identity.st_dev, file.identity.st_ino) == (st_dev, st_ino);
-        files.iter_mut().find(same).ok_or(Errno::BADF)?.queue(fd)
+        let inode = inode_of(fd)?;
+        let same = |file: &&mut Self| (file.identity.st_dev, file.identity.st_ino) == inode;
+        let file = files.iter_mut().find(same).ok_or(Errno::BADF)?;
+        // SAFETY: the descriptor is open, and the command lends it for its duration.
+        file.queue(unsafe { BorrowedFd::borrow_raw(fd) })
     }
 
     /// The queue for posting here. `reader` is the program's descriptor.
@@ -225,6 +220,17 @@ pub(crate) fn async_event(event: EventType, element: u64) -> AsyncEventDesc {
         event_type: event.raw(),
         reserved: 0,
     }
+}
+
+/// The device and the inode behind a descriptor that a command named.
+pub(crate) fn inode_of(fd: RawFd) -> Result<(u64, u64)> {
+    if fd < 0 {
+        return Err(Errno::BADF);
+    }
+    // SAFETY: the command lends the descriptor for its duration. If it isn't open after all,
+    // `fstat` fails, and nothing else is done with it.
+    let Stat { st_dev, st_ino, .. } = fstat(unsafe { BorrowedFd::borrow_raw(fd) })?;
+    Ok((st_dev, st_ino))
 }
 
 #[cfg(test)]

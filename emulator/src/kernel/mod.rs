@@ -31,7 +31,7 @@ mod queues;
 mod uverbs;
 mod watcher;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::Ipv6Addr;
 use std::sync::Arc;
 
@@ -62,6 +62,7 @@ pub(crate) struct Kernel {
     pub queue_numbers: Numbers,
     /// The number of members of each multicast group.
     pub groups: HashMap<Ipv6Addr, u32>,
+    pub xrcds: BTreeMap<u32, uverbs::Xrcd>,
     pub address_handles: u32,
     pub device_memory: u64,
     /// The descriptors that get the events of ports and of the whole device.
@@ -93,6 +94,7 @@ impl Kernel {
             cq_numbers: Numbers::new(limits.max_cq, true, None),
             queue_numbers: Numbers::new(queues, config.reuse_qp_numbers, config.key_seed),
             groups: HashMap::new(),
+            xrcds: BTreeMap::new(),
             address_handles: 0,
             device_memory: 0,
             listeners: Vec::new(),

@@ -60,6 +60,7 @@ bitflags! {
         /// There is a key whose writes are discarded.
         const NULL_KEY = 1 << 9;
         const PORT_SPEED = 1 << 10;
+        const XRC = 1 << 15;
     }
 }
 
@@ -120,6 +121,7 @@ pub(crate) struct SrqRequest {
     pub pd: u32,
     pub max_wr: u32,
     pub max_sge: u32,
+    pub is_xrc: bool,
 }
 
 /// A queue pair to be made. The driver changes the capacity to what it grants.
@@ -197,6 +199,11 @@ pub(crate) trait Driver: Send {
         request: &mut QpRequest,
         data: &mut DriverData,
     ) -> Result<Box<dyn WorkRings>>;
+
+    /// The rings of a receiving XRC queue pair, which are empty.
+    fn create_xrc_target(&mut self, _number: u32) -> Result<Box<dyn WorkRings>> {
+        Err(Errno::OPNOTSUPP)
+    }
 
     fn modify_qp(&mut self, _data: &mut DriverData) -> Result<()> {
         Ok(())

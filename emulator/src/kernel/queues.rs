@@ -46,6 +46,28 @@ pub(crate) struct KernelQp {
     pub _register: Option<Arc<()>>,
     /// Its register, if the program stores to that itself.
     pub watched: Option<Doorbell>,
+    /// A receiving XRC queue pair can have many handles. This one, in `file`, gets the events.
+    pub first_handle: Option<u32>,
+    /// How many more than one there are.
+    pub other_handles: u32,
+}
+
+impl KernelQp {
+    pub(crate) fn new(file: FileId, kind: QpType, events: Subscriber, capacity: Capacity, signal_all: bool) -> Self {
+        Self {
+            file,
+            kind,
+            events,
+            capacity,
+            signal_all,
+            settings: ModifyQp::default(),
+            groups: Default::default(),
+            _register: None,
+            watched: None,
+            first_handle: None,
+            other_handles: 0,
+        }
+    }
 }
 
 impl Hca {

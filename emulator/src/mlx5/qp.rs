@@ -13,7 +13,8 @@ use zerocopy::FromBytes;
 
 use super::wqe::Segments;
 use super::{GSI_QP, MAX_RECEIVE_WQE, MAX_SEND_WQE, cq, key, receive};
-use crate::hca::{Doorbell, Entry, WorkRings};
+use crate::hca::{Doorbell, Entry, QpLinks, WorkRings};
+use crate::{Errno, Mapping};
 use crate::memory::{Memory, Pinned, Record};
 use crate::transport::{
     Data, Denied, Extra, Operation, RecvCompletion, RecvWork, SendCompletion, SendWork, Service,
@@ -119,6 +120,26 @@ pub struct QpRings {
 }
 
 impl QpRings {
+    /// Those of a receiving XRC queue pair: it has none, and only makes completions.
+    pub fn of_xrc_target(number: u32, is_roce: bool) -> crate::Result<Self> {
+        let unused = Mapping::anonymous(size_of::<QpRecord>())?;
+        Ok(Self::new(QpContext {
+            number,
+            pd: QpLinks::NONE.pd,
+            service: Service::Xrc,
+            is_roce,
+            signal_all: false,
+            privilege: Privilege::Windows,
+            buffer: None,
+            geometry: Geometry::new(0, 0, 0, 0).ok_or(Errno::INVAL)?,
+            record: Record::new(Pinned::of(&unused).into(), 0),
+            uar: 0,
+            labels: (0, 0),
+            inline_response: 0,
+            inline_receive: 0,
+        }))
+    }
+
     /// Empty rings.
     pub fn new(context: QpContext) -> Self {
         Self {
@@ -225,8 +246,11 @@ impl WorkRings for QpRings {
             && is_possible
             && blocks <= waiting;
         let segments = segments.filter(|_| in_place);
-        let request = segments
-            .and_then(|rest| rest.request(&control, self.context.service, self.context.is_roce));
+        let mut remote_srq = 0;
+        let request = segments.and_then(|mut rest| {
+            remote_srq = rest.remote_srq(&control, self.context.service)?;
+            rest.request(&control, self.context.service, self.context.is_roce)
+        });
         let malformed = Operation::Invalid(Status::LocalQpOperation);
         let (operation, datagram, data) =
             request.unwrap_or((malformed, None, Data::Spans(Vec::new())));
@@ -237,6 +261,7 @@ impl WorkRings for QpRings {
             operation,
             data,
             datagram,
+            remote_srq,
             signalled: self.context.signal_all || flags.contains(ControlFlags::SIGNALED),
             solicited: flags.contains(ControlFlags::SOLICITED),
             fence: flags.contains(ControlFlags::FENCE),

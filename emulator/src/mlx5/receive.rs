@@ -1,10 +1,12 @@
 //! Receive WQEs, and the shared receive queue, whose WQEs form a linked list.
 
+use uverbs_abi::mlx5::cqe::Cqe;
 use uverbs_abi::mlx5::doorbell::SrqRecord;
 use uverbs_abi::mlx5::wqe::{Data, INVALID_LKEY, SrqNext, UNIT};
+use zerocopy::transmute;
 
 use super::wqe::span;
-use crate::hca::SharedRing;
+use crate::hca::{Entry, SharedRing};
 use crate::memory::{Memory, Pinned, Record};
 use crate::transport::RecvWork;
 
@@ -32,6 +34,8 @@ pub struct SrqRing {
     /// The WQE to take next.
     head: u16,
     taken: u16,
+    /// The `srqn_uidx` of its completions, if it serves XRC.
+    label: u32,
 }
 
 impl SrqRing {
@@ -44,7 +48,13 @@ impl SrqRing {
             record,
             head: 0,
             taken: 0,
+            label: 0,
         }
+    }
+
+    /// Gives it the number or the user index by which XRC completions name it.
+    pub fn labelled(self, label: u32) -> Self {
+        Self { label, ..self }
     }
 }
 
@@ -59,6 +69,12 @@ impl SharedRing for SrqRing {
         self.head = (u32::from(next) % self.count) as u16;
         self.taken = self.taken.wrapping_add(1);
         Some(work)
+    }
+
+    fn label(&self, entry: &mut Entry) {
+        let [payload, mut cqe]: [Cqe; 2] = transmute!(entry.0);
+        cqe.srqn_uidx.set(self.label);
+        entry.0 = transmute!([payload, cqe]);
     }
 
     fn posted(&mut self, _: &mut Memory) -> u32 {

@@ -1,10 +1,11 @@
 //! Takes send WQEs apart.
 
+use uverbs_abi::mlx5::NUMBER_MASK;
 use uverbs_abi::mlx5::umr::{
     KeyAccess, KeyContext, KeyMask, KeyState, NO_QP, Translation, UmrControl, UmrFlags,
 };
 use uverbs_abi::mlx5::wqe::{
-    self, AddressVector, Control, InlineHeader, Opcode, RemoteAddress, UNIT,
+    self, AddressVector, Control, InlineHeader, Opcode, RemoteAddress, UNIT, XrcTarget,
 };
 use uverbs_abi::verbs::AccessFlags;
 use zerocopy::FromBytes;
@@ -104,6 +105,15 @@ impl Segments<'_> {
             (true, _) => Some(Data::Spans(spans)),
             (false, only_inline) => only_inline.then_some(Data::Inline(inline)),
         }
+    }
+
+    /// Takes the segment that names the peer's SRQ, which every XRC request that leaves the
+    /// adapter begins with. Gives zero for any other.
+    pub(super) fn remote_srq(&mut self, control: &Control, service: Service) -> Option<u32> {
+        if service != Service::Xrc || matches!(control.opcode()?, Opcode::Nop | Opcode::Umr) {
+            return Some(0);
+        }
+        Some(self.next::<XrcTarget>()?.srqn.get() & NUMBER_MASK)
     }
 
     /// What the WQE asks of a queue pair of this service.

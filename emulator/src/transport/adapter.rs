@@ -38,6 +38,12 @@ pub trait Adapter: Send + 'static {
     /// Takes the next receive request of the queue pair, or of its shared receive queue.
     fn fetch_recv(&mut self, qp: u32) -> Option<RecvWork>;
 
+    /// XRC: takes receives, rights and the CQ from this shared receive queue until the next call.
+    /// Fails unless it belongs to the queue pair's domain.
+    fn select_srq(&mut self, _qp: u32, _srq: u32) -> Result<(), Denied> {
+        Err(Denied)
+    }
+
     /// Whether the queue pair's receive CQ holds completions that the program has yet to poll.
     fn has_unpolled(&mut self, _qp: u32) -> bool {
         false

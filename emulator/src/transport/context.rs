@@ -100,7 +100,7 @@ impl Context<'_> {
     pub(super) fn mtu(&self) -> u32 {
         match self.service {
             Service::Ud => self.port.address.mtu,
-            Service::Rc | Service::Uc => self.attributes.mtu.max(MIN_MTU),
+            Service::Rc | Service::Uc | Service::Xrc => self.attributes.mtu.max(MIN_MTU),
         }
     }
 
@@ -119,7 +119,7 @@ impl Context<'_> {
 
     /// Whether the queue pair may send to `to` now. If not, it gets a turn when it may.
     pub(super) fn admit(&mut self, to: Destination, lane: Lane) -> bool {
-        let reliable = self.service == Service::Rc;
+        let reliable = self.service.is_reliable();
         let flow = Flow { to, reliable };
         let is_next = match *self.standing {
             Standing::Waiting => return false,
@@ -142,6 +142,7 @@ impl Context<'_> {
             psn: sequence::psn(sequence),
             solicited: false,
             ack_request: false,
+            srq: 0,
             body,
         }
     }
@@ -218,6 +219,14 @@ impl Context<'_> {
     ) -> Result<(), Denied> {
         pieces(spans, offset..offset + bytes.len() as u32)
             .try_for_each(|(span, part)| self.adapter.write(self.qp, access, span, &bytes[part]))
+    }
+
+    /// Says on behalf of which shared receive queue an XRC responder acts from now on.
+    pub(super) fn select_srq(&mut self, srq: u32) -> Result<(), Denied> {
+        match self.service {
+            Service::Xrc => self.adapter.select_srq(self.qp, srq),
+            _ => Ok(()),
+        }
     }
 
     /// Checks an access. One to no bytes needs no valid key.

@@ -128,8 +128,8 @@ impl QueuePair {
     /// Whether a train is cut as this connection cuts, and begins with the packet that is due.
     pub(super) fn takes_train(&self, frame: &Frame, packet: &Packet<'_>) -> bool {
         let is_due = match (self.service, packet.header.body.is_response()) {
-            (Service::Rc, true) => self.requester.awaits(packet, frame.packets(packet)),
-            (Service::Rc, false) => packet.header.psn == self.responder.psn(),
+            (Service::Rc | Service::Xrc, true) => self.requester.awaits(packet, frame.packets(packet)),
+            (Service::Rc | Service::Xrc, false) => packet.header.psn == self.responder.psn(),
             (service, _) => service == Service::Uc,
         };
         is_due && u32::from(frame.train_mtu) == self.attributes.mtu
@@ -143,7 +143,7 @@ impl QueuePair {
         frame: &Frame,
         packet: &Packet<'_>,
     ) -> bool {
-        self.service != Service::Rc && self.listens_to(frame, packet) && {
+        !self.service.is_reliable() && self.listens_to(frame, packet) && {
             let (mut context, _, responder) = self.split(port, around);
             responder.awaits_receive(&mut context, packet)
         }

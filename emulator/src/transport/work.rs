@@ -53,6 +53,8 @@ pub struct SendWork {
     pub data: Data,
     /// Where to, on a UD queue pair.
     pub datagram: Option<Datagram>,
+    /// The peer's shared receive queue, on an XRC queue pair.
+    pub remote_srq: u32,
     /// Whether success is to be reported.
     pub signalled: bool,
     /// Whether the receiver's completion is a solicited one.

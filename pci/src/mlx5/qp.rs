@@ -22,14 +22,14 @@ pub(super) struct Contexts {
     pub current: firmware::QpContext,
 }
 
-fn service(kind: ServiceType) -> Result<Service> {
-    Ok(match kind {
+fn service(kind: ServiceType) -> Service {
+    match kind {
         // The one for UMRs is connected to nothing, and sends nothing.
         ServiceType::Rc | ServiceType::Umr => Service::Rc,
         ServiceType::Uc => Service::Uc,
         ServiceType::Ud | ServiceType::Qp0 | ServiceType::Qp1 => Service::Ud,
-        ServiceType::Xrc => return Err(refusal!(BadParameter, "XRC queue pairs aren't modelled")),
-    })
+        ServiceType::Xrc => Service::Xrc,
+    }
 }
 
 fn geometry(qpc: &firmware::QpContext, receives: ReceiveType) -> Result<Geometry> {
@@ -78,7 +78,10 @@ impl Mlx5 {
             BadParameter,
             "WQE signatures and offloads were not offered"
         );
-        let (service, geometry) = (service(kind)?, geometry(&qpc, receives)?);
+        if kind == ServiceType::Xrc && qpc.no_sq {
+            return self.create_xrc_target(qpc);
+        }
+        let (service, geometry) = (service(kind), geometry(&qpc, receives)?);
         if !qpc.no_sq {
             self.objects.check(Kind::Uar, qpc.uar_page)?;
         }
@@ -98,7 +101,8 @@ impl Mlx5 {
             pd: qpc.pd,
             send_cq: qpc.cqn_snd,
             recv_cq: qpc.cqn_rcv,
-            srq: (receives == ReceiveType::Shared).then_some(qpc.srqn_rmpn_xrqn),
+            // A sending XRC queue pair names a dummy.
+            srq: (receives == ReceiveType::Shared && service != Service::Xrc).then_some(qpc.srqn_rmpn_xrqn),
         };
         let index = Some(qpc.user_index).filter(|&index| index != NO_USER_INDEX);
         let rings = QpRings::new(QpContext {
@@ -134,6 +138,23 @@ impl Mlx5 {
             .qps
             .insert(number, Qp::new(links, Box::new(rings), contexts));
         self.transport.create(number, service, links.srq.is_some());
+        Ok(number)
+    }
+
+    fn create_xrc_target(&mut self, qpc: firmware::QpContext) -> Result<u32> {
+        let number = self.objects.next(Kind::Qp)?;
+        let rings = QpRings::of_xrc_target(number, self.is_roce());
+        let rings = rings.map_err(|errno| refusal!(LimitExceeded, "{errno}"))?;
+        (self.objects).insert(Kind::Qp, number, vec![(Kind::Xrcd, qpc.xrcd)])?;
+        let contexts = Box::new(Contexts {
+            kind: ServiceType::Xrc,
+            created: qpc,
+            current: qpc,
+        });
+        let mut qp = Qp::new(QpLinks::NONE, Box::new(rings), contexts);
+        qp.xrcd = Some(qpc.xrcd);
+        self.hca.qps.insert(number, qp);
+        self.transport.create(number, Service::Xrc, true);
         Ok(number)
     }
 

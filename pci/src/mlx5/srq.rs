@@ -1,10 +1,11 @@
 //! Shared receive queues: plain ones, which the firmware calls RMPs, and those of XRC.
 
+use uverbs_abi::mlx5::command::NO_USER_INDEX;
 use uverbs_abi::mlx5::firmware::{
     ArmXrcSrq, CreateRmp, CreateXrcSrq, ModifyRmp, QueryRmpOut, QueryXrcSrqOut, WorkQueue,
 };
 use uverbs_abi::mlx5::wqe::UNIT;
-use uverbs_emulator::hca::Srq;
+use uverbs_emulator::hca::{Srq, XrcLinks};
 use uverbs_emulator::mlx5::{MAX_RECEIVE_WQE, SrqRing};
 
 use super::Mlx5;
@@ -16,7 +17,7 @@ use super::request::{Pages, Reply, Request, Result, record, reply};
 impl Mlx5 {
     pub(super) fn create_srq(&mut self, request: Request<'_>) -> Result<u32> {
         let (CreateRmp { wq }, addresses) = request.split()?;
-        self.add_srq(Kind::Srq, &wq, addresses, Vec::new())
+        self.add_srq(Kind::Srq, &wq, addresses, None)
     }
 
     pub(super) fn create_xrc_srq(&mut self, request: Request<'_>) -> Result<u32> {
@@ -33,16 +34,18 @@ impl Mlx5 {
             log_wq_pg_sz: context.log_page_size,
             log_wq_sz: context.log_xrc_srq_size,
         };
-        let parents = vec![(Kind::Xrcd, context.xrcd), (Kind::Cq, context.cqn)];
-        self.add_srq(Kind::XrcSrq, &wq, addresses, parents)
+        let (xrcd, cq) = (context.xrcd, context.cqn);
+        let xrc = (XrcLinks { xrcd, cq }, context.user_index);
+        self.add_srq(Kind::XrcSrq, &wq, addresses, Some(xrc))
     }
 
+    /// An XRC queue comes with its user index.
     fn add_srq(
         &mut self,
         kind: Kind,
         wq: &WorkQueue,
         addresses: &[u8],
-        mut parents: Vec<(Kind, u32)>,
+        xrc: Option<(XrcLinks, u32)>,
     ) -> Result<u32> {
         let (log_count, stride) = (wq.log_wq_sz, 1 << wq.log_wq_stride);
         require!(
@@ -63,12 +66,17 @@ impl Mlx5 {
             offset: wq.page_offset,
         };
         let slots = pages.pin(&self.guest, stride << log_count)?;
-        let ring = SrqRing::new(slots, stride, record(&self.guest, wq.dbr_addr)?);
+        let mut ring = SrqRing::new(slots, stride, record(&self.guest, wq.dbr_addr)?);
         let number = self.objects.next(kind)?;
-        parents.push((Kind::Pd, wq.pd));
+        let mut parents = vec![(Kind::Pd, wq.pd)];
+        if let Some((links, index)) = xrc {
+            parents.extend([(Kind::Xrcd, links.xrcd), (Kind::Cq, links.cq)]);
+            ring = ring.labelled(if index == NO_USER_INDEX { number } else { index });
+        }
         self.objects.insert(kind, number, parents)?;
         let mut srq = Srq::new(number, wq.pd, Box::new(ring), ());
         srq.limit = wq.lwm.into();
+        srq.xrc = xrc.map(|(links, _)| links);
         self.hca.srqs.insert(number, srq);
         Ok(number)
     }

@@ -6,7 +6,7 @@ use std::ptr;
 
 use uverbs_abi::mlx5::wqe::{
     self, ATOMIC_SIZE, AddressVector, Atomic, Control, ControlFlags, ControlQp, InlineHeader,
-    Opcode, RemoteAddress, UNIT,
+    Opcode, RemoteAddress, UNIT, XrcTarget,
 };
 use zerocopy::{Immutable, IntoBytes};
 
@@ -98,6 +98,14 @@ impl Wqe {
         qp: &ControlQp,
         request: &SendRequest<'_>,
     ) -> Result<(Opcode, u32), Refusal> {
+        if let Destination::Srq(number) = request.destination
+            && !matches!(request.op, Op::Bind(_) | Op::LocalInvalidate(_))
+        {
+            self.push(XrcTarget {
+                srqn: number.into(),
+                reserved: [0; 12],
+            });
+        }
         let (opcode, imm) = match request.op {
             Op::Send => (Opcode::Send, 0),
             Op::SendWithImmediate(imm) => (Opcode::SendImmediate, imm),
@@ -124,7 +132,7 @@ impl Wqe {
             Op::AtomicWrite(..) | Op::Flush { .. } => return Err(Refusal::Unsupported),
         };
         match request.destination {
-            Destination::Peer => {}
+            Destination::Peer | Destination::Srq(_) => {}
             Destination::Datagram {
                 address: AnyAddress::Mlx5(address),
                 qp_number,
@@ -134,7 +142,6 @@ impl Wqe {
                 self.units = DATAGRAM_HEADER_UNITS;
             }
             Destination::Datagram { .. } => return Err(Refusal::Address),
-            Destination::Srq(_) => return Err(Refusal::Unsupported),
         }
         match request.data {
             Data::Segments(list) => for_each_segment!(segment in list => self.gather(segment)?),

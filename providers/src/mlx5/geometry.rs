@@ -2,7 +2,7 @@
 
 use uverbs_abi::mlx5::command::AllocContextResponse;
 use uverbs_abi::mlx5::wqe::{
-    AddressVector, BASIC_BLOCK, Control, InlineHeader, MAX_UNITS, SrqNext, UNIT,
+    AddressVector, BASIC_BLOCK, Control, InlineHeader, MAX_UNITS, SrqNext, UNIT, XrcTarget,
 };
 
 use super::compose::{ATOMIC_HEADER_UNITS, RDMA_HEADER_UNITS};
@@ -119,6 +119,7 @@ impl Limits {
         }
         let (before_payload, address) = match request.service {
             Service::Rc | Service::Uc => (header_bytes(request.ops), 0),
+            Service::Xrc | Service::XrcTarget => (header_bytes(request.ops), size_of::<XrcTarget>() as u32),
             Service::Ud => (header_bytes(Ops::SEND), size_of::<AddressVector>() as u32),
         };
         let overhead = before_payload + address;

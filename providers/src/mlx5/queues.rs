@@ -29,7 +29,7 @@ fn operations(service: Service) -> Ops {
     match service {
         Service::Ud => datagram,
         Service::Uc => connected,
-        Service::Rc => connected | Ops::READ | Ops::COMPARE_SWAP | Ops::FETCH_ADD,
+        Service::Rc | Service::Xrc | Service::XrcTarget => connected | Ops::READ | Ops::COMPARE_SWAP | Ops::FETCH_ADD,
     }
 }
 
@@ -69,6 +69,7 @@ impl Domain for ProtectionDomain {
         {
             Some(Ok(register)) => Some(register),
             Some(Err(_)) => return Err(Error::Invalid("the thread domain is another adapter's")),
+            None if request.service == Service::XrcTarget => self.uars.plain(),
             None => self.uars.choose(&*self.host)?,
         };
         let uar_id = chosen.as_ref().and_then(|register| register.uar_id);
@@ -123,6 +124,21 @@ impl Domain for ProtectionDomain {
     }
 
     fn create_srq(&self, size: SrqSize, submit: SubmitSrq<'_>) -> Result<NewSrq> {
+        // The kernel reads no user index of a basic queue.
+        self.shared_queue(size, 0, submit)
+    }
+
+    fn create_xrc_srq(&self, size: SrqSize, submit: SubmitSrq<'_>) -> Result<NewSrq> {
+        self.shared_queue(size, NO_USER_INDEX, submit)
+    }
+
+    fn create_ah(&self, path: &Path, submit: Submit<'_, ()>) -> Result<AnyAddress> {
+        Address::new(path, submit).map(AnyAddress::Mlx5)
+    }
+}
+
+impl ProtectionDomain {
+    fn shared_queue(&self, size: SrqSize, uidx: u32, submit: SubmitSrq<'_>) -> Result<NewSrq> {
         let geometry = self.limits.shared(size)?;
         let rings = Rings::allocate(self, Purpose::Srq, geometry, Default::default(), None)?;
         let mut ring = SharedQueue::new(Arc::clone(&rings));
@@ -134,6 +150,7 @@ impl Domain for ProtectionDomain {
         let command = CreateSrq {
             buf_addr: rings.address(),
             db_addr: rings.record.address(),
+            uidx,
             ..CreateSrq::default()
         };
         let (_, response): (_, CreateSrqResponse) = exchange(&command, |data| submit(size, data))?;
@@ -149,9 +166,5 @@ impl Domain for ProtectionDomain {
             backing: Box::new(rings),
             size,
         })
-    }
-
-    fn create_ah(&self, path: &Path, submit: Submit<'_, ()>) -> Result<AnyAddress> {
-        Address::new(path, submit).map(AnyAddress::Mlx5)
     }
 }

@@ -234,6 +234,14 @@ impl Uars {
         self.layout.register_size != 0
     }
 
+    /// Like [`choose`](Self::choose), for a QP that never rings.
+    pub(super) fn plain(&self) -> Option<Arc<SendRegister>> {
+        match &self.send {
+            SendRegisters::Static(_) => None,
+            SendRegisters::Dynamic { plain, .. } => Some(Arc::clone(plain)),
+        }
+    }
+
     /// The register for a new QP, or `None` if the kernel will assign it.
     pub(super) fn choose(&self, host: &dyn Host) -> Result<Option<Arc<SendRegister>>> {
         let SendRegisters::Dynamic {

@@ -31,6 +31,7 @@ pub(super) fn create(
     let service = match request.service {
         Service::Rc | Service::Uc => abi::Service::Connected,
         Service::Ud => abi::Service::Datagram,
+        Service::Xrc | Service::XrcTarget => return Err(Error::Unsupported("XRC")),
     };
     // The firmware's limit on a WQE is not reported, but the kernel derives `max_sge` from it. More
     // may fit, so this only explains a refusal.
@@ -158,6 +159,7 @@ fn operations(service: Service) -> Ops {
     let sends = Ops::SEND | Ops::SEND_WITH_IMMEDIATE;
     let writes = Ops::WRITE | Ops::WRITE_WITH_IMMEDIATE;
     match service {
+        Service::Xrc | Service::XrcTarget => Ops::empty(),
         Service::Ud => sends,
         Service::Uc => sends | writes,
         Service::Rc => sends | writes | Ops::READ | Ops::COMPARE_SWAP | Ops::FETCH_ADD,

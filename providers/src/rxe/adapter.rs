@@ -169,5 +169,6 @@ fn operations(service: Service) -> Ops {
         Service::Ud => sends,
         Service::Uc => sends | Ops::WRITE | Ops::WRITE_WITH_IMMEDIATE | Ops::BIND,
         Service::Rc => Ops::all(),
+        Service::Xrc | Service::XrcTarget => Ops::empty(),
     }
 }

@@ -88,7 +88,8 @@ impl Step {
         match self {
             Self::Host => [PEERS, PROGRAMS].concat(),
             Self::Valgrind => PEERS.to_vec(),
-            Self::Kernel | Self::Mlx5 => [PEERS, lab::PACKAGES].concat(),
+            Self::Kernel => [PEERS, lab::PACKAGES].concat(),
+            Self::Mlx5 => [PEERS, lab::PACKAGES, &["ucx-utils"]].concat(),
             Self::Siw => [PEERS, lab::PACKAGES, lab::DRIVER_PACKAGES].concat(),
             Self::Examples => lab::PACKAGES.to_vec(),
             Self::Fuzz => vec!["g++"],

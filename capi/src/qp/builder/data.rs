@@ -1,7 +1,6 @@
 //! The functions that give a request its data and its address.
 
 use uverbs::PostErrorKind;
-use uverbs::internal::Destination;
 use uverbs::memory::LKey;
 
 use super::{Kept, Sends, step};
@@ -9,7 +8,7 @@ use crate::ah::Ah;
 use crate::boundary::{Failure, Result, array, required};
 use crate::c::{self, Sge};
 use crate::qp::Qp;
-use crate::qp::post::Header;
+use crate::qp::post::{Destination, Header};
 
 /// Adds to a vector, but not past the room that it was made with.
 fn keep<T: Copy>(kept: &mut Vec<T>, more: &[T], excess: fn(usize, u32) -> PostErrorKind) -> Result<()> {
@@ -24,7 +23,7 @@ pub(super) unsafe extern "C" fn set_ud_addr(qp: &Qp, ah: *const Ah, qp_number: u
     // SAFETY: within a batch, and the handle outlives the request.
     unsafe {
         step(qp, |sends| {
-            if !sends.awaits_address(qp) {
+            if !qp.is_datagram() || !sends.awaits_address(qp) {
                 return Err(Failure::invalid(
                     "ibv_wr_set_ud_addr is for datagrams, once each",
                 ));
@@ -35,13 +34,30 @@ pub(super) unsafe extern "C" fn set_ud_addr(qp: &Qp, ah: *const Ah, qp_number: u
                 qp_number,
                 qkey,
             };
-            sends.pending = sends.pending.map(|header| Header { to, ..header });
-            if sends.kept.is_some() {
-                sends.finish(qp)
-            } else {
-                Ok(())
-            }
+            set_destination(qp, sends, to)
         });
+    }
+}
+
+pub(super) unsafe extern "C" fn set_xrc_srqn(qp: &Qp, number: u32) {
+    // SAFETY: within a batch.
+    unsafe {
+        step(qp, |sends| match qp.is_xrc() && sends.awaits_address(qp) {
+            true => set_destination(qp, sends, Destination::Srq(number)),
+            false => Err(Failure::invalid(
+                "ibv_wr_set_xrc_srqn is for XRC requests, once each",
+            )),
+        });
+    }
+}
+
+#[inline(always)]
+unsafe fn set_destination(qp: &Qp, sends: &mut Sends, to: Destination<'static>) -> Result<()> {
+    sends.pending = sends.pending.map(|header| Header { to, ..header });
+    match sends.kept {
+        // SAFETY: the program keeps its buffers for the adapter.
+        Some(_) => unsafe { sends.finish(qp) },
+        None => Ok(()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! `ibv_wr_*`: requests that arrive in pieces, between `ibv_wr_start` and `ibv_wr_complete`.
 //!
 //! The send queue's lock is held all that time. A request is written to the ring once it has its
-//! data and, if it is a datagram, its address. The first failure spoils the whole batch.
+//! data and, on UD and XRC, its address. The first failure spoils the whole batch.
 //!
 //! The program calls the other functions here only within a batch, from the thread that started
 //! it, and with valid pointers. That is what makes each of them safe to call.
@@ -13,7 +13,7 @@ mod operation;
 use std::ffi::c_int;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{AnyProvider, Destination, FastProvider, dispatch};
+use uverbs::internal::{AnyProvider, Destination, FastProvider, Op, dispatch};
 
 use super::post::Header;
 use super::{Qp, SendQueue};
@@ -27,7 +27,7 @@ pub(super) struct Sends {
     pending: Option<Header<'static>>,
     /// The errno of the batch's first failure, or zero.
     errno: c_int,
-    /// The data of a datagram that has no address yet, or a list of inline data.
+    /// The data of a request that has no address yet, or a list of inline data.
     kept: Option<Kept>,
     entries: Vec<Sge>,
     bytes: Vec<u8>,
@@ -63,17 +63,18 @@ impl Sends {
     }
 
     fn awaits_address(&self, qp: &Qp) -> bool {
-        qp.is_datagram()
-            && self
-                .pending
-                .is_some_and(|header| matches!(header.to, Destination::Peer))
+        qp.takes_destinations()
+            && self.pending.is_some_and(|header| {
+                matches!(header.to, Destination::Peer)
+                    && !matches!(header.op, Op::Bind(_) | Op::LocalInvalidate(_))
+            })
     }
 
     /// Writes the pending request, with the data that was kept for it, or with none.
     #[inline(never)]
     unsafe fn finish(&mut self, qp: &Qp) -> Result<()> {
         if self.awaits_address(qp) {
-            return Err(Failure::invalid("a datagram lacks its ibv_wr_set_ud_addr"));
+            return Err(Failure::invalid("a request lacks its ibv_wr_set_ud_addr or ibv_wr_set_xrc_srqn"));
         }
         let header = self.take_header()?;
         // SAFETY: the program keeps its buffers for the adapter.
@@ -179,7 +180,7 @@ fn general(qp_base: c::Qp) -> c::QpEx {
         wr_send_inv: operation::send_inv,
         wr_send_tso: operation::unsupported,
         wr_set_ud_addr: data::set_ud_addr,
-        wr_set_xrc_srqn: operation::unsupported,
+        wr_set_xrc_srqn: data::set_xrc_srqn,
         wr_set_inline_data: data::set_inline_data,
         wr_set_inline_data_list: data::set_inline_data_list,
         wr_set_sge: data::set_sge,

@@ -75,5 +75,5 @@ operations! {
     };
     local_inv(rkey: u32) => Ok(Op::LocalInvalidate(rkey));
     bind_mw(window: &Mw, rkey: u32, info: &c::MwBindInfo) => binding(window, rkey, info);
-    unsupported() => Err(Failure::Unsupported("XRC or TSO"));
+    unsupported() => Err(Failure::Unsupported("TSO"));
 }

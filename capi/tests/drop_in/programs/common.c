@@ -106,7 +106,7 @@ void connect_qp_with(struct rig *rig, struct ibv_qp *qp, uint32_t peer, __typeof
 		masks[IBV_QPS_INIT] |= IBV_QP_ACCESS_FLAGS;
 		masks[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 	}
-	if (qp->qp_type == IBV_QPT_RC) {
+	if (qp->qp_type != IBV_QPT_UD && qp->qp_type != IBV_QPT_UC) {
 		masks[IBV_QPS_RTR] |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 		masks[IBV_QPS_RTS] |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 				      IBV_QP_MAX_QP_RD_ATOMIC;

@@ -66,6 +66,8 @@ void test_ece(void);
 void test_rate_limit(void);
 void test_port_speed(void);
 void test_neighbours(void);
+void test_xrc(void);
+void test_no_xrc(void);
 void test_loopback(void);
 void test_extended(void);
 void test_memory(void);

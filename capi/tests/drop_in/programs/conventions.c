@@ -158,7 +158,6 @@ void test_refusals(void)
 	struct mlx5dv_context_attr devx = { .flags = MLX5DV_CONTEXT_FLAGS_DEVX };
 	struct efadv_device_attr efa;
 	CHECK(!ibv_create_qp_ex(rig.context, &raw) && errno == EOPNOTSUPP);
-	CHECK(!ibv_open_xrcd(rig.context, &(struct ibv_xrcd_init_attr){}) && errno == EOPNOTSUPP);
 	CHECK(!ibv_create_counters(rig.context, &(struct ibv_counters_init_attr){}) && errno == EOPNOTSUPP);
 	CHECK(!mlx5dv_open_device(rig.context->device, &devx) && errno == EOPNOTSUPP);
 	CHECK(!mlx5dv_devx_alloc_uar(rig.context, 0) && errno == EOPNOTSUPP);

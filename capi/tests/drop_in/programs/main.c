@@ -18,6 +18,7 @@ static const struct {
 	{ "rate-limit", test_rate_limit },
 	{ "port-speed", test_port_speed },
 	{ "neighbours", test_neighbours },
+	{ "xrc", test_xrc },           { "no-xrc", test_no_xrc },
 	{ "loopback", test_loopback }, { "extended", test_extended },
 	{ "memory", test_memory },     { "fork", test_fork },
 	{ "orphan", test_orphan },     { "leader-exit", test_leader_exit },

@@ -199,6 +199,10 @@ impl Driver for Context {
         )))
     }
 
+    fn create_xrc_target(&mut self, number: u32) -> Result<Box<dyn WorkRings>> {
+        Ok(Box::new(QpRings::of_xrc_target(number, self.is_roce)?))
+    }
+
     fn modify_qp(&mut self, data: &mut DriverData) -> Result<()> {
         if (1..size_of::<ModifyQp>()).contains(&data.input.len()) {
             return Err(Errno::INVAL);

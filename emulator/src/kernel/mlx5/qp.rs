@@ -17,9 +17,9 @@ use crate::{Errno, Result};
 /// The `bfreg_index` of a response when the caller chose the register.
 const NO_REGISTER: u32 = 1 << 31;
 
-/// What a CQE of version 1 names the queue pair by. `None` under version 0.
-fn user_index(command: &CreateQp, cqe_version: u8) -> Result<Option<u32>> {
-    match (cqe_version, command.uidx) {
+/// What a CQE of version 1 names a queue pair or an XRC queue by. `None` under version 0.
+pub(super) fn user_index(uidx: u32, cqe_version: u8) -> Result<Option<u32>> {
+    match (cqe_version, uidx) {
         (0, NO_USER_INDEX) => Ok(None),
         (1, index @ ..NUMBER_MASK) => Ok(Some(index)),
         _ => Err(Errno::INVAL),
@@ -43,8 +43,9 @@ impl Context {
         {
             return Err(Errno::INVAL);
         }
-        let index = user_index(&command, self.cqe_version)?;
-        let receives = request.srq.map_or(command.rq_wqe_count, |_| 0);
+        let index = user_index(command.uidx, self.cqe_version)?;
+        let has_receives = request.srq.is_none() && request.service != Service::Xrc;
+        let receives = if has_receives { command.rq_wqe_count } else { 0 };
         let (shift, blocks) = (command.rq_wqe_shift, command.sq_wqe_count);
         let geometry = Geometry::new(receives, shift, blocks, self.limits.max_qp_wr);
         let geometry = geometry.ok_or(Errno::INVAL)?;
@@ -73,7 +74,7 @@ impl Context {
         request.register = register.map(|register| register.hold);
 
         let scatters =
-            command.flags.contains(QpFlags::SCATTER_CQE) && request.service != Service::Ud;
+            command.flags.contains(QpFlags::SCATTER_CQE) && matches!(request.service, Service::Rc | Service::Uc);
         // A response can go into a CQE only if there is sure to be one.
         let signalled = request.signal_all || command.flags.contains(QpFlags::ALLOW_SCATTER_CQE);
         let capacity = |applies, size| {

@@ -5,6 +5,7 @@ use uverbs_abi::mlx5::wqe::UNIT;
 
 use super::context::Context;
 use super::pin_ring;
+use super::qp::user_index;
 use crate::kernel::host::Host;
 use crate::kernel::model::{DriverData, SrqRequest};
 use crate::mlx5::SrqRing;
@@ -27,6 +28,8 @@ impl Context {
         if command.flags.contains(SrqFlags::SIGNATURE) {
             return Err(Errno::OPNOTSUPP);
         }
+        let index = request.is_xrc.then(|| user_index(command.uidx, self.cqe_version));
+        let label = index.transpose()?.flatten().unwrap_or(request.number);
         // One WQE always stays free, to end the list.
         let count = (request.max_wr + 1).next_power_of_two();
         let stride = ((1 + request.max_sge.max(1) as usize) * UNIT).next_power_of_two();
@@ -37,6 +40,6 @@ impl Context {
             srqn: request.number,
             reserved: 0,
         });
-        Ok(SrqRing::new(ring, stride, record))
+        Ok(SrqRing::new(ring, stride, record).labelled(label))
     }
 }

@@ -65,7 +65,7 @@ impl Mthca {
         let largest = max_wqe_size(self.generation);
         let service = match service {
             Service::Ud => abi::Service::Datagram,
-            Service::Rc | Service::Uc => abi::Service::Connected,
+            Service::Rc | Service::Uc | Service::Xrc => abi::Service::Connected,
         };
         let send = service.send_size(capacity.max_send_sge, capacity.max_inline_data);
         let receive = QueueGeometry::receive_size(capacity.max_recv_sge);

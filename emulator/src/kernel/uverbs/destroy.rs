@@ -40,7 +40,12 @@ impl Session {
                 hca.front.queue_numbers.release(number);
                 events = hca.srqs.remove(&number).map(|srq| srq.front.events);
             }
+            Object::Xrcd(number) => hca.close_xrcd(number),
             Object::Qp(number) => {
+                if let Some(events) = hca.close_shared_qp(number, self.id, handle) {
+                    reported.async_events_reported = events;
+                    return Ok(reported);
+                }
                 hca.front.queue_numbers.release(number);
                 if let Some(qp) = hca.qps.remove(&number) {
                     for (group, _) in qp.front.groups {
@@ -126,5 +131,6 @@ plain_destroys! {
     dealloc_mw(method::destroy_mw::HANDLE): Object::Window(_),
     destroy_ah(method::destroy_ah::HANDLE): Object::AddressHandle,
     free_dm(method::free_dm::HANDLE): Object::DeviceMemory(_),
+    close_xrcd(method::destroy_xrcd::HANDLE): Object::Xrcd(_),
     free_uar(UAR_HANDLE): Object::Uar(_),
 }

@@ -14,6 +14,7 @@ pub(super) enum Object {
     Cq(u32),
     Srq(u32),
     Qp(u32),
+    Xrcd(u32),
     AddressHandle,
     DeviceMemory(DeviceMemory),
     Uar(u32),
@@ -66,6 +67,7 @@ impl Handles {
         cq: Cq,
         srq: Srq,
         qp: Qp,
+        xrcd: Xrcd,
     }
 
     pub(super) fn get(&self, handle: u32) -> Result<&Object> {

@@ -13,6 +13,7 @@ mod qp;
 mod query;
 mod region;
 mod srq;
+mod xrc;
 
 use std::os::fd::{AsFd, IntoRawFd};
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use uverbs_abi::ioctl::method::{async_event_alloc, get_context};
 use uverbs_abi::ioctl::{AttrId, DecodeError, Message};
 use uverbs_abi::verbs::CoreSupport;
 
+pub(crate) use self::xrc::Xrcd;
 use crate::kernel::Hca;
 use crate::kernel::events::{EventFile, EventQueue, Subscriber};
 use crate::kernel::model::{Driver, DriverData};

@@ -2,7 +2,7 @@
 
 use uverbs_abi::verbs::{
     AccessFlags, ExModifyQp, ExModifyQpResp, ModifyQp, Mtu, QpAttrMask as Mask, QpState, QueryQp,
-    QueryQpResp, transition,
+    QueryQpResp, ignored_attributes, transition,
 };
 
 use super::arguments::Command;
@@ -118,6 +118,7 @@ impl Command<'_> {
         }
         let (number, qp) = self.qp(request.qp_handle)?;
         let (kind, mut settings) = (qp.kind, qp.settings);
+        let mask = mask - ignored_attributes(kind);
         let mut live = self.transport.query(number).ok_or(Errno::NOENT)?;
         let from = verbs_state(live.state);
         settings.qp_state = from.raw();

@@ -2,12 +2,12 @@
 
 use uverbs_abi::ioctl::AttrId;
 use uverbs_abi::ioctl::method::create_qp::*;
-use uverbs_abi::verbs::{ModifyQp, QpCap, QpCreateFlags, QpType};
+use uverbs_abi::verbs::{QpCap, QpCreateFlags, QpType};
 
 use super::arguments::Command;
 use super::handles::{Found, Object};
 use crate::hca::{Qp, QpLinks};
-use crate::kernel::model::QpRequest;
+use crate::kernel::model::{Features, QpRequest};
 use crate::kernel::queues::KernelQp;
 use crate::transport::Service;
 use crate::{Errno, Result};
@@ -21,14 +21,14 @@ impl Command<'_> {
     }
 
     /// A completion queue, and the size of its entries.
-    fn cq(&self, id: AttrId) -> Result<(Found, usize)> {
+    pub(super) fn cq(&self, id: AttrId) -> Result<(Found, usize)> {
         let found = self.session.handles.cq(self.handle(id)?)?;
         let cq = self.hca.cqs.get(&found.number).ok_or(Errno::NOENT)?;
         Ok((found, cq.ring.entry_size()))
     }
 
     fn service(&self) -> Result<(QpType, Service)> {
-        // No such objects can exist here, so no handle is one of them.
+        // Only a receiving XRC queue pair has a domain, and no indirection table can exist here.
         if self.has(XRCD_HANDLE) || self.has(IND_TABLE_HANDLE) {
             return Err(Errno::INVAL);
         }
@@ -37,12 +37,14 @@ impl Command<'_> {
             QpType::Rc => Ok((kind, Service::Rc)),
             QpType::Uc => Ok((kind, Service::Uc)),
             QpType::Ud => Ok((kind, Service::Ud)),
+            QpType::XrcIni if self.has(SRQ_HANDLE) => Err(Errno::INVAL),
+            QpType::XrcIni => self.require(Features::XRC).map(|()| (kind, Service::Xrc)),
             _ => Err(Errno::OPNOTSUPP),
         }
     }
 
     /// Whether every request is signalled: the one creation flag that these devices have.
-    fn signals_all(&self, service: Service) -> Result<bool> {
+    pub(super) fn signals_all(&self, service: Service) -> Result<bool> {
         use QpCreateFlags as Flags;
         let flags: Flags = self.flags(FLAGS)?;
         let others = flags - Flags::SQ_SIG_ALL;
@@ -56,7 +58,7 @@ impl Command<'_> {
         Ok(flags.contains(Flags::SQ_SIG_ALL))
     }
 
-    fn check_room(&self, capacity: QpCap) -> Result<()> {
+    pub(super) fn check_room(&self, capacity: QpCap) -> Result<()> {
         let limits = self.hca.front.config.limits;
         if capacity.max_send_wr.max(capacity.max_recv_wr) > limits.max_qp_wr {
             return Err(Errno::INVAL);
@@ -68,15 +70,24 @@ impl Command<'_> {
     }
 
     pub(super) fn create_qp(&mut self) -> Result<()> {
+        if self.number(TYPE) == Ok(QpType::XrcTgt.raw()) {
+            return self.create_xrc_target();
+        }
         let capacity = self.input(CAP)?;
         let (kind, service) = self.service()?;
         let pd = self.pd(PD_HANDLE)?;
         let (send_cq, send_cqe_size) = self.cq(SEND_CQ_HANDLE)?;
-        let (recv_cq, recv_cqe_size) = self.cq(RECV_CQ_HANDLE)?;
+        let (recv_cq, recv_cqe_size) = match service {
+            Service::Xrc => (send_cq, send_cqe_size),
+            _ => self.cq(RECV_CQ_HANDLE)?,
+        };
         let srq = self
             .has(SRQ_HANDLE)
             .then(|| self.session.handles.srq(self.handle(SRQ_HANDLE)?));
         let srq = srq.transpose()?;
+        if srq.is_some_and(|srq| self.hca.srqs.get(&srq.number).is_some_and(|srq| srq.xrc.is_some())) {
+            return Err(Errno::INVAL);
+        }
         let signal_all = self.signals_all(service)?;
         let events = self.subscriber(EVENT_FD, USER_HANDLE)?;
         self.check_room(capacity)?;
@@ -104,17 +115,8 @@ impl Command<'_> {
             recv_cq: recv_cq.number,
             srq: request.srq,
         };
-        let front = KernelQp {
-            file: self.session.id,
-            kind,
-            events,
-            capacity: request.capacity,
-            signal_all,
-            settings: ModifyQp::default(),
-            groups: Default::default(),
-            _register: request.register,
-            watched: None,
-        };
+        let mut front = KernelQp::new(self.session.id, kind, events, request.capacity, signal_all);
+        front._register = request.register;
         self.hca.front.queue_numbers.take(number);
         self.hca.qps.insert(number, Qp::new(links, rings, front));
         self.transport.create(number, service, srq.is_some());

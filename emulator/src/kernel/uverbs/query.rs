@@ -35,6 +35,7 @@ impl Command<'_> {
             DeviceCaps::PORT_ACTIVE_EVENT | DeviceCaps::SYS_IMAGE_GUID | DeviceCaps::RC_RNR_NAK_GEN;
         let windows = DeviceCaps::MEM_WINDOW | DeviceCaps::MEM_WINDOW_TYPE_2B;
         caps.set(windows | DeviceCaps::MEM_MGT_EXTENSIONS, has_windows);
+        caps.set(DeviceCaps::XRC, profile.features.contains(Features::XRC));
         let firmware = profile.firmware.iter();
         let rd_atomic = u32::from(limits.max_rd_atomic);
         QueryDeviceResp {
@@ -112,6 +113,7 @@ impl Command<'_> {
                 ud_odp_caps: messages.bits(),
                 reserved: 0,
             };
+            response.xrc_odp_caps = response.odp_caps.rc_odp_caps & !Caps::RECV.bits();
         }
         Ok(response)
     }

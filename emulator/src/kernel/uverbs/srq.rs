@@ -5,7 +5,7 @@ use uverbs_abi::verbs::{ModifySrq, QuerySrq, QuerySrqResp, SrqAttrMask, SrqType}
 
 use super::arguments::Command;
 use super::handles::Object;
-use crate::hca::Srq;
+use crate::hca::{Srq, XrcLinks};
 use crate::kernel::Kernel;
 use crate::kernel::model::SrqRequest;
 use crate::kernel::queues::KernelSrq;
@@ -17,9 +17,11 @@ impl Command<'_> {
         use create_srq::*;
         let pd = self.pd(PD_HANDLE)?;
         let events = self.subscriber(EVENT_FD, USER_HANDLE)?;
-        if SrqType::from_raw(self.number(TYPE)?).ok_or(Errno::INVAL)? != SrqType::Basic {
-            return Err(Errno::OPNOTSUPP);
-        }
+        let xrc = match SrqType::from_raw(self.number(TYPE)?).ok_or(Errno::INVAL)? {
+            SrqType::Basic => None,
+            SrqType::Xrc => Some((self.xrcd(XRCD_HANDLE)?, self.cq(CQ_HANDLE)?.0)),
+            SrqType::TagMatching => return Err(Errno::OPNOTSUPP),
+        };
         let (max_wr, max_sge) = (self.number(MAX_WR)?, self.number(MAX_SGE)?);
         let limits = self.hca.front.config.limits;
         if max_wr > limits.max_srq_wr || max_sge > limits.max_srq_sge {
@@ -34,6 +36,7 @@ impl Command<'_> {
             pd: pd.number,
             max_wr,
             max_sge,
+            is_xrc: xrc.is_some(),
         };
         let driver = self.session.driver()?;
         let ring = driver.create_srq(&self.hca.front.host, &mut request, &mut self.data)?;
@@ -43,10 +46,19 @@ impl Command<'_> {
             max_wr: request.max_wr,
             max_sge: request.max_sge,
         };
-        let srq = Srq::new(number, pd.number, ring, front);
+        let mut srq = Srq::new(number, pd.number, ring, front);
+        let mut parents = vec![pd.handle];
+        if let Some((xrcd, cq)) = xrc {
+            parents.extend([xrcd.handle, cq.handle]);
+            let (xrcd, cq) = (xrcd.number, cq.number);
+            srq.xrc = Some(XrcLinks { xrcd, cq });
+        }
         self.hca.front.queue_numbers.take(number);
         self.hca.srqs.insert(number, srq);
-        self.create_as(HANDLE, Object::Srq(number), vec![pd.handle]);
+        self.create_as(HANDLE, Object::Srq(number), parents);
+        if xrc.is_some() {
+            self.output(RESP_SRQ_NUM, &number)?;
+        }
         self.output(RESP_MAX_WR, &request.max_wr)?;
         self.output(RESP_MAX_SGE, &request.max_sge)
     }

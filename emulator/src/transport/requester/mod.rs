@@ -180,7 +180,7 @@ impl Requester {
         context.port.counters.retransmitted += packets.min(self.sent - self.cursor);
         self.cursor = reach;
         self.sent = self.sent.max(reach);
-        if context.service != Service::Rc {
+        if !context.service.is_reliable() {
             self.answered = reach;
         }
         true
@@ -225,7 +225,7 @@ impl Requester {
     ) {
         if result.is_err() {
             context.attributes.state = match context.service {
-                Service::Rc => State::Error,
+                Service::Rc | Service::Xrc => State::Error,
                 Service::Uc | Service::Ud => State::Sqe,
             };
         }

@@ -124,11 +124,12 @@ impl Request {
         );
         let mut header = Header {
             solicited: self.work.solicited && consumes_receive && position.is_last(),
-            ack_request: context.service == Service::Rc
+            ack_request: context.service.is_reliable()
                 && (pause
                     || self.fetches()
                     || position.is_last()
                     || (index + 1).is_multiple_of(STRIDE)),
+            srq: self.work.remote_srq,
             ..context.header(sequence, body)
         };
         if self.fetches() {
@@ -183,11 +184,11 @@ fn validate(context: &mut Context<'_>, work: &SendWork) -> Result<u32, Status> {
     let access = match (work.operation, context.service) {
         (Operation::Invalid(status), _) => return Err(status),
         (Operation::Local, _) => return Ok(0),
-        (Operation::Read(_) | Operation::Atomic(..), Service::Rc) => Access::LocalWrite,
+        (Operation::Read(_) | Operation::Atomic(..), Service::Rc | Service::Xrc) => Access::LocalWrite,
         (Operation::Send(Extra::Invalidate(_)), Service::Uc | Service::Ud) => {
             return Err(Status::LocalQpOperation);
         }
-        (Operation::Send(_) | Operation::Write(..), Service::Rc | Service::Uc) => Access::LocalRead,
+        (Operation::Send(_) | Operation::Write(..), Service::Rc | Service::Uc | Service::Xrc) => Access::LocalRead,
         (Operation::Send(_), Service::Ud) if work.datagram.is_some() => Access::LocalRead,
         _ => return Err(Status::LocalQpOperation),
     };

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use uverbs_abi::roce::network::GRH_SIZE;
-use uverbs_abi::roce::{Body, Extra, Packet, Position, Service, Span};
+use uverbs_abi::roce::{Body, Extra, Packet, Position, Span};
 
 use super::Refusal;
 use crate::link::Frame;
@@ -27,6 +27,8 @@ pub(super) struct Inbound {
     partial: Option<Partial>,
     /// The receive request in use. When UC loses a message, it serves the next.
     receive: Option<RecvWork>,
+    /// XRC: the shared receive queue of the last request.
+    srq: u32,
     /// Since when messages have found no receive request.
     starved_since: Option<Instant>,
 }
@@ -39,6 +41,15 @@ impl Inbound {
     /// Gives up the message under way.
     pub(super) fn abandon(&mut self) {
         self.partial = None;
+    }
+
+    /// XRC: turns to the queue that a request names, which can't change within a message.
+    pub(super) fn select_srq(&mut self, context: &mut Context<'_>, srq: u32) -> Result<(), Refusal> {
+        if self.partial.is_some() && srq != self.srq {
+            return Err(Refusal::Invalid);
+        }
+        self.srq = srq;
+        context.select_srq(srq).map_err(|Denied| Refusal::Invalid)
     }
 
     /// The receive request in use, fetched if there is none.
@@ -183,7 +194,7 @@ impl Inbound {
         let mut denial = Refusal::Access;
         if immediate.is_some() {
             self.claim(context)?;
-            if context.service == Service::Rc {
+            if context.service.is_reliable() {
                 denial = Refusal::Receive(Status::LocalAccess);
             }
         }
@@ -208,7 +219,10 @@ impl Inbound {
         context: &mut Context<'_>,
         result: Result<Received<'_>, Status>,
     ) {
-        if let Some(RecvWork { ticket, .. }) = self.receive.take() {
+        // A reply may have selected another queue. One that is gone took the receive with it.
+        if let Some(RecvWork { ticket, .. }) = self.receive.take()
+            && context.select_srq(self.srq).is_ok()
+        {
             context.complete_recv(RecvCompletion { ticket, result });
         }
     }

@@ -97,9 +97,9 @@ impl Responder {
         let result = match (context.service, sequence.cmp(&self.expected)) {
             (Service::Ud, _) => self.inbound.datagram(context, frame, packet),
             (Service::Uc, _) => self.unreliable(context, packet, sequence, packets),
-            (Service::Rc, Ordering::Less) => return self.duplicate(context, packet, sequence),
-            (Service::Rc, Ordering::Equal) => self.reliable(context, packet, packets),
-            (Service::Rc, Ordering::Greater) => {
+            (_, Ordering::Less) => return self.duplicate(context, packet, sequence),
+            (_, Ordering::Equal) => self.reliable(context, packet, packets),
+            (_, Ordering::Greater) => {
                 if !self.awaiting_retry {
                     self.ask_again(Syndrome::Nak(Nak::Sequence));
                 }
@@ -139,11 +139,12 @@ impl Responder {
         packet: &Packet<'_>,
         packets: u32,
     ) -> Result<(), Refusal> {
+        self.inbound.select_srq(context, packet.header.srq)?;
         let mut message = None;
         let packets = match packet.header.body {
             Body::Read(source) => {
                 self.admit_fetch(context, context.attributes.remote_read)?;
-                self.read(context, source)?
+                self.read(context, source, packet.header.srq)?
             }
             Body::Atomic(remote, atomic) => {
                 self.admit_fetch(context, context.attributes.remote_atomic)?;
@@ -180,7 +181,7 @@ impl Responder {
         admitted.then_some(()).ok_or(Refusal::Invalid)
     }
 
-    fn read(&mut self, context: &mut Context<'_>, source: Span) -> Result<u32, Refusal> {
+    fn read(&mut self, context: &mut Context<'_>, source: Span, srq: u32) -> Result<u32, Refusal> {
         if source.length > MAX_MESSAGE {
             return Err(Refusal::Invalid);
         }
@@ -188,7 +189,7 @@ impl Responder {
             .check(Access::RemoteRead, &[source])
             .map_err(|_| Refusal::Access)?;
         let packets = sequence::packets(source.length, context.mtu());
-        self.replies.answer_read(self.expected, packets, source);
+        self.replies.answer_read(self.expected, packets, source, srq);
         Ok(packets)
     }
 
@@ -239,7 +240,7 @@ impl Responder {
     /// RC tells the requester, and stops unless it can be tried again. UC and UD just lose the
     /// message, unless the fault is the receive request's.
     fn refuse(&mut self, context: &mut Context<'_>, refusal: Refusal) -> Result<(), Dropped> {
-        let reliable = context.service == Service::Rc;
+        let reliable = context.service.is_reliable();
         let refusal = match context.adapter.awaits_pages(context.qp, None) {
             true => Refusal::NotReady,
             false => refusal,

@@ -21,7 +21,8 @@ const BACKLOG: usize = 2 * HISTORY;
 #[derive(Clone, Copy, Debug)]
 enum Content {
     Acknowledgement(Syndrome),
-    Read(Span),
+    /// With the shared receive queue that an XRC request named.
+    Read(Span, u32),
     Atomic(u64),
 }
 
@@ -71,8 +72,8 @@ impl Replies {
             .push_back(self.reply(sequence, 1, Content::Acknowledgement(syndrome)));
     }
 
-    pub(super) fn answer_read(&mut self, sequence: u64, packets: u32, source: Span) {
-        self.answer(sequence, packets, Content::Read(source));
+    pub(super) fn answer_read(&mut self, sequence: u64, packets: u32, source: Span, srq: u32) {
+        self.answer(sequence, packets, Content::Read(source, srq));
     }
 
     pub(super) fn answer_atomic(&mut self, sequence: u64, original: u64) {
@@ -87,7 +88,7 @@ impl Replies {
         source: Span,
     ) -> Result<(), Dropped> {
         let earlier = self.recall(sequence)?;
-        let Content::Read(whole) = earlier.content else {
+        let Content::Read(whole, srq) = earlier.content else {
             return Err(Dropped);
         };
         let skipped = (sequence - earlier.sequences.start) * u64::from(context.mtu());
@@ -100,7 +101,7 @@ impl Replies {
         let packets = sequence::packets(source.length, context.mtu());
         self.repeat(Reply {
             msn: earlier.msn,
-            ..self.reply(sequence, packets, Content::Read(source))
+            ..self.reply(sequence, packets, Content::Read(source, srq))
         })
     }
 
@@ -123,7 +124,7 @@ impl Replies {
                 return true;
             }
             let mut packets = 1;
-            if let Content::Read(_) = reply.content {
+            if let Content::Read(..) = reply.content {
                 let peer = context.peer();
                 let lane = context.link.lane(peer);
                 // On a lossy lane the requester's window has room for what it asked for.
@@ -217,7 +218,7 @@ impl Reply {
             Content::Atomic(original) => {
                 context.send(&context.header(self.next, Body::AtomicAcknowledge { original, msn }));
             }
-            Content::Read(source) => {
+            Content::Read(source, srq) => {
                 let Range { start, end } = self.sequences;
                 let reach = self.next + packets;
                 let position = Position::new(self.next == start, reach == end);
@@ -227,7 +228,7 @@ impl Reply {
                     offset.min(source.length.into()) as u32
                 });
                 let path = context.attributes.path;
-                if context
+                if context.select_srq(srq).is_err() || context
                     .send_gathered(path, &header, Access::RemoteRead, &[source], from..to)
                     .is_err()
                 {
