@@ -115,12 +115,12 @@ pub use poll::{Completion, Status};
 pub use post::{FlushScope, Payload, PostError, PostErrorKind, Request, Target};
 pub use qp::{
     ConnectOptions, DEFAULT_QKEY, Endpoint, GRH_LEN, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder,
-    QpChanges, QpControl, QpLimits, QpState, QueuePair, RecvBatch, RecvQueue, SendBatch, SendQueue, XrcTarget,
+    QpChanges, QpControl, QpLimits, QpState, QueuePair, RecvBatch, RecvQueue, SendBatch, SendQueue, SrdPeer, XrcTarget,
 };
 pub use refused::Refused;
 pub use slots::Operation;
 pub use srq::{SharedReceiveQueue, SrqBatch, SrqHandle};
-pub use transport::{Connected, Rc, Transport, Uc, Ud, Xrc};
+pub use transport::{Connected, Rc, Srd, Transport, Uc, Ud, Xrc};
 pub use xrc_domain::XrcDomain;
 
 #[cfg(doctest)]

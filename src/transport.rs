@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-/// A queue pair's transport: [`Rc`], [`Uc`], [`Ud`] or [`Xrc`].
+/// A queue pair's transport: [`Rc`], [`Uc`], [`Ud`], [`Xrc`] or [`Srd`].
 pub trait Transport: Debug + Send + Sync + 'static + sealed::Transport {}
 
 /// A transport with one fixed peer: [`Rc`], [`Uc`] or [`Xrc`].
@@ -33,6 +33,15 @@ pub enum Ud {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Xrc {}
 
+/// Scalable reliable datagram, which only Amazon's EFA has: sends, reads and writes to any peer.
+///
+/// Each is carried out once, but they arrive and complete **in any order**. A failure ends only its
+/// own request. Messages have no route header before them. An [`SrdPeer`](crate::SrdPeer) makes the
+/// requests.
+#[doc(alias = "EFADV_QP_DRIVER_TYPE_SRD")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Srd {}
+
 /// A transport chosen at run time, with C's rules: no fallbacks, and no checks beyond the ring's.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,6 +51,7 @@ impl Transport for Rc {}
 impl Transport for Uc {}
 impl Transport for Ud {}
 impl Transport for Xrc {}
+impl Transport for Srd {}
 impl Transport for Untyped {}
 impl Connected for Rc {}
 impl Connected for Uc {}
@@ -69,6 +79,10 @@ mod sealed {
 
     impl Transport for super::Xrc {
         const SERVICE: Service = Service::Xrc;
+    }
+
+    impl Transport for super::Srd {
+        const SERVICE: Service = Service::Srd;
     }
 
     impl Transport for super::Untyped {

@@ -14,6 +14,8 @@ impl DriverId {
     pub const MTHCA: Self = Self(5);
     /// Soft-RoCE.
     pub const RXE: Self = Self(14);
+    /// Amazon's Elastic Fabric Adapter.
+    pub const EFA: Self = Self(17);
 
     /// The drivers' names, in the order of their numbers.
     const NAMES: &'static str = "unknown mlx5 mlx4 cxgb3 cxgb4 mthca bnxt_re ocrdma nes irdma \

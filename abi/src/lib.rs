@@ -12,6 +12,7 @@ pub mod layout;
 
 pub mod cm;
 mod driver;
+pub mod efa;
 mod errno;
 pub mod ioctl;
 pub mod mlx5;

@@ -18,7 +18,7 @@ use crate::query::gid_if_any;
 
 #[repr(C)]
 pub(crate) struct Ah {
-    c: c::Ah,
+    pub(crate) c: c::Ah,
     pub(crate) handle: AddressHandle,
     pd: Arc<Pd>,
 }

@@ -12,12 +12,13 @@ use uverbs::internal::{self, RequestedDevice};
 
 use crate::boundary::{Failure, guard, or_null, required};
 use crate::object::locked;
-use crate::{c, fork, mlx5dv};
+use crate::{c, efadv, fork, mlx5dv};
 
 #[repr(C)]
 pub(crate) struct Device {
     c: c::Device,
     pub(crate) device: uverbs::Device,
+    pub(crate) efadv: Option<&'static efadv::Verbs>,
     pub(crate) mlx5dv: Option<&'static mlx5dv::Verbs>,
 }
 
@@ -31,7 +32,9 @@ impl Device {
         let unit = node.file_name().unwrap_or_default();
         let class = uverbs::Device::sysfs_root().join("class");
         let path = |path: &Path| c::text(path.as_os_str().as_bytes());
+        let efadv = (device.driver() == "efa").then_some(&efadv::VERBS);
         let (node_type, transport_type) = match device.provider().map(|it| it.quirks()) {
+            _ if efadv.is_some() => (c::IBV_NODE_UNSPECIFIED, c::IBV_TRANSPORT_UNSPECIFIED),
             Some(quirks) if quirks.contains(uverbs::internal::Quirks::IWARP) => {
                 (c::IBV_NODE_RNIC, c::IBV_TRANSPORT_IWARP)
             }
@@ -48,7 +51,12 @@ impl Device {
             ibdev_path: path(&class.join("infiniband").join(device.name())),
         };
         let mlx5dv = (device.driver() == "mlx5").then_some(&mlx5dv::VERBS);
-        Self { c, device, mlx5dv }
+        Self {
+            c,
+            device,
+            efadv,
+            mlx5dv,
+        }
     }
 
     pub(crate) fn intern(device: uverbs::Device) -> &'static Self {

@@ -19,6 +19,7 @@ mod context;
 mod cq;
 mod device;
 mod domain;
+mod efadv;
 mod emulated;
 mod event;
 mod fork;

@@ -22,6 +22,10 @@ const OUT_OF_REACH: DeviceCaps = DeviceCaps::MANAGED_FLOW_STEERING
 
 fn firmware_version(context: &uverbs::Context) -> String {
     let packed = context.attributes().raw().base.fw_ver;
+    if context.device().driver() == "efa" {
+        let [a, b, c, d, ..] = packed.to_le_bytes();
+        return format!("{a}.{b}.{c}.{d}");
+    }
     let [major, minor, patch] = [32, 16, 0].map(|shift| (packed >> shift) as u16);
     let digits = if context.device().driver() == "mlx5" {
         4

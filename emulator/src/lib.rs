@@ -4,9 +4,10 @@
 //! kernel       the in-process front: a `File` takes the bytes that a program would hand to
 //!              /dev/infiniband/uverbsN, and the doorbells that it would store to the adapter
 //! hca          the core's queues, which join the rings to `memory` and the transport
-//! mlx5, mthca  each adapter's ring formats
+//! mlx5, mthca, each adapter's ring formats
+//! efa
 //! memory       keys, regions and rings, behind a DMA trait
-//! transport    RC, UC and UD
+//! transport    RC, UC, UD and SRD
 //! link         in memory, between local processes, or RoCEv2 over UDP
 //! ```
 //!
@@ -15,6 +16,7 @@
 //!
 //! This crate is an internal part of `uverbs`, and outside its compatibility promise.
 
+pub mod efa;
 #[allow(missing_debug_implementations, reason = "queues hold trait objects")]
 pub mod hca;
 mod kernel;

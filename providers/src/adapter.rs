@@ -28,6 +28,11 @@ pub trait Adapter: Any + Debug + Send + Sync {
     /// Makes a completion queue.
     fn create_cq(&self, request: &CqRequest, submit: SubmitCq<'_>) -> Result<NewCq>;
 
+    /// The most of each size that a QP can have, if the device's attributes don't tell.
+    fn largest_qp(&self) -> Option<QpSize> {
+        None
+    }
+
     /// Sets aside what the QPs of one thread will share, if the adapter has anything for that.
     fn alloc_td(&self) -> Result<Option<ThreadDomain>> {
         Ok(None)
@@ -110,6 +115,22 @@ pub struct CqRequest {
     pub entries: u32,
     /// Use 128-byte CQEs, which carry longer payloads.
     pub wide_entries: bool,
+    /// It will raise events.
+    pub has_channel: bool,
+    /// Keep the GIDs of senders for which there is no address handle.
+    pub source_gids: bool,
+}
+
+impl CqRequest {
+    /// A plain CQ.
+    pub const fn new(entries: u32) -> Self {
+        Self {
+            entries,
+            wide_entries: false,
+            has_channel: false,
+            source_gids: false,
+        }
+    }
 }
 
 /// Creates the kernel's CQ with this many entries.
@@ -148,6 +169,8 @@ pub enum Service {
     Xrc,
     /// The responder of one, which has no queues.
     XrcTarget,
+    /// EFA's scalable reliable datagram.
+    Srd,
 }
 
 /// The sizes of a QP's queues.

@@ -45,6 +45,8 @@ pub enum Error {
 pub enum Refusal {
     /// The adapter has no such operation, or not in this form.
     Unsupported,
+    /// The adapter lacks one of its flags.
+    Flag,
     /// A datagram has no address, or one of another adapter.
     Address,
     /// The request does not fit the adapter's WQE format.

@@ -36,6 +36,11 @@ pub trait Host: Debug + Send + Sync {
         Ok(())
     }
 
+    /// Queries the device, for the driver's private answer.
+    fn query_device(&self, _data: DriverData<'_>) -> Result<()> {
+        Err(crate::Error::Unsupported("a driver's own attributes"))
+    }
+
     /// Calls a driver's own ioctl method.
     fn call(&self, object: u16, method: u16, attributes: &mut [Attribute<'_>]) -> Result<()>;
 

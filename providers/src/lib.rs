@@ -16,7 +16,9 @@ mod any;
 pub mod barrier;
 mod completion;
 mod copy;
+mod efa;
 mod error;
+mod exchange;
 mod extensions;
 mod fast;
 mod hint;
@@ -34,6 +36,7 @@ mod siw;
 
 pub use adapter::*;
 pub use completion::*;
+pub use efa::direct as efadv;
 pub use error::*;
 pub use extensions::*;
 pub use fast::*;

@@ -16,6 +16,7 @@ macro_rules! providers {
             [
                 mlx5::Mlx5: inline,
                 mthca::Mthca: inline,
+                efa::Efa: inline,
                 rxe::Rxe: call,
                 siw::Siw: call,
             ]

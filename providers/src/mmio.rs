@@ -27,18 +27,27 @@ impl RegisterPage {
 
     /// The register of `len` bytes at `offset`. Both are multiples of eight.
     pub fn register(self: &Arc<Self>, offset: usize, len: usize) -> Result<Register> {
+        self.register_of::<u64>(offset, len.div_ceil(size_of::<u64>()).max(1))
+    }
+
+    fn register_of<Word>(self: &Arc<Self>, offset: usize, words: usize) -> Result<Register> {
         let start = self
             .pages
-            .array(offset, len.div_ceil(size_of::<u64>()).max(1))
+            .array::<Word>(offset, words)
             .ok_or(Error::Malformed {
                 what: "a doorbell register's offset",
                 value: offset as u64,
             })?;
         Ok(Register {
-            start,
+            start: start.cast(),
             tapped: self.tap.is_some(),
             page: Arc::clone(self),
         })
+    }
+
+    /// The 32-bit register at `offset`.
+    pub fn narrow_register(self: &Arc<Self>, offset: usize) -> Result<NarrowRegister> {
+        Ok(NarrowRegister(self.register_of::<u32>(offset, 1)?))
     }
 }
 
@@ -164,5 +173,30 @@ impl Register {
         if let Some(tap) = &page.tap {
             tap(page.mmap_offset.wrapping_add(within as u64), value);
         }
+    }
+}
+
+/// A doorbell register of 32 bits.
+#[derive(Debug)]
+pub struct NarrowRegister(Register);
+
+impl NarrowRegister {
+    /// The register's address, for a program that stores to it itself.
+    pub fn address(&self) -> Result<NonNull<u32>> {
+        match self.0.tapped {
+            true => Err(Error::Unsupported("storing to this emulated doorbell")),
+            false => Ok(self.0.start.cast()),
+        }
+    }
+
+    /// Stores `value`, little-endian. An emulated adapter is handed it, followed by zeros.
+    #[inline(always)]
+    pub fn ring(&self, value: u32) {
+        let Self(register) = self;
+        if register.tapped {
+            return register.hand_over(register.start, u64::from(value).to_le_bytes());
+        }
+        // SAFETY: it is an aligned word of a live mapping.
+        unsafe { register.start.cast::<u32>().write_volatile(value.to_le()) };
     }
 }

@@ -103,6 +103,15 @@ bitflags::bitflags! {
         const SEGMENTS_PAST_LIMIT = 1 << 14;
         /// The stock provider keeps no record of requests: see [`unslotted`](crate::unslotted).
         const UNSLOTTED = 1 << 15;
+        /// Every QP is one for datagrams, and has only the attributes of one. Peers are reached by
+        /// GID, and no datagram comes with a route header.
+        const ONLY_DATAGRAMS = 1 << 16;
+        /// The adapter takes no request in the error state, nor a send before it is ready to send.
+        const POSTS_ONLY_WHEN_READY = 1 << 17;
+        /// Only sends can have inline data.
+        const NO_INLINE_WRITES = 1 << 18;
+        /// The stock provider reports a read as a send, and C programs rely on it.
+        const READS_COMPLETE_AS_SENDS = 1 << 19;
     }
 }
 

@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+use std::convert::Infallible;
 use std::fmt::Debug;
 
 use crate::{DriverData, Refusal, Result, Segments, SendRequest};
@@ -113,4 +114,19 @@ pub trait SharedRing: Debug + Send {
     ) -> Result<u32> {
         Err(crate::Error::Unsupported("resizing a shared receive queue"))
     }
+}
+
+/// For an adapter that has none.
+impl SharedRing for Infallible {
+    fn slots(&self) -> u32 {
+        match *self {}
+    }
+
+    unsafe fn stage(&mut self, _: Segments<'_>) -> u32 {
+        match *self {}
+    }
+
+    unsafe fn ring(&mut self, _: u32) {}
+
+    unsafe fn release(&mut self, _: u32) {}
 }

@@ -26,14 +26,9 @@ pub(crate) fn get_context(channel: &Channel, data: DriverData<'_>) -> Result<u32
 }
 
 /// The device's attributes. Those that the kernel doesn't know are zero.
-pub(crate) fn query_device(channel: &Channel) -> Result<ExQueryDeviceResp> {
+pub(crate) fn query_device(channel: &Channel, data: DriverData<'_>) -> Result<ExQueryDeviceResp> {
     let doing = "query the device";
-    match write(
-        channel,
-        doing,
-        &ExQueryDevice::default(),
-        DriverData::default(),
-    ) {
+    match write(channel, doing, &ExQueryDevice::default(), data) {
         // Until Linux 5.11, each driver had to opt in to the extended command.
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             let base = write(

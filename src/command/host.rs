@@ -56,6 +56,10 @@ impl Host for ProviderHost {
         Ok(self.channel.watch_register(mmap_offset, number)?)
     }
 
+    fn query_device(&self, data: DriverData<'_>) -> Result<()> {
+        Ok(super::query_device(&self.channel, data).map(drop)?)
+    }
+
     fn call(&self, object: u16, method: u16, attributes: &mut [Attribute<'_>]) -> Result<()> {
         let mut request = Request::new(MethodId { object, method });
         Ok(run_with(

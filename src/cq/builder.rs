@@ -44,10 +44,7 @@ impl Context {
     pub fn cq_builder(&self, capacity: u32) -> CqBuilder {
         let options = Options {
             context: self.clone(),
-            request: CqRequest {
-                entries: capacity,
-                wide_entries: false,
-            },
+            request: CqRequest::new(capacity),
             own_channel: false,
             channel: None,
             vector: 0,
@@ -112,9 +109,16 @@ impl<L: Level> CqBuilder<L> {
         self
     }
 
+    /// On an EFA, keeps the GIDs of senders for which there is no address handle.
+    pub(crate) fn source_gids(mut self) -> Self {
+        self.options.request.source_gids = true;
+        self
+    }
+
     /// Makes the CQ.
     pub fn build(self) -> Result<CompletionQueue<L>> {
-        let options = self.options;
+        let mut options = self.options;
+        options.request.has_channel = options.own_channel || options.channel.is_some();
         let context = &options.context;
         options.check()?;
         let events = match &options.channel {

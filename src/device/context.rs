@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, OnceLock, Weak};
 
-use uverbs_providers::{Adapter, Provider, Quirks, ThreadDomain, dispatch};
+use uverbs_providers::{Adapter, DriverData, Provider, Quirks, ThreadDomain, dispatch};
 
 use super::inbox::EventInbox;
 use super::port::PortConstants;
@@ -74,7 +74,11 @@ impl Context {
         (adapter, completion_vectors): (Box<dyn Adapter>, u32),
     ) -> Result<Self> {
         let events = command::open_async_events(&channel)?;
-        let attributes = DeviceAttributes::new(command::query_device(&channel)?);
+        let mut attributes = command::query_device(&channel, DriverData::default())?;
+        if let Some(largest) = adapter.largest_qp() {
+            attributes.base.max_qp_wr = attributes.base.max_qp_wr.min(largest.max_send_wr);
+        }
+        let attributes = DeviceAttributes::new(attributes);
         Ok(Self(Arc::new(Shared {
             ports: (0..attributes.port_count())
                 .map(|_| OnceLock::new())

@@ -20,10 +20,13 @@ pub enum Model {
     MthcaTavor,
     /// `mthca-arbel`: InfiniHost III Ex in its mem-free mode, on InfiniBand.
     MthcaArbel,
+    /// `efa`: Amazon's Elastic Fabric Adapter, which has [`Srd`](crate::Srd) and UD only. It
+    /// reaches other emulated ones, by a protocol of our own.
+    Efa,
 }
 
 impl Model {
-    /// Every model.
+    /// Every model that has connections, which is all but [`Efa`](Self::Efa).
     pub const ALL: &'static [Self] = &[Self::Mlx5, Self::MthcaTavor, Self::MthcaArbel];
 
     fn name(self) -> &'static str {
@@ -31,6 +34,7 @@ impl Model {
             Self::Mlx5 => "mlx5",
             Self::MthcaTavor => "mthca-tavor",
             Self::MthcaArbel => "mthca-arbel",
+            Self::Efa => "efa",
         }
     }
 }
@@ -45,16 +49,14 @@ impl FromStr for Model {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let mut models = Self::ALL.iter().copied();
-        models
-            .find(|model| model.name().eq_ignore_ascii_case(name.trim()))
-            .ok_or_else(|| {
-                let names: Vec<_> = Self::ALL.iter().map(|model| model.name()).collect();
-                invalid(format!(
-                    "{name:?} is not a model; there are {}",
-                    names.join(", ")
-                ))
-            })
+        let models = || Self::ALL.iter().copied().chain([Self::Efa]);
+        models().find(|model| model.name().eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
+            let names: Vec<_> = models().map(Self::name).collect();
+            invalid(format!(
+                "{name:?} is not a model; there are {}",
+                names.join(", ")
+            ))
+        })
     }
 }
 
@@ -82,6 +84,7 @@ impl Builder {
             Model::Mlx5 => uverbs_emulator::Model::Mlx5,
             Model::MthcaTavor => uverbs_emulator::Model::MthcaTavor,
             Model::MthcaArbel => uverbs_emulator::Model::MthcaArbel,
+            Model::Efa => uverbs_emulator::Model::Efa,
         }))
     }
 
@@ -155,6 +158,13 @@ impl Builder {
     /// Whether a model that has on-demand paging offers it. It does by default.
     pub fn on_demand_paging(mut self, offered: bool) -> Self {
         self.0.on_demand_paging = offered;
+        self
+    }
+
+    /// Seeds the order in which an EFA starts each queue pair's requests. The default is 1. With
+    /// `None` it starts them as they were posted, which hides what a real one would break.
+    pub fn reorder_seed(mut self, seed: Option<u64>) -> Self {
+        self.0.reorder_seed = seed;
         self
     }
 

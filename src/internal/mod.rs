@@ -27,6 +27,7 @@ macro_rules! expose {
 }
 
 mod data_path;
+pub mod efadv;
 pub mod mlx5dv;
 mod objects;
 pub mod unslotted;

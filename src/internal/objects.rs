@@ -107,6 +107,9 @@ expose! {
     impl[L: Level] CompletionQueueExt for CompletionQueue<L> {
         fn try_close(self: &mut Self) -> Result<()>;
     }
+    impl[L: Level] CqBuilderExt for crate::CqBuilder<L> {
+        fn source_gids(self: Self) -> Self;
+    }
     impl[L: Level] CqHandleExt for CqHandle<L> {
         fn kernel_handle(self: &Self) -> Result<u32>;
         fn moderate(self: &Self, mask: u32, count: u16, period: u16) -> Result<()>;

@@ -64,13 +64,17 @@ statuses! {
         check the key, the bounds and the rights of its registration";
     /// The peer could not carry out the request.
     RemoteOperation = 11, "the peer could not carry out the request: \
-        check the registration of its receive buffer";
+        check the registration of its receive buffer, and on SRD that it has an address handle \
+        for this side";
     /// The peer did not answer.
     RetryExceeded = 12, "retry exceeded: the peer didn't answer; check that it is alive and \
         connected, and that both ends agree on GIDs, MTU and QP numbers";
     /// The peer had no receive posted.
     RnrRetryExceeded = 13, "receiver not ready: the peer posted no receive; \
         post receives before it is sent to, or raise rnr_retry";
+    /// The peer has no such SRD queue pair.
+    NoSuchQueuePair = 15, "the peer has no such queue pair: check its number, its Q_Key, and that \
+        it is ready";
     /// The peer aborted the operation.
     RemoteAborted = 16, "the peer aborted the operation";
     /// The adapter failed.

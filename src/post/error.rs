@@ -120,6 +120,9 @@ pub enum PostErrorKind {
     /// A request on an XRC queue pair names no shared receive queue.
     #[error("an XRC request needs `to_srq`, with the 24-bit number of a queue of the peer's")]
     NoSrqNumber,
+    /// The request is unsignalled, solicited or fenced, none of which an EFA has.
+    #[error("this device has no unsignalled, solicited or fenced requests")]
+    UnsupportedFlag,
 }
 
 impl PostErrorKind {
@@ -127,6 +130,7 @@ impl PostErrorKind {
     pub(crate) fn of_refusal(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Unsupported => Self::Unsupported,
+            Refusal::Flag => Self::UnsupportedFlag,
             Refusal::Address => Self::WrongDomain,
             Refusal::Malformed => Self::Malformed,
         }
@@ -156,7 +160,7 @@ impl<P> From<PostError<P>> for Error {
             PostErrorKind::TooManyEntries { .. }
             | PostErrorKind::TooMuchInline { .. }
             | PostErrorKind::TooLong { .. } => ErrorKind::LimitExceeded,
-            PostErrorKind::Unsupported => ErrorKind::Unsupported,
+            PostErrorKind::Unsupported | PostErrorKind::UnsupportedFlag => ErrorKind::Unsupported,
             PostErrorKind::Unregistered
             | PostErrorKind::ReadOnly
             | PostErrorKind::WrongDomain

@@ -72,7 +72,7 @@ impl<'a, T, P> Request<'a, T, P> {
     }
 
     #[inline(always)]
-    fn new(op: Op, payload: P) -> Self {
+    pub(crate) fn new(op: Op, payload: P) -> Self {
         let header = Header {
             cookie: 0,
             op,
@@ -84,7 +84,7 @@ impl<'a, T, P> Request<'a, T, P> {
     }
 
     #[inline(always)]
-    fn one_sided(op: impl FnOnce(Remote) -> Op, payload: P, remote: RemoteBuf) -> Self {
+    pub(crate) fn one_sided(op: impl FnOnce(Remote) -> Op, payload: P, remote: RemoteBuf) -> Self {
         let place = Remote {
             address: remote.addr(),
             rkey: remote.rkey().get(),
@@ -95,7 +95,12 @@ impl<'a, T, P> Request<'a, T, P> {
     }
 
     #[inline(always)]
-    fn addressed(mut self, address: &'a AddressHandle, qp_number: u32, qkey: u32) -> Self {
+    pub(crate) fn addressed(
+        mut self,
+        address: &'a AddressHandle,
+        qp_number: u32,
+        qkey: u32,
+    ) -> Self {
         self.header.to = Destination::Datagram {
             address,
             qp_number,
@@ -117,6 +122,8 @@ impl<'a, T, P> Request<'a, T, P> {
     /// The request keeps its slot until a later one completes. At the safe level its buffers then
     /// come back in a completion that is not [signalled](crate::Completion::is_signaled), and a
     /// queue that would fill up with such requests has the adapter report the last one.
+    ///
+    /// An EFA reports every request, and refuses such a one.
     #[inline(always)]
     pub fn unsignaled(mut self) -> Self {
         self.header.flags -= SendFlags::SIGNALED;

@@ -4,7 +4,9 @@
 
 use std::mem;
 
-use uverbs_providers::{AnySendRing, FastProvider, FastRing, FastSendRing, Ops, SendRing, Service};
+use uverbs_providers::{
+    AnySendRing, FastProvider, FastRing, FastSendRing, Op, Ops, Quirks, SendRing, Service,
+};
 
 use super::request::Header;
 use super::retained::Retained;
@@ -36,7 +38,7 @@ impl<L: Level> Sender<L> {
         bounce: Option<Bounce>,
     ) -> Self {
         let addresses = match T::SERVICE {
-            Service::Ud => vec![None; slots.depth().next_power_of_two() as usize].into(),
+            Service::Ud | Service::Srd => vec![None; slots.depth().next_power_of_two() as usize].into(),
             Service::Rc | Service::Uc | Service::Xrc | Service::XrcTarget => Box::default(),
         };
         let mut sender = Self {
@@ -99,7 +101,7 @@ impl<L: Level> Sender<L> {
             return declined(payload);
         };
 
-        let entry = slot_of(&header, &signal, tag, P::hold(payload));
+        let entry = slot_of::<T, _>(A::QUIRKS, &header, &signal, tag, P::hold(payload));
         self.signaling.note(signal);
         // SAFETY: the WQE is the one just written, and with `ALONE` no other is staged.
         unsafe {
@@ -140,7 +142,13 @@ impl<L: Level> Sender<L> {
             Err(kind) => return Err(PostError::new(kind, payload)),
         };
         match staged {
-            Ok(tag) => slot.fill(slot_of(&header, &signal, tag, P::hold(payload))),
+            Ok(tag) => slot.fill(slot_of::<T, _>(
+                quirks,
+                &header,
+                &signal,
+                tag,
+                P::hold(payload),
+            )),
             Err(why) => return Err(PostError::new(PostErrorKind::of_refusal(why), payload)),
         }
         self.signaling.note(signal);
@@ -199,14 +207,24 @@ impl<L: Level> Sender<L> {
 }
 
 #[inline(always)]
-fn slot_of<H: Held>(header: &Header<'_>, signal: &Signal, tag: u32, mut held: H) -> SendSlot<H> {
+fn slot_of<T: Transport, H: Held>(
+    quirks: Quirks,
+    header: &Header<'_>,
+    signal: &Signal,
+    tag: u32,
+    mut held: H,
+) -> SendSlot<H> {
     if let Extent::Exactly(len) = header.extent() {
         // An unsignalled read has no CQE to tell its length.
         H::set_filled(&mut held, len as usize);
     }
+    let reported = match header.op {
+        Op::Read(_) if !T::TYPED && quirks.contains(Quirks::READS_COMPLETE_AS_SENDS) => Op::Send,
+        op => op,
+    };
     SendSlot {
         cookie: header.cookie,
-        label: Label::new(&header.op, tag, signal.wanted),
+        label: Label::new(&reported, tag, signal.wanted),
         held,
     }
 }

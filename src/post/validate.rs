@@ -19,8 +19,8 @@ const MAX_SRQ_NUMBER: u32 = (1 << 24) - 1;
 const CARRY_DATA: Ops = Ops::SEND
     .union(Ops::SEND_WITH_IMMEDIATE)
     .union(Ops::SEND_WITH_INVALIDATE)
-    .union(Ops::WRITE)
-    .union(Ops::WRITE_WITH_IMMEDIATE);
+    .union(WRITES);
+const WRITES: Ops = Ops::WRITE.union(Ops::WRITE_WITH_IMMEDIATE);
 
 /// What a send queue was granted.
 #[derive(Clone, Copy, Debug)]
@@ -61,9 +61,11 @@ impl Validator {
         payload: &'a P,
     ) -> Result<SendRequest<'a>, PostErrorKind> {
         let ops = if FAST { self.fast_ops } else { self.limits.ops };
-        if !ops.intersects(header.op.flag()) || quirks.contains(Quirks::ANY_ORDER) && !signal.wanted
-        {
+        if !ops.intersects(header.op.flag()) {
             return Err(PostErrorKind::Unsupported);
+        }
+        if quirks.contains(Quirks::ANY_ORDER) && !signal.wanted {
+            return Err(PostErrorKind::UnsupportedFlag);
         }
         let (room_for_one, pd_id) = (self.gather.check_count(1), self.gather.pd_id());
         let mut data = P::describe(payload, header.extent(), &mut self.gather)?;
@@ -75,14 +77,17 @@ impl Validator {
             _ => {}
         }
         header.check::<T>(data)?;
-        if let Some(len) = inline_len(data).filter(|&len| len > self.limits.native_inline.into()) {
+        let (mut native, mut limit) = (self.limits.native_inline, self.limits.max_inline);
+        if quirks.contains(Quirks::NO_INLINE_WRITES) && WRITES.intersects(header.op.flag()) {
+            (native, limit) = (0, if T::TYPED { limit } else { 0 });
+        }
+        if let Some(len) = inline_len(data).filter(|&len| len > native.into()) {
             let bounced = match (data, &mut self.retained.bounce) {
                 (Data::Inline(bytes), Some(bounce)) if T::TYPED && !FAST => {
                     bounce.copy(number, bytes)
                 }
                 _ => None,
             };
-            let limit = self.limits.max_inline;
             let bounced = bounced.ok_or(PostErrorKind::TooMuchInline { len, limit })?;
             data = Data::Segments(Segments::One(bounced));
         }

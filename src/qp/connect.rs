@@ -36,7 +36,7 @@ impl<L: Level> Identity<L> {
             .state(QpState::Init)
             .port(port)
             .pkey_index(state.binding.pkey_index);
-        if self.transport != QpType::Ud {
+        if !matches!(self.transport, QpType::Ud | QpType::Driver) {
             return state.modify(self, &changes.access(self.peer_access()));
         }
         state.modify(self, &changes.qkey(qkey))?;

@@ -39,21 +39,37 @@ impl<L: Level> QpBuilder<L> {
             context.attributes().max_qp_wr(),
             context.attributes().max_sge(),
         );
-        Error::check_limit("the send queue's depth", size.max_send_wr, depth)?;
-        Error::check_limit("the receive queue's depth", size.max_recv_wr, depth)?;
-        if self.untyped && context.quirks().contains(Quirks::SEGMENTS_PAST_LIMIT) {
-            return Ok(size);
+        let entries = match self.untyped && context.quirks().contains(Quirks::SEGMENTS_PAST_LIMIT) {
+            true => u32::MAX,
+            false => entries,
+        };
+        let most = context.provider().largest_qp().unwrap_or(QpSize {
+            max_send_wr: depth,
+            max_recv_wr: depth,
+            max_send_sge: entries,
+            max_recv_sge: entries,
+            ..size
+        });
+        for (what, asked, limit) in [
+            ("the send queue's depth", size.max_send_wr, most.max_send_wr),
+            (
+                "the receive queue's depth",
+                size.max_recv_wr,
+                most.max_recv_wr,
+            ),
+            (
+                "the number of entries in a send",
+                size.max_send_sge,
+                most.max_send_sge,
+            ),
+            (
+                "the number of entries in a receive",
+                size.max_recv_sge,
+                most.max_recv_sge,
+            ),
+        ] {
+            Error::check_limit(what, asked, limit)?;
         }
-        Error::check_limit(
-            "the number of entries in a send",
-            size.max_send_sge,
-            entries,
-        )?;
-        Error::check_limit(
-            "the number of entries in a receive",
-            size.max_recv_sge,
-            entries,
-        )?;
         Ok(size)
     }
 
@@ -112,6 +128,12 @@ impl<L: Level> QpBuilder<L> {
         size: QpSize,
     ) -> providers::Result<Made> {
         let context = self.pd.context();
+        // Another driver's own type of QP would be something else.
+        if service == Service::Srd && !context.quirks().contains(Quirks::ONLY_DATAGRAMS) {
+            return Err(providers::Error::Unsupported(
+                "SRD, which is EFA's transport,",
+            ));
+        }
         let cq_handle = |cq: &Option<CqHandle<L>>| cq.as_ref().map(CqHandle::kernel_handle).transpose();
         let mut create = command::CreateQp {
             id,
@@ -179,7 +201,15 @@ impl<L: Level> QpBuilder<L> {
             parts,
         } = made;
         let limits = self.limits::<T>(parts.size);
-        let bounce = (limits.max_inline > limits.native_inline && limits.send_depth > 0)
+        let quirks = self.pd.context().quirks();
+        let writes_bounce =
+            T::TYPED && quirks.contains(Quirks::NO_INLINE_WRITES) && parts.ops.contains(Ops::WRITE);
+        let unbounced = if writes_bounce {
+            0
+        } else {
+            limits.native_inline
+        };
+        let bounce = (limits.max_inline > unbounced && limits.send_depth > 0)
             .then(|| Bounce::new(&self.pd, limits.send_depth, limits.max_inline))
             .transpose()?;
         let ops = parts.ops - missing_ops(self.pd.context().attributes().capabilities());
@@ -202,7 +232,6 @@ impl<L: Level> QpBuilder<L> {
             Shared::new(identity, handle, parts.backing, binding);
         let control = QpControl::new(shared);
 
-        let quirks = self.pd.context().quirks();
         let send_limits = SendLimits {
             ops,
             quirks,
@@ -254,6 +283,7 @@ fn qp_type(service: Service) -> QpType {
         Service::Ud => QpType::Ud,
         Service::Xrc => QpType::XrcIni,
         Service::XrcTarget => QpType::XrcTgt,
+        Service::Srd => QpType::Driver,
     }
 }
 

@@ -62,7 +62,7 @@ impl<L: Level> Identity<L> {
         let quirks = self.context().quirks();
         let (sends, send_slots, send_end) = Table::new(self.limits.send_depth, quirks);
         let (receives, recv_slots, recv_end) = Table::new(self.limits.recv_depth, quirks);
-        let takes_early_posts = !self.typed && !self.has(Quirks::NO_EARLY_POSTS);
+        let takes_early_posts = !self.typed && !self.has(Quirks::NO_EARLY_POSTS) && !self.has(Quirks::POSTS_ONLY_WHEN_READY);
         sends.set_open(takes_early_posts);
         receives.set_open(takes_early_posts);
 

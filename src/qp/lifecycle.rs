@@ -97,6 +97,9 @@ impl<L: Level> State<L> {
 
         if let Some(state) = changes.new_state() {
             self.enter(qp, state)?;
+            if state == QpState::Error && qp.has(Quirks::POSTS_ONLY_WHEN_READY) {
+                self.live()?.tables.close();
+            }
         }
         if changes.mask().contains(QpAttrMask::PORT) {
             self.binding.move_to(changes.0.port_num);
@@ -125,7 +128,10 @@ impl<L: Level> State<L> {
     }
 
     pub(super) fn query(&self, qp: &Identity<L>) -> Result<QpAttributes> {
-        let wanted = QpAttrMask::all() - QpAttrMask::RATE_LIMIT;
+        let wanted = match qp.has(Quirks::ONLY_DATAGRAMS) {
+            true => uverbs_abi::efa::command::QUERYABLE,
+            false => QpAttrMask::all() - QpAttrMask::RATE_LIMIT,
+        };
         let mut found = command::query_qp(qp.context().channel(), self.kernel_handle()?, wanted)?;
         if self.aborted.is_some() {
             found.qp_state = QpState::Error.raw().raw();

@@ -22,6 +22,7 @@ mod recv;
 pub(crate) mod registry;
 mod reply;
 mod send;
+mod srd;
 mod window;
 mod xrc_target;
 
@@ -38,6 +39,7 @@ pub use options::ConnectOptions;
 pub use recv::{RecvBatch, RecvQueue};
 pub use reply::GRH_LEN;
 pub use send::{SendBatch, SendQueue};
+pub use srd::SrdPeer;
 pub use xrc_target::XrcTarget;
 
 use crate::{Error, ErrorKind, Level, Payload, PostError, Raw, Rc, Request, Result};

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use uverbs_providers::{Arrival, ArrivalFlags};
+use uverbs_providers::{Arrival, ArrivalFlags, Quirks};
 use zerocopy::big_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, KnownLayout, Unaligned};
 
@@ -102,6 +102,9 @@ impl Context {
         received: &[u8],
     ) -> Result<Address> {
         completion.check()?;
+        if self.quirks().contains(Quirks::ONLY_DATAGRAMS) {
+            return Err(Error::unsupported("finding a sender's address"));
+        }
         self.reply_address_of(port, completion.arrival(), received)
     }
 

@@ -137,10 +137,9 @@ impl<L: Level> Shared<L> {
         {
             let held = self.xrc.as_ref().map(|xrc| xrc.cq.block_attaching());
             handle.destroy()?;
-            if let Some(XrcParts { cq, number, .. }) = &self.xrc {
-                cq.detach(Owner::Srq(*number), Ending::Gone);
-            }
-            drop(held);
+            let xrc = self.xrc.as_ref();
+            let unclaimed = xrc.and_then(|xrc| xrc.cq.detach(Owner::Srq(xrc.number), Ending::Gone));
+            drop((held, unclaimed));
             self.pd.context().inbox().withdraw(self.id);
             (self.kernel, self.xrc) = (None, None);
         }

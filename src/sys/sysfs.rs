@@ -8,8 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, makedev};
-use uverbs_abi::DriverId;
 use uverbs_abi::mthca::Generation;
+use uverbs_abi::{DriverId, efa};
 
 use super::{KernelDevice, env, printable};
 
@@ -77,6 +77,7 @@ fn identify(directory: &Path, name: &[u8]) -> DriverId {
     let is_described = |text: &[u8]| read(directory, "node_desc").is_ok_and(|it| it == text);
     match (pci_id(directory), bus_driver(directory).as_deref()) {
         (_, Some("mlx5_core" | "mlx5_core.sf")) => DriverId::MLX5,
+        (Some((efa::PCI_VENDOR, 0xefa0..=0xefaf)), _) | (_, Some("efa")) => DriverId::EFA,
         // The ConnectX and BlueField families, from Connect-IB on.
         (Some((MELLANOX, 0x1011..=0x10ff | 0x2101 | 0xa2d2..=0xa2df)), _) => DriverId::MLX5,
         (Some((vendor, device)), _) if Generation::of_pci(vendor, device).is_some() => {

@@ -36,8 +36,23 @@ macro_rules! on_every_device {
     };
 }
 
+/// The same for EFA, whose cases are in [`efa`].
+macro_rules! on_efa {
+    ($($case:ident),+ $(,)?) => {
+        on_every_device!(@on emulated, Efa, $($case)+);
+        mod kernel_on_efa {$(
+            #[test]
+            #[ignore = "needs the kernel's efa driver"]
+            fn $case() {
+                super::$case(&crate::rig::Rig::new(crate::rig::Kind::KernelEfa));
+            }
+        )+}
+    };
+}
+
 mod completions;
 mod datagrams;
+mod efa;
 mod endings;
 mod failures;
 mod first_contact;

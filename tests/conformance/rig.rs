@@ -16,7 +16,9 @@ pub(crate) enum Kind {
     Mlx5InfiniBand,
     Tavor,
     Arbel,
+    Efa,
     Kernel,
+    KernelEfa,
 }
 
 /// What not every device has. docs/devices.md has a row for each, which a test compares.
@@ -143,6 +145,7 @@ pub(crate) fn config(kind: Kind) -> Config {
     let mut config = Config::new(match kind {
         Kind::Tavor => Model::MthcaTavor,
         Kind::Arbel => Model::MthcaArbel,
+        Kind::Efa => Model::Efa,
         _ => Model::Mlx5,
     });
     if kind == Kind::Mlx5InfiniBand {
@@ -160,6 +163,7 @@ impl Rig {
                     let name = std::env::var("UVERBS_TEST_DEVICE").unwrap_or(name.into());
                     Device::find(&name).unwrap()
                 }
+                Kind::KernelEfa => Device::find("efa_0").unwrap(),
                 _ => Emulator::from_config(config(kind)).unwrap().device(),
             };
             Side::new(device.open().unwrap())

@@ -98,7 +98,7 @@ fn a_missing_node_is_named_with_its_cure() {
 fn an_adapter_without_a_provider_is_named_with_its_driver() {
     let root = tree(&[&MLX5.replace("mlx5_0", "rdmap0s6").replace("15B3", "1D0F")]);
     symlink(
-        "../../bus/pci/drivers/efa",
+        "../../bus/pci/drivers/ena",
         root.path().join("devices/0000:3b:00.4000/driver"),
     )
     .unwrap();
@@ -107,7 +107,7 @@ fn an_adapter_without_a_provider_is_named_with_its_driver() {
     assert_refused(
         device.open(),
         ErrorKind::Unsupported,
-        &["rdmap0s6", "(efa)", "mlx5, mthca, "],
+        &["rdmap0s6", "(ena)", "mlx5, mthca, "],
     );
 }
 

@@ -4,7 +4,7 @@ use uverbs::emulator::{Emulator, Model};
 use uverbs::internal::fork_tree_nodes;
 use uverbs::internal::prelude::*;
 use uverbs::memory::{Access, Region, WindowType};
-use uverbs::{Capabilities, DEFAULT_QKEY, Device, ErrorKind, Gid, Request, Result, Uc, Ud};
+use uverbs::{Capabilities, DEFAULT_QKEY, Device, ErrorKind, Gid, Request, Result, Srd, Uc, Ud};
 use uverbs_emulator::{Call, Errno};
 
 use crate::interpose::{IOCTL, MAPPINGS, MMAP};
@@ -22,6 +22,9 @@ fn if_supported<T>(outcome: Result<T>) -> Result<Option<T>> {
 
 /// Ends by closing each object, or by dropping them all.
 fn scenario(device: &Device, closes: bool) -> Result<()> {
+    if device.driver() == "efa" {
+        return efa_scenario(device, closes);
+    }
     let context = device.open()?;
     let events = context.events()?;
     let pd = context.alloc_pd()?;
@@ -84,6 +87,31 @@ fn scenario(device: &Device, closes: bool) -> Result<()> {
     datagram.close()?;
     drop((builder, address, pool, device_memory));
     srq.close()?;
+    cq.close()?;
+    pd.close()
+}
+
+fn efa_scenario(device: &Device, closes: bool) -> Result<()> {
+    let context = device.open()?;
+    let pd = context.alloc_pd()?;
+    let mut cq = context.cq_builder(16).own_channel().build()?;
+    let mut qp = pd.qp_builder(&cq).send_depth(4).build::<Srd>()?;
+    let datagram = pd.qp_builder(&cq).build::<Ud>()?;
+    let peer = qp.peer(&qp.endpoint()?)?;
+    qp.post_recv(0, pd.alloc_buf(64)?)?;
+    qp.post_send(peer.send(&[7; 64]))?;
+    for _ in 0..2 {
+        cq.wait(PATIENCE)?.check()?;
+    }
+    qp.query()?;
+    qp.reset()?;
+    if !closes {
+        return Ok(());
+    }
+
+    qp.close()?;
+    datagram.close()?;
+    drop(peer);
     cq.close()?;
     pd.close()
 }
@@ -182,6 +210,11 @@ fn no_failure_leaves_anything_on_tavor() {
 #[test]
 fn no_failure_leaves_anything_on_arbel() {
     alone(|| on_emulator(Model::MthcaArbel));
+}
+
+#[test]
+fn no_failure_leaves_anything_on_efa() {
+    alone(|| on_emulator(Model::Efa));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use uverbs_abi::ioctl::{Header, RDMA_VERBS_IOCTL};
 use uverbs_abi::mlx5::mmap::Command as Mlx5Page;
-use uverbs_emulator::{Errno, File};
+use uverbs_emulator::{Errno, File, Model};
 
 use crate::trace::Command;
 use crate::{WITNESS, Witness, die, lock, sysfs, trap};
@@ -182,7 +182,7 @@ unsafe extern "C" fn ioctl(fd: c_int, number: c_ulong, argument: *mut c_void) ->
 }
 
 /// A page of the device is a private copy: enough for doorbells and the clock's constants, but not
-/// for device memory.
+/// for device memory. An EFA's rings are shared.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mmap(
     hint: *mut c_void,
@@ -210,6 +210,15 @@ unsafe extern "C" fn mmap(
         Ok(original) => original,
         Err(errno) => return with_exposed_provenance_mut(fail(errno) as usize),
     };
+    if witness.device.config().model == Model::Efa {
+        // SAFETY: with no old size this maps shared pages a second time, and fails for others.
+        let ring =
+            unsafe { libc::mremap(original.as_ptr().cast(), 0, length, libc::MREMAP_MAYMOVE) };
+        if ring != libc::MAP_FAILED {
+            witness.mapped(offset as u64, ring.expose_provenance() as u64);
+            return ring;
+        }
+    }
     let copy = map(
         libc::PROT_READ | libc::PROT_WRITE,
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
@@ -219,13 +228,14 @@ unsafe extern "C" fn mmap(
     if copy == libc::MAP_FAILED {
         return copy;
     }
-    let is_data = matches!(
-        Mlx5Page::from_offset(offset as u64, trap::PAGE_SIZE),
-        Some((
-            Mlx5Page::CoreClock | Mlx5Page::ClockInfo | Mlx5Page::DeviceMemory,
-            _
-        ))
-    );
+    let is_data = witness.device.config().model == Model::Mlx5
+        && matches!(
+            Mlx5Page::from_offset(offset as u64, trap::PAGE_SIZE),
+            Some((
+                Mlx5Page::CoreClock | Mlx5Page::ClockInfo | Mlx5Page::DeviceMemory,
+                _
+            ))
+        );
     // SAFETY: `copy` is new, and `length` bytes long; so is a page of registers.
     unsafe {
         if is_data {

@@ -69,6 +69,15 @@ impl Witness {
         lock(&self.files).get(&fd).cloned()
     }
 
+    fn mapped(&self, key: u64, address: u64) {
+        if let Some(trace) = &self.trace {
+            lock(trace).mapped(key, address);
+        }
+        if let Some(paused) = &self.paused {
+            lock(paused).mapped(key, address);
+        }
+    }
+
     fn record(&self, entry: impl FnOnce(&mut Trace) -> io::Result<()>) {
         if let Some(trace) = &self.trace {
             entry(&mut lock(trace)).unwrap_or_else(|error| die(&error));
@@ -77,13 +86,11 @@ impl Witness {
 }
 
 fn config(name: &str) -> Option<Config> {
+    let address = env::var("WITNESS_ADDRESS").ok();
+    let attachment = Attachment::Roce(address.and_then(|text| text.parse().ok()));
     let config = match name {
         "mlx5" => Config {
-            attachment: Attachment::Roce(
-                env::var("WITNESS_ADDRESS")
-                    .ok()
-                    .and_then(|text| text.parse().ok()),
-            ),
+            attachment,
             ..Config::new(Model::Mlx5)
         },
         // What the first doesn't reach: InfiniBand addressing, an older driver, and PCI atomics.
@@ -95,6 +102,16 @@ fn config(name: &str) -> Option<Config> {
         },
         "mthca-tavor" => Config::new(Model::MthcaTavor),
         "mthca-arbel" => Config::new(Model::MthcaArbel),
+        "efa" => Config {
+            attachment,
+            ..Config::new(Model::Efa)
+        },
+        // When a held request is let go depends on the clock, so only this one's traces repeat.
+        "efa-in-order" => Config {
+            attachment,
+            reorder_seed: None,
+            ..Config::new(Model::Efa)
+        },
         _ => return None,
     };
     Some(Config {

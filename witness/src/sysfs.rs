@@ -24,6 +24,10 @@ pub(crate) fn describe(root: &Path, identity: &Identity) -> io::Result<()> {
     let guid = [48, 32, 16, 0].map(|shift| format!("{:04x}", (identity.node_guid >> shift) as u16));
     let verbs = |file: &str| root.join("class/infiniband_verbs").join(file);
     let device = |file: &str| root.join("class/infiniband").join(name).join(file);
+    let node_type = match identity.driver {
+        "efa" => "7: unspecified",
+        _ => "1: CA",
+    };
     let files = [
         (verbs("abi_version"), UVERBS_ABI_VERSION.to_string()),
         (verbs("uverbs0/ibdev"), name.clone()),
@@ -35,7 +39,7 @@ pub(crate) fn describe(root: &Path, identity: &Identity) -> io::Result<()> {
             verbs("uverbs0/abi_version"),
             identity.abi_version.to_string(),
         ),
-        (device("node_type"), "1: CA".into()),
+        (device("node_type"), node_type.into()),
         (device("node_guid"), guid.join(":")),
         (
             device("device/modalias"),

@@ -33,8 +33,8 @@ pub fn ignored_attributes(transport: QpType) -> Mask {
     }
 }
 
-/// What the kernel demands of an RC, UC, UD or XRC queue pair that goes `from` one state `to`
-/// another, or `None` if it can't.
+/// What the kernel demands of a queue pair that goes `from` one state `to` another, or `None` if it
+/// can't. A driver's own type is taken to be EFA's SRD.
 pub fn transition(transport: QpType, from: QpState, to: QpState) -> Option<Transition> {
     use QpState::{Err, Init, Reset, Rtr, Rts, Sqd, Sqe};
 
@@ -42,8 +42,9 @@ pub fn transition(transport: QpType, from: QpState, to: QpState) -> Option<Trans
     let only = |applies: bool, mask: Mask| if applies { mask } else { none };
     let is_reliable = matches!(transport, QpType::Rc | QpType::XrcIni | QpType::XrcTgt);
     let rc = |mask| only(is_reliable, mask);
-    let ud = |mask| only(transport == QpType::Ud, mask);
-    let connected = |mask| only(transport != QpType::Ud, mask);
+    let srd = |mask| only(transport == QpType::Driver, mask);
+    let ud = |mask| only(transport == QpType::Ud, mask) | srd(mask);
+    let connected = |mask| mask - ud(mask);
 
     let rights = ud(Mask::QKEY) | connected(Mask::ACCESS_FLAGS);
     let binding = Mask::PKEY_INDEX | Mask::PORT | rights;
@@ -60,7 +61,7 @@ pub fn transition(transport: QpType, from: QpState, to: QpState) -> Option<Trans
             connected(Mask::AV | Mask::PATH_MTU | Mask::DEST_QPN | Mask::RQ_PSN) | rc(responder),
             Mask::PKEY_INDEX | rights | connected(Mask::ALT_PATH),
         ),
-        (Rtr, Rts) => (Mask::SQ_PSN | rc(requester), running),
+        (Rtr, Rts) => (Mask::SQ_PSN | rc(requester), running | srd(Mask::RNR_RETRY)),
         (Rts | Sqd, Rts) => (none, running),
         (Rts, Sqd) => (none, Mask::EN_SQD_ASYNC_NOTIFY),
         (Sqd, Sqd) => (

@@ -28,6 +28,8 @@ macro_rules! areas {
 
 mod cm;
 mod common;
+mod efa;
+mod efa_driver;
 mod firmware;
 mod mlx5;
 mod mthca;
@@ -37,6 +39,8 @@ mod siw;
 areas! {
     cm,
     common,
+    efa,
+    efa_driver,
     firmware,
     mlx5,
     mthca,

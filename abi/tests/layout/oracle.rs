@@ -119,6 +119,11 @@ impl Oracle {
         std::fs::write(directory.path().join("claims.c"), source).unwrap();
         let output = Command::new(std::env::var_os("CC").unwrap_or("cc".into()))
             .args(["-fsyntax-only", "claims.c"])
+            .arg(concat!(
+                "-idirafter",
+                env!("CARGO_MANIFEST_DIR"),
+                "/tests/layout/kernel"
+            ))
             .current_dir(&directory)
             .env("LC_ALL", "C")
             .output()

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 use std::{fs, process::Command};
 
-use super::{attributes, constants, device, mlx5dv, objects, tables, work, xrc};
+use super::{attributes, constants, device, efadv, mlx5dv, objects, tables, work, xrc};
 
 pub(super) struct Structure {
     pub(super) name: &'static str,
@@ -24,7 +24,8 @@ pub(super) const fn size_of_field<S, F>(_: fn(&S) -> *const F) -> usize {
     size_of::<F>()
 }
 
-const INCLUDES: &str = "#include <infiniband/mlx5dv.h>\n#include <infiniband/sa.h>\n\
+const INCLUDES: &str = "#include <infiniband/efadv.h>\n#include <infiniband/mlx5dv.h>\n\
+    #include <infiniband/sa.h>\n\
     #include <rdma/ib_user_sa.h>\n#include <rdma/ib_user_verbs.h>\n";
 
 /// Runs the compiler on `code`. Gives its output, or its complaints.
@@ -115,6 +116,7 @@ fn the_c_compiler_confirms_every_layout_and_constant() {
     let structures = [
         attributes::STRUCTURES,
         device::STRUCTURES,
+        efadv::STRUCTURES,
         mlx5dv::STRUCTURES,
         objects::STRUCTURES,
         tables::STRUCTURES,

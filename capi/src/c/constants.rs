@@ -145,6 +145,15 @@ constants! {
 
     IBV_NODE_CA: c_int = 1;
     IBV_NODE_RNIC: c_int = 4;
+    IBV_NODE_UNSPECIFIED: c_int = 7;
     IBV_TRANSPORT_IB: c_int = 0;
     IBV_TRANSPORT_IWARP: c_int = 1;
+    IBV_TRANSPORT_UNSPECIFIED: c_int = 4;
+
+    EFADV_DEVICE_ATTR_CAPS_RDMA_READ: u32 = 1 << 0;
+    EFADV_DEVICE_ATTR_CAPS_RNR_RETRY: u32 = 1 << 1;
+    EFADV_DEVICE_ATTR_CAPS_CQ_WITH_SGID: u32 = 1 << 2;
+    #[newer] EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE: u32 = 1 << 3;
+    EFADV_QP_DRIVER_TYPE_SRD: u32 = 0;
+    EFADV_WC_EX_WITH_SGID: u64 = 1 << 0;
 }

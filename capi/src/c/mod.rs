@@ -42,6 +42,7 @@ mod attributes;
 mod check;
 mod constants;
 mod device;
+pub(crate) mod efadv;
 pub(crate) mod mlx5dv;
 mod objects;
 mod tables;

@@ -1,5 +1,6 @@
 //! Completion queues: making, arming, resizing and destroying them.
 
+mod efadv;
 mod poll;
 
 use std::ffi::{c_int, c_void};
@@ -33,6 +34,7 @@ pub(crate) struct Cq {
     /// Its allocator may have lent the ring.
     _parent_domain: Option<Arc<Pd>>,
     registry: Registry,
+    efadv: c::efadv::Cq,
 }
 
 impl Cq {
@@ -106,11 +108,18 @@ fn parent_domain(context: &Context, attributes: &c::CqInitAttrEx) -> Result<Opti
     }
 }
 
-/// `wide` chooses 128-byte entries or not, in place of `MLX5_CQE_SIZE`.
+/// What direct verbs can choose about a CQ.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Direct {
+    /// 128-byte entries or not, in place of `MLX5_CQE_SIZE`.
+    pub(crate) wide: Option<bool>,
+    pub(crate) source_gids: bool,
+}
+
 pub(crate) fn create(
     context: &Context,
     attributes: &c::CqInitAttrEx,
-    wide: Option<bool>,
+    direct: Direct,
 ) -> Result<*const Cq> {
     let flags = checked_flags(context, attributes)?;
     let threading = match flags & c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED {
@@ -144,7 +153,13 @@ pub(crate) fn create(
     if let Some(allocator) = parent_domain.as_deref().and_then(Pd::allocator) {
         builder = builder.allocator(allocator);
     }
-    if wide.unwrap_or_else(|| provider_setting(context.context.device(), "MLX5_CQE_SIZE", "128")) {
+    if direct.source_gids {
+        builder = builder.source_gids();
+    }
+    if direct
+        .wide
+        .unwrap_or_else(|| provider_setting(context.context.device(), "MLX5_CQE_SIZE", "128"))
+    {
         builder = builder.wide_entries();
     }
     let queue = builder.build()?;
@@ -164,6 +179,7 @@ pub(crate) fn create(
         context: context.context.clone(),
         _parent_domain: parent_domain,
         registry: context.registry.clone(),
+        efadv: efadv::PUBLIC_PART,
     });
     if let Some(channel) = &cq.channel {
         channel.c.refcnt.fetch_add(1, Relaxed);
@@ -190,14 +206,14 @@ extern "C" fn ibv_create_cq(
         flags: 0,
         parent_domain: std::ptr::null(),
     };
-    or_null(|| create(required(context)?, &attributes, None))
+    or_null(|| create(required(context)?, &attributes, Direct::default()))
 }
 
 pub(crate) extern "C" fn create_cq_ex(
     context: &Context,
     attributes: Option<&c::CqInitAttrEx>,
 ) -> *const Cq {
-    or_null(|| create(context, required(attributes)?, None))
+    or_null(|| create(context, required(attributes)?, Direct::default()))
 }
 
 #[unsafe(no_mangle)]

@@ -19,7 +19,7 @@ use crate::marshal::copy;
 pub(super) struct Polling {
     pub(super) queue: CompletionQueue<Raw>,
     current: c::Wc,
-    timestamp: u64,
+    pub(super) timestamp: u64,
 }
 
 impl Polling {

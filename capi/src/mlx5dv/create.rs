@@ -56,7 +56,11 @@ pub(super) extern "C" fn create_cq(
 ) -> *const Cq {
     or_null(|| {
         let wide = own.map(wide_entries).transpose()?.flatten();
-        cq::create(context, required(attributes)?, wide)
+        let direct = cq::Direct {
+            wide,
+            ..cq::Direct::default()
+        };
+        cq::create(context, required(attributes)?, direct)
     })
 }
 
@@ -105,6 +109,10 @@ pub(super) extern "C" fn create_qp(
     or_null(|| {
         let attributes = required(attributes)?;
         let chosen = own.map(|own| scatter(own, attributes.qp_type));
-        qp::create_extended(context, attributes, chosen.transpose()?.flatten())
+        let direct = qp::Direct {
+            scatter: chosen.transpose()?.flatten(),
+            ..qp::Direct::default()
+        };
+        qp::create_extended(context, attributes, direct)
     })
 }

@@ -23,11 +23,12 @@ use crate::lock::{Lock, Threading};
 use crate::object::{Object, Registry};
 use crate::xrc::Xrcd;
 
-fn service(qp_type: u32) -> Result<Service> {
+fn service(qp_type: u32, direct: Direct) -> Result<Service> {
     match u8::try_from(qp_type).ok().and_then(QpType::from_raw) {
         Some(QpType::Rc) => Ok(Service::Rc),
         Some(QpType::Uc) => Ok(Service::Uc),
         Some(QpType::Ud) => Ok(Service::Ud),
+        Some(QpType::Driver) if direct.srd => Ok(Service::Srd),
         Some(QpType::XrcIni) => Ok(Service::Xrc),
         Some(QpType::XrcTgt) => Err(Failure::invalid("IBV_QPT_XRC_RECV needs an XRC domain")),
         Some(_) => Err(Failure::Unsupported("this type of queue pair")),
@@ -43,23 +44,31 @@ pub(crate) enum Scatter {
     Always,
 }
 
+/// What direct verbs can choose about a queue pair.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Direct {
+    pub(crate) scatter: Option<Scatter>,
+    /// `IBV_QPT_DRIVER` means SRD.
+    pub(crate) srd: bool,
+}
+
 /// Stores what was granted in `attributes`. `send_ops` are those that `ibv_wr_*` must offer.
-fn create(
+pub(crate) fn create(
     pd: &Pd,
     attributes: &mut c::QpInitAttr,
     send_ops: Option<u64>,
     flags: QpCreateFlags,
-    scatter: Option<Scatter>,
+    direct: Direct,
 ) -> Result<*const Qp> {
-    let queue_pair = make(pd, attributes, send_ops, flags, scatter)?;
+    let queue_pair = make(pd, attributes, send_ops, flags, direct)?;
     publish(pd, attributes, send_ops.is_some(), queue_pair)
 }
 
 /// The receive CQ and the SRQ. An XRC queue pair has neither, whatever the fields hold.
 fn receive_side<'a>(attributes: &c::QpInitAttr<'a>) -> Result<(Option<&'a Cq>, Option<&'a Srq>)> {
-    Ok(match service(attributes.qp_type)? {
-        Service::Xrc => (None, None),
-        _ => (Some(required(attributes.recv_cq)?), attributes.srq),
+    Ok(match attributes.qp_type == QpType::XrcIni.raw().into() {
+        true => (None, None),
+        false => (Some(required(attributes.recv_cq)?), attributes.srq),
     })
 }
 
@@ -80,10 +89,10 @@ fn make(
     attributes: &c::QpInitAttr,
     send_ops: Option<u64>,
     flags: QpCreateFlags,
-    scatter: Option<Scatter>,
+    direct: Direct,
 ) -> Result<Box<QueuePair<Untyped, Raw>>> {
     let (domain, asked) = (pd.domain_for_queues(), attributes.cap);
-    let service = service(attributes.qp_type)?;
+    let service = service(attributes.qp_type, direct)?;
     let send_cq = required(attributes.send_cq)?;
     let mut builder = domain
         .qp_builder(&send_cq.handle()?)
@@ -106,7 +115,7 @@ fn make(
         check_unused_receives(domain.context(), asked)?;
         builder = builder.srq(&srq.handle()?);
     }
-    builder = match scatter {
+    builder = match direct.scatter {
         Some(Scatter::Always) => builder.scatter_answers_to_cqe(),
         None if provider_setting(domain.context().device(), "MLX5_SCATTER_TO_CQE", "1") => {
             builder.scatter_to_cqe()
@@ -212,6 +221,7 @@ fn wrap(
         habits: Habits::of(device),
         sends: Lock::new(Sends::new(sends, room), threading),
         receives: Lock::new(receives, threading),
+        is_datagram: [QpType::Ud, QpType::Driver].iter().any(|kind| attributes.qp_type == kind.raw().into()),
         events: Events::new(control.id()),
         control,
         parents,
@@ -227,14 +237,14 @@ fn adopt(qp: Arc<Qp>) -> *const Qp {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_qp(pd: Option<&Pd>, attributes: Option<&mut c::QpInitAttr>) -> *const Qp {
-    or_null(|| create(required(pd)?, required(attributes)?, None, QpCreateFlags::empty(), None))
+    or_null(|| create(required(pd)?, required(attributes)?, None, QpCreateFlags::empty(), Direct::default()))
 }
 
 pub(crate) extern "C" fn create_qp_ex(
     context: &Context,
     extended: &mut c::QpInitAttrEx,
 ) -> *const Qp {
-    or_null(|| create_extended(context, extended, None))
+    or_null(|| create_extended(context, extended, Direct::default()))
 }
 
 /// The driver judges those that the kernel knows.
@@ -248,7 +258,7 @@ fn create_flags(bits: u32) -> Result<QpCreateFlags> {
 pub(crate) fn create_extended(
     context: &Context,
     extended: &mut c::QpInitAttrEx,
-    scatter: Option<Scatter>,
+    direct: Direct,
 ) -> Result<*const Qp> {
     const KNOWN: u32 = c::IBV_QP_INIT_ATTR_PD
         | c::IBV_QP_INIT_ATTR_XRCD
@@ -294,7 +304,7 @@ pub(crate) fn create_extended(
         qp_type,
         sq_sig_all,
     };
-    let qp = create(pd, &mut attributes, send_ops, flags, scatter)?;
+    let qp = create(pd, &mut attributes, send_ops, flags, direct)?;
     extended.cap = attributes.cap;
     Ok(qp)
 }

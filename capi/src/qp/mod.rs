@@ -18,7 +18,7 @@ use uverbs::{QpChanges, QpControl, QueuePair, Raw};
 use uverbs_abi::verbs::{QpAttrMask, QpState, QpType};
 
 use self::builder::Sends;
-pub(crate) use self::create::{Scatter, create_extended, create_qp_ex, xrc_target};
+pub(crate) use self::create::{Direct, Scatter, create, create_extended, create_qp_ex, xrc_target};
 pub(crate) use self::post::{bind_mw, for_each, post_recv, post_send};
 pub(crate) use self::tuning::modify_qp_rate_limit;
 pub(crate) use self::unslotted::post_recv_unslotted;
@@ -46,6 +46,7 @@ pub(crate) struct Qp {
     extended: bool,
     signals_all: bool,
     habits: &'static Habits,
+    is_datagram: bool,
     control: QpControl<Untyped, Raw>,
     sends: Lock<Sends>,
     receives: Lock<RecvQueue>,
@@ -67,7 +68,7 @@ struct Parents {
 impl Qp {
     #[inline(always)]
     fn is_datagram(&self) -> bool {
-        self.c.qp_base.qp_type == QpType::Ud.raw().into()
+        self.is_datagram
     }
 
     /// Whether each request says where it goes. Only RC and UC, the lowest types, have one peer.
@@ -82,6 +83,10 @@ impl Qp {
 
     pub(crate) fn with_send_queue<T>(&self, action: impl FnOnce(&SendQueue) -> T) -> T {
         action(&self.sends.lock().queue)
+    }
+
+    pub(crate) fn with_recv_queue<T>(&self, action: impl FnOnce(&RecvQueue) -> T) -> T {
+        action(&self.receives.lock())
     }
 }
 

@@ -205,6 +205,12 @@ pub(super) unsafe fn datagram(request: &c::SendWr) -> Option<Destination<'_>> {
 unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<()> {
     // SAFETY: the caller's promise. The opcode and the QP's type tell which members are set.
     unsafe {
+        // Its address and a remote buffer would share one union.
+        if qp.c.qp_base.qp_type == c::IBV_QPT_DRIVER
+            && !matches!(request.opcode, c::IBV_WR_SEND | c::IBV_WR_SEND_WITH_IMM)
+        {
+            return Err(Failure::invalid("ibv_post_send has only sends for SRD"));
+        }
         let header = Header {
             cookie: request.wr_id,
             op: operation(request.opcode, request)?,

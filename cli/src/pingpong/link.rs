@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use uverbs::{
-    AddressHandle, Buffers, ConnectOptions, Endpoint, Mtu, QpBuilder, QueuePair, Rc, Request, Uc,
-    Ud,
+    AddressHandle, Buffers, ConnectOptions, Endpoint, Mtu, QpBuilder, QueuePair, Rc, Request, Srd,
+    SrdPeer, Uc, Ud,
 };
 
 use super::options::Transport;
@@ -16,6 +16,7 @@ pub(super) enum Link {
     Uc(QueuePair<Uc>),
     /// With the peer's address and QP number, once they are known.
     Ud(QueuePair<Ud>, Option<(AddressHandle, u32)>),
+    Srd(QueuePair<Srd>, Option<SrdPeer>),
 }
 
 impl Link {
@@ -24,6 +25,7 @@ impl Link {
             Transport::Rc => Self::Rc(builder.build()?),
             Transport::Uc => Self::Uc(builder.build()?),
             Transport::Ud => Self::Ud(builder.qkey(QKEY).build()?, None),
+            Transport::Srd => Self::Srd(builder.build()?, None),
         })
     }
 
@@ -32,6 +34,7 @@ impl Link {
             Self::Rc(qp) => qp.endpoint(),
             Self::Uc(qp) => qp.endpoint(),
             Self::Ud(qp, _) => qp.endpoint(),
+            Self::Srd(qp, _) => qp.endpoint(),
         }
     }
 
@@ -50,6 +53,7 @@ impl Link {
                 *destination = Some((qp.pd().create_ah(&address)?, peer.qp_number()));
                 Ok(())
             }
+            Self::Srd(qp, destination) => qp.peer(peer).map(|peer| *destination = Some(peer)),
         }
     }
 
@@ -61,6 +65,9 @@ impl Link {
                 let (address, qp_number) = destination.as_ref().context("there is no peer yet")?;
                 qp.post_send(Request::send_to(message, address, *qp_number, QKEY))
             }
+            Self::Srd(qp, peer) => {
+                qp.post_send(peer.as_ref().context("there is no peer yet")?.send(message))
+            }
         }?)
     }
 
@@ -69,6 +76,7 @@ impl Link {
             Self::Rc(qp) => qp.post_recv(0, landing),
             Self::Uc(qp) => qp.post_recv(0, landing),
             Self::Ud(qp, _) => qp.post_recv(0, landing),
+            Self::Srd(qp, _) => qp.post_recv(0, landing),
         }?)
     }
 }

@@ -128,7 +128,7 @@ fn on_demand(pd: &ProtectionDomain, len: usize, args: &Args) -> Result<VolatileB
     let offered = match args.transport {
         Transport::Rc => odp.rc(),
         Transport::Uc => odp.uc(),
-        Transport::Ud => odp.ud(),
+        Transport::Ud | Transport::Srd => odp.ud(),
     };
     let receive = if args.srq {
         OdpOperations::SRQ_RECV

@@ -14,12 +14,13 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-use uverbs::emulator::Emulator;
+use uverbs::emulator::{Emulator, Model};
 use uverbs::{Context, Gid};
 
 pub(crate) use options::Args;
 
 use greeting::Greeting;
+use options::Transport;
 use player::Player;
 use report::{Meter, Report};
 use station::Station;
@@ -29,7 +30,11 @@ const REMOTE: &str = "remote address:";
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     args.validate()?;
-    let context = crate::device::choose(args.device.as_deref())?.open()?;
+    let stand_in = match args.transport {
+        Transport::Srd => Model::Efa,
+        _ => Model::Mlx5,
+    };
+    let context = crate::device::choose_or(args.device.as_deref(), stand_in)?.open()?;
     let report = match &args.host {
         _ if args.loopback => loopback(&context, args)?,
         Some(host) => client(&context, args, host)?,

@@ -17,6 +17,8 @@ pub(super) enum Transport {
     Uc,
     /// Unreliable datagram, as ibv_ud_pingpong
     Ud,
+    /// Scalable reliable datagram, which only an EFA has
+    Srd,
 }
 
 #[derive(clap::Args, Debug)]
@@ -97,7 +99,7 @@ impl Args {
             "-P prefetches on-demand memory, so it needs -o or -O"
         );
         ensure!(
-            self.mtu.is_none() || self.transport != Transport::Ud,
+            self.mtu.is_none() || !matches!(self.transport, Transport::Ud | Transport::Srd),
             "datagrams have no path MTU: leave out -m"
         );
         Ok(())

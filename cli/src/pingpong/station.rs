@@ -95,7 +95,8 @@ impl<'a> Station<'a> {
     pub(super) fn greeting(&self) -> Result<Greeting> {
         let endpoint = self.link.endpoint()?;
         // A stock peer takes any GID as the order to route by it.
-        let routed = self.port.requires_gid() || self.args.gid_index.is_some();
+        let routed =
+            self.port.requires_gid() || endpoint.lid() == 0 || self.args.gid_index.is_some();
         Ok(Greeting {
             lid: endpoint.lid(),
             qp_number: endpoint.qp_number(),

@@ -39,6 +39,25 @@ fn every_transport_runs_on_every_model() {
 }
 
 #[test]
+fn an_efa_has_srd_and_ud_and_nothing_else_has_srd() {
+    assert!(
+        loopback("--transport srd")
+            .printed(CHECKED)
+            .stderr
+            .contains("emulated efa")
+    );
+    let on = |model, flags| {
+        let line = format!("pingpong --loopback -n 20 -r 3 --transport {flags}");
+        run(uverbs(&line).env("UVERBS_EMULATE", model))
+    };
+    on("efa", "srd -e -s 8928").printed(CHECKED);
+    on("efa", "ud").printed(CHECKED);
+    on("efa", "srd -s 8929").refused(&["limit", "8928"]);
+    on("efa", "rc").refused(&["SRD and UD", "not supported"]);
+    on("mlx5", "srd").refused(&["SRD", "not supported"]);
+}
+
+#[test]
 fn the_stock_flags_are_understood_in_both_forms() {
     loopback("-p 1 -i 1 -g 0 -s 100 -m 256 -r 1 -l 3 -e -c -N").printed("4000 bytes in");
     loopback("--port=1 --ib-port=1 --gid-idx=0 --size=100 --mtu=256 --rx-depth=1 --iters=5 --sl=3 --events --chk --new_send")

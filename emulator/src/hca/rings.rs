@@ -1,6 +1,7 @@
 //! What an adapter model provides: the formats of its rings. They clean up by being dropped.
 
 use std::any::Any;
+use std::net::Ipv6Addr;
 
 use uverbs_abi::mlx5::cqe::Syndrome;
 
@@ -35,7 +36,7 @@ pub struct Entry(pub [u8; 128]);
 pub(crate) fn syndrome(status: Status) -> Syndrome {
     match status {
         Status::LocalLength => Syndrome::LocalLength,
-        Status::LocalQpOperation => Syndrome::LocalQpOperation,
+        Status::LocalQpOperation | Status::InvalidAddress => Syndrome::LocalQpOperation,
         Status::LocalProtection => Syndrome::LocalProtection,
         Status::Flushed => Syndrome::Flushed,
         Status::WindowBind => Syndrome::WindowBind,
@@ -43,8 +44,10 @@ pub(crate) fn syndrome(status: Status) -> Syndrome {
         Status::LocalAccess => Syndrome::LocalAccess,
         Status::RemoteInvalidRequest => Syndrome::RemoteInvalidRequest,
         Status::RemoteAccess => Syndrome::RemoteAccess,
-        Status::RemoteOperation => Syndrome::RemoteOperation,
-        Status::RetryExceeded => Syndrome::RetryExceeded,
+        Status::RemoteOperation | Status::NoSuchQueuePair | Status::UnknownPeer => {
+            Syndrome::RemoteOperation
+        }
+        Status::RetryExceeded | Status::Unreachable => Syndrome::RetryExceeded,
         Status::RnrRetryExceeded => Syndrome::RnrRetryExceeded,
     }
 }
@@ -115,6 +118,11 @@ pub trait WorkRings: Send {
 
     /// Not called on a queue pair that has a shared receive queue.
     fn fetch_recv(&mut self, memory: &mut Memory) -> Option<RecvWork>;
+
+    /// Whether the queue pair's domain has an address handle for `gid`. Only EFA keeps them.
+    fn has_address_of(&self, _gid: Ipv6Addr) -> bool {
+        false
+    }
 
     /// How long a received message may be to arrive inside its completion.
     fn inline_receive(&self) -> u32 {

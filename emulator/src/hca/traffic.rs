@@ -1,5 +1,6 @@
 //! The device as the transport sees it: work comes from the rings, and results go back to them.
 
+use std::net::Ipv6Addr;
 use std::time::Instant;
 
 use uverbs_abi::verbs::{AccessFlags, EventType};
@@ -110,6 +111,10 @@ impl<F: Front> Adapter for Hca<F> {
         let mut work = qp.rings.fetch_send(&mut self.memory)?;
         self.front.screen(&qp.front, &mut work);
         Some(work)
+    }
+
+    fn has_address_of(&self, qp: u32, gid: Ipv6Addr) -> bool {
+        (self.qps.get(&qp)).is_some_and(|qp| qp.rings.has_address_of(gid))
     }
 
     fn fetch_recv(&mut self, qp: u32) -> Option<RecvWork> {

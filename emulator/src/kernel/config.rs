@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use uverbs_abi::verbs::Mtu;
 
+use crate::kernel::dialect::Dialect;
 use crate::kernel::model::{Features, Profile};
 use crate::link::{Attachment, Faults};
 
@@ -19,6 +20,8 @@ pub enum Model {
     MthcaTavor,
     /// InfiniHost III Ex in its mem-free mode.
     MthcaArbel,
+    /// Amazon's Elastic Fabric Adapter.
+    Efa,
 }
 
 impl Model {
@@ -27,6 +30,7 @@ impl Model {
             Self::Mlx5 => &super::mlx5::PROFILE,
             Self::MthcaTavor => &super::mthca::TAVOR,
             Self::MthcaArbel => &super::mthca::ARBEL,
+            Self::Efa => &super::efa::PROFILE,
         }
     }
 }
@@ -77,7 +81,8 @@ pub struct Config {
     pub model: Model,
     /// The device's name. By default it is made of the driver's and a serial number.
     pub name: Option<String>,
-    /// The link layer and address. The mthca models have InfiniBand only.
+    /// The link layer and address. The mthca models have InfiniBand only, and an EFA's GID is
+    /// made of its RoCE address.
     pub attachment: Attachment,
     /// The port's active MTU, in bytes.
     pub mtu: u32,
@@ -116,6 +121,8 @@ pub struct Config {
     /// Makes keys and queue numbers repeatable, and so guessable: for comparing two runs. LIDs
     /// become repeatable too, and the device reaches other processes over UDP only.
     pub key_seed: Option<u64>,
+    /// EFA: decides the order in which requests start. Without it, they start as they were posted.
+    pub reorder_seed: Option<u64>,
     /// Bytes that may be pinned, as under `RLIMIT_MEMLOCK`.
     pub memlock: Option<u64>,
     /// Treats every address outside this range as unmapped, so that any bytes are a safe command.
@@ -130,7 +137,7 @@ impl Config {
             model,
             name: None,
             attachment: match model {
-                Model::Mlx5 => Attachment::Roce(None),
+                Model::Mlx5 | Model::Efa => Attachment::Roce(None),
                 Model::MthcaTavor | Model::MthcaArbel => Attachment::InfiniBand,
             },
             mtu: profile.max_mtu,
@@ -150,6 +157,7 @@ impl Config {
             pci_atomics: [0; 3],
             reuse_qp_numbers: false,
             key_seed: None,
+            reorder_seed: Some(1),
             memlock: None,
             confinement: None,
         }
@@ -165,10 +173,13 @@ impl Config {
                 "an MTU of {mtu} is not a power of two from 256 to {max_mtu}"
             ));
         }
-        if self.model != Model::Mlx5 && self.attachment != Attachment::InfiniBand {
-            return invalid(format!("{} adapters have InfiniBand only", profile.driver));
+        match (self.model, self.attachment == Attachment::InfiniBand) {
+            (Model::MthcaTavor | Model::MthcaArbel, false) => {
+                invalid(format!("{} adapters have InfiniBand only", profile.driver))
+            }
+            (Model::Efa, true) => invalid("an EFA has no InfiniBand".into()),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Its own name, or else one with the process's next serial number.
@@ -190,6 +201,10 @@ impl Config {
             true => 3,
             false => 0,
         }
+    }
+
+    pub(crate) fn dialect(&self) -> &'static Dialect {
+        &self.model.profile().dialect
     }
 
     pub(crate) fn features(&self) -> Features {

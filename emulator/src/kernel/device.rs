@@ -7,7 +7,6 @@ use once_cell::race::OnceBox;
 use uverbs_abi::verbs::{GidEntry, QueryPortResp};
 
 use crate::kernel::host::Host;
-use crate::kernel::model::PCI_VENDOR;
 use crate::kernel::{Hca, Kernel};
 use crate::link::{self, Faults, Node, PortAddress, PortConfig};
 use crate::memory::errno;
@@ -133,7 +132,7 @@ impl Device {
             driver: profile.driver,
             driver_id: profile.driver_id,
             abi_version: profile.abi_version,
-            pci_vendor: PCI_VENDOR,
+            pci_vendor: profile.pci_vendor,
             pci_device: profile.pci_device,
             firmware: profile.firmware,
             ports,

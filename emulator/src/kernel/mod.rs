@@ -3,7 +3,8 @@
 //! ```text
 //! device, file  what a program holds
 //! uverbs        the uverbs core: attributes, handles, use counts, QP transitions
-//! mlx5, mthca   each driver's checks, which end in a queue context for the core
+//! mlx5, mthca,  each driver's checks, which end in a queue context for the core
+//! efa
 //! watcher       doorbells that a program stores itself
 //! host, bus     the process's memory
 //! cm            the connection manager
@@ -16,7 +17,9 @@ mod bus;
 pub mod cm;
 pub(crate) mod config;
 pub(crate) mod device;
+mod dialect;
 mod direct;
+mod efa;
 pub(crate) mod events;
 pub(crate) mod file;
 pub mod files;
@@ -82,6 +85,7 @@ impl Kernel {
         let has_null_key = config.features().contains(model::Features::NULL_KEY);
         let keys = limits.max_mr.saturating_add(has_null_key.into());
         let mut memory = Memory::new(host.bus.clone(), keys, config.key_seed);
+        memory.keys.restrict(config.dialect().key_mask);
         if has_null_key {
             host.null_key = memory.keys.insert(KeyEntry::Region(Region::null())).ok();
         }

@@ -3,21 +3,23 @@
 //! The uverbs core has already made its own checks, and owns numbers, handles, use counts, events
 //! and QP state. A driver turns a command's private data into the rings of a queue.
 
+use std::net::Ipv6Addr;
 use std::sync::Arc;
 
 use bitflags::bitflags;
 pub(crate) use uverbs_abi::verbs::QpCap as Capacity;
-use uverbs_abi::verbs::read_extensible;
+use uverbs_abi::verbs::{QpType, read_extensible};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::dialect::Dialect;
 use super::host::Host;
 use crate::hca::{CompletionRing, Doorbell, SharedRing, Target, WorkRings};
 use crate::memory::Mapping;
-use crate::transport::Service;
+use crate::transport::{Service, srd};
 use crate::{Config, Errno, Limits, Result};
 
-/// Mellanox, the maker of every model.
-pub(crate) const PCI_VENDOR: u16 = 0x15b3;
+/// Mellanox's PCI vendor id.
+pub(crate) const MELLANOX: u16 = 0x15b3;
 
 /// Makes the driver's state for a new context, from the private data of the command.
 pub(crate) type Open = fn(&Config, &Host, &mut DriverData) -> Result<Box<dyn Driver>>;
@@ -30,6 +32,7 @@ pub(crate) struct Profile {
     pub driver_id: u32,
     /// The version of the driver-private data.
     pub abi_version: u32,
+    pub pci_vendor: u16,
     pub pci_device: u16,
     /// Major, minor and subminor.
     pub firmware: [u16; 3],
@@ -38,6 +41,7 @@ pub(crate) struct Profile {
     pub lane_speed: u8,
     pub limits: Limits,
     pub features: Features,
+    pub dialect: Dialect,
     pub open: Open,
 }
 
@@ -60,7 +64,9 @@ bitflags! {
         /// There is a key whose writes are discarded.
         const NULL_KEY = 1 << 9;
         const PORT_SPEED = 1 << 10;
-        const XRC = 1 << 15;
+        /// The driver has a limit of its own for receive queues, above `max_qp_wr`.
+        const DEEPER_RECEIVES = 1 << 11;
+        const XRC = 1 << 12;
     }
 }
 
@@ -129,6 +135,7 @@ pub(crate) struct SrqRequest {
 pub(crate) struct QpRequest {
     pub number: u32,
     pub pd: u32,
+    pub kind: QpType,
     pub service: Service,
     pub capacity: Capacity,
     pub signal_all: bool,
@@ -138,6 +145,17 @@ pub(crate) struct QpRequest {
     pub recv_cqe_size: usize,
     /// Set by a driver that counts the users of the doorbell register that it chose.
     pub register: Option<Arc<()>>,
+    /// Set by EFA's driver, whose datagrams have a protocol of their own.
+    pub srd: Option<srd::Options>,
+}
+
+/// An address handle to be made.
+#[derive(Debug)]
+pub(crate) struct AhRequest {
+    pub pd: u32,
+    pub gid: Ipv6Addr,
+    /// The destination's, on RoCE.
+    pub mac: Option<[u8; 6]>,
 }
 
 /// A UAR that a context allocated.
@@ -209,10 +227,12 @@ pub(crate) trait Driver: Send {
         Ok(())
     }
 
-    /// `mac` is the destination's, on RoCE.
-    fn create_ah(&mut self, _mac: Option<[u8; 6]>, _data: &mut DriverData) -> Result<()> {
+    /// Returns the adapter's number for it, if it has any.
+    fn create_ah(&mut self, _request: &AhRequest, _data: &mut DriverData) -> Result<u16> {
         Err(Errno::OPNOTSUPP)
     }
+
+    fn destroy_ah(&mut self, _number: u16) {}
 
     fn alloc_uar(&mut self, _blue_flame: bool) -> Result<Uar> {
         Err(Errno::PROTONOSUPPORT)

@@ -23,6 +23,7 @@ pub(crate) struct Ports {
     full_table: bool,
     /// The index of the network interface of its GIDs, which on InfiniBand have none.
     interface: u32,
+    has_own_fabric: bool,
 }
 
 impl Ports {
@@ -35,8 +36,10 @@ impl Ports {
             full_table: config.full_gid_table,
             interface: match config.attachment {
                 Attachment::InfiniBand => 0,
+                _ if config.dialect().has_own_fabric => 0,
                 attachment => super::interface::of(attachment).1,
             },
+            has_own_fabric: config.dialect().has_own_fabric,
         }
     }
 
@@ -55,6 +58,10 @@ impl Ports {
             .ok_or(Errno::INVAL)
     }
 
+    pub(crate) fn gid_slots(&self) -> u32 {
+        if self.has_own_fabric { 1 } else { GID_SLOTS }
+    }
+
     /// The slots in use, which are the first ones.
     pub(crate) fn gids(&self, port: u8) -> Vec<GidEntry> {
         use GidType::{Ib, RoceV1, RoceV2};
@@ -62,6 +69,7 @@ impl Ports {
         let guid = self.guid() ^ u64::from(self.cabled - port) << 48;
         let local = Ipv6Addr::from_bits(LINK_LOCAL_PREFIX | u128::from(guid));
         let gids: &[_] = match (self.is_roce, port == self.cabled) {
+            _ if self.has_own_fabric => &[(own, Ib)],
             (false, true) => &[(own, Ib)],
             (false, false) => &[(local, Ib)],
             (true, false) => &[(local, RoceV1), (local, RoceV2)],
@@ -85,7 +93,7 @@ impl Ports {
     }
 
     pub(crate) fn gid(&self, port: u8, index: u32) -> Result<GidEntry> {
-        if index >= GID_SLOTS {
+        if index >= self.gid_slots() {
             return Err(Errno::INVAL);
         }
         let gids = self.gids(port);
@@ -103,6 +111,8 @@ impl Ports {
         });
         let mut reaches_link = port == self.cabled;
         match route {
+            None if self.has_own_fabric => {}
+            Some(_) if self.has_own_fabric => _ = self.gid(port, dest.sgid_index.into())?,
             None if self.is_roce => return Err(Errno::INVAL),
             None => {}
             Some(Route { gid, .. }) => {

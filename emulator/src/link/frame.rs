@@ -50,13 +50,17 @@ impl Frame {
         let mut bytes = allocate(encoded.packet_size);
         bytes[..start].copy_from_slice(encoded.as_bytes());
         bytes[start + length..].fill(0);
-        let frame = Self {
+        (Self::of_bytes(source, path, bytes), start..start + length)
+    }
+
+    /// A single packet.
+    pub fn of_bytes(source: PortAddress, path: Path, bytes: Vec<u8>) -> Self {
+        Self {
             source,
             path,
             train_mtu: 0,
             bytes,
-        };
-        (frame, start..start + length)
+        }
     }
 
     /// How many packets it stands for. `parsed` is what its bytes parse as.

@@ -28,6 +28,7 @@ pub enum Entry {
 pub struct Keys {
     entries: FxHashMap<u32, (u8, Entry)>,
     limit: usize,
+    mask: u32,
     seeded: Option<fastrand::Rng>,
 }
 
@@ -40,8 +41,15 @@ impl Keys {
         Self {
             entries: FxHashMap::default(),
             limit: limit.min(MAX_KEYS) as usize,
+            mask: u32::MAX,
             seeded: seed.map(fastrand::Rng::with_seed),
         }
+    }
+
+    /// Has new keys use only the low bits in `mask`.
+    pub fn restrict(&mut self, mask: u32) {
+        self.mask = mask;
+        self.limit = self.limit.min(index(mask).div_ceil(2) as usize);
     }
 
     /// Gives `entry` a new key.
@@ -55,7 +63,7 @@ impl Keys {
                 Some(seeded) => seeded.fill(&mut random),
                 None => _ = getrandom(&mut random, GetRandomFlags::empty())?,
             }
-            let key = u32::from_ne_bytes(random);
+            let key = u32::from_ne_bytes(random) & self.mask;
             if index(key) >= FIRST_INDEX && !self.entries.contains_key(&index(key)) {
                 self.entries.insert(index(key), (key as u8, entry));
                 return Ok(key);

@@ -22,6 +22,7 @@ pub use lists::{KeyList, PageList};
 pub use paging::PageTable;
 pub use region::{Backing, Extent, Region, Validity};
 pub use resident::Resident;
+pub(crate) use shared::WeakMapping;
 pub use shared::{Mapping, Pinned, Record};
 pub use window::Window;
 pub(crate) use window::{Binding, Rebind};

@@ -9,10 +9,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::fd::RawFd;
 use std::ptr::with_exposed_provenance_mut;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::errno;
@@ -29,6 +30,17 @@ impl Mapping {
     pub fn anonymous(length: usize) -> Result<Self> {
         let pages = MmapOptions::new().len(length).map_anon().map_err(errno)?;
         Ok(Self(Arc::new(pages.into())))
+    }
+
+    /// New pages of zeros, which can be mapped a second time.
+    pub(crate) fn shared(length: usize) -> Result<Self> {
+        let file = memfd_create("uverbs-ring", MemfdFlags::CLOEXEC)?;
+        ftruncate(&file, length as u64)?;
+        Ok(MmapRaw::map_raw(&file).map_err(errno)?.into())
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakMapping {
+        WeakMapping(Arc::downgrade(&self.0))
     }
 
     /// Maps the whole of a file that a command named.
@@ -56,6 +68,16 @@ impl Mapping {
 
     pub(crate) fn address(&self) -> u64 {
         self.as_ptr().expose_provenance() as u64
+    }
+}
+
+/// A [`Mapping`] that doesn't keep its pages.
+#[derive(Debug)]
+pub(crate) struct WeakMapping(Weak<MmapRaw>);
+
+impl WeakMapping {
+    pub(crate) fn upgrade(&self) -> Option<Mapping> {
+        self.0.upgrade().map(Mapping)
     }
 }
 

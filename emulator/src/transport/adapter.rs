@@ -1,5 +1,6 @@
 //! What the transport asks of the adapter around it: work, memory, and a place for results.
 
+use std::net::Ipv6Addr;
 use std::time::Instant;
 
 use uverbs_abi::roce::{Atomic, Span};
@@ -52,6 +53,11 @@ pub trait Adapter: Send + 'static {
     /// How many completion events new completions have raised.
     fn completion_events(&self) -> u64 {
         0
+    }
+
+    /// Whether the queue pair's domain has an address handle for `gid`, as SRD's RDMA requires.
+    fn has_address_of(&self, _qp: u32, _gid: Ipv6Addr) -> bool {
+        false
     }
 
     /// Checks an access without making it.

@@ -120,7 +120,10 @@ impl Context<'_> {
     /// Whether the queue pair may send to `to` now. If not, it gets a turn when it may.
     pub(super) fn admit(&mut self, to: Destination, lane: Lane) -> bool {
         let reliable = self.service.is_reliable();
-        let flow = Flow { to, reliable };
+        self.admit_flow(Flow { to, reliable }, lane)
+    }
+
+    pub(super) fn admit_flow(&mut self, flow: Flow, lane: Lane) -> bool {
         let is_next = match *self.standing {
             Standing::Waiting => return false,
             Standing::Admitted => true,
@@ -255,7 +258,10 @@ pub(super) fn capacity(spans: &[Span]) -> u64 {
 
 /// The non-empty parts of `spans` that hold the bytes `range` of their concatenation, each with
 /// its place within that range.
-fn pieces(spans: &[Span], range: Range<u32>) -> impl Iterator<Item = (Span, Range<usize>)> {
+pub(super) fn pieces(
+    spans: &[Span],
+    range: Range<u32>,
+) -> impl Iterator<Item = (Span, Range<usize>)> {
     let (from, to) = (u64::from(range.start), u64::from(range.end));
     let mut next = 0;
     spans.iter().filter_map(move |span| {

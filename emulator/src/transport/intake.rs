@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 
 use uverbs_abi::roce::{MULTICAST_QP, Packet};
 
-use super::{Surroundings, Transport};
+use super::{Surroundings, Transport, srd};
 use crate::link::Frame;
 
 impl Transport {
@@ -27,6 +27,8 @@ impl Transport {
                     pair.schedule(&mut self.port);
                 }
             }
+        } else if let Some(packet) = srd::Packet::parse(&frame.bytes) {
+            accepted = self.receive_srd(around, frame, &packet);
         }
         self.port.counters.received += u64::from(packets);
         self.port.counters.bytes_received += frame.bytes.len() as u64;
@@ -53,6 +55,23 @@ impl Transport {
     pub fn has_members_in(&self, group: Ipv6Addr) -> bool {
         let mut members = self.members.range((group, 0)..=(group, u32::MAX));
         members.next().is_some()
+    }
+
+    /// Says whether the packet was taken.
+    fn receive_srd(
+        &mut self,
+        around: &mut Surroundings<'_>,
+        frame: &Frame,
+        packet: &srd::Packet<'_>,
+    ) -> bool {
+        if let Some(pair) = self.qps.get_mut(&packet.dest_qp())
+            && let Some(outcome) = pair.receive_srd(&mut self.port, around, frame, packet)
+        {
+            pair.schedule(&mut self.port);
+            return outcome.is_ok();
+        }
+        srd::refuse(&mut self.port, around.link, frame, packet);
+        false
     }
 
     fn members_of(&self, group: Ipv6Addr) -> Vec<u32> {

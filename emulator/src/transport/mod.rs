@@ -1,4 +1,4 @@
-//! The InfiniBand transport: RC, UC and UD.
+//! The InfiniBand transport: RC, UC and UD; and in [`srd`], those of EFA.
 //!
 //! It does no I/O and reads no clock. Packets come in through [`Transport::receive`] and go out
 //! through a [`Link`]; work, memory and completions are the [`Adapter`]'s. Each queue pair has a
@@ -13,6 +13,7 @@ mod requester;
 mod responder;
 mod schedule;
 mod sequence;
+pub mod srd;
 mod window;
 mod work;
 
@@ -66,6 +67,13 @@ impl Transport {
     /// Adds a queue pair in the reset state. `shared` says that it receives through an SRQ.
     pub fn create(&mut self, qp: u32, service: Service, shared: bool) {
         let pair = QueuePair::new(qp, service, shared);
+        self.qps.insert(qp, Box::new(pair));
+    }
+
+    /// Adds one of EFA's queue pairs, in the reset state.
+    pub fn create_srd(&mut self, qp: u32, options: srd::Options) {
+        let mut pair = QueuePair::new(qp, Service::Ud, false);
+        pair.srd = Some(Box::new(srd::Endpoint::new(options)));
         self.qps.insert(qp, Box::new(pair));
     }
 

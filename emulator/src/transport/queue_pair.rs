@@ -12,6 +12,7 @@ use super::context::{Context, Dropped, Port, Surroundings};
 use super::requester::Requester;
 use super::responder::Responder;
 use super::schedule::{Standing, Turn};
+use super::srd;
 use super::window::Windows;
 use super::work::Event;
 use crate::link::{Destination, Frame, Probe};
@@ -30,6 +31,8 @@ pub(super) struct QueuePair {
     attributes: Attributes,
     requester: Requester,
     responder: Responder,
+    /// Takes the place of those two, on an EFA.
+    pub(super) srd: Option<Box<srd::Endpoint>>,
     established: bool,
     draining: bool,
     /// When the error state first took effect.
@@ -52,6 +55,7 @@ impl QueuePair {
             attributes: Attributes::default(),
             requester: Requester::new(0),
             responder: Responder::new(0),
+            srd: None,
             established: false,
             draining: false,
             failed_at: None,
@@ -89,6 +93,10 @@ impl QueuePair {
                 self.requester.release(windows);
                 *self = Self {
                     groups: mem::take(&mut self.groups),
+                    srd: self
+                        .srd
+                        .as_ref()
+                        .map(|old| Box::new(srd::Endpoint::new(old.options))),
                     ..Self::new(self.number, self.service, self.shared)
                 };
             }
@@ -102,7 +110,8 @@ impl QueuePair {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.next_sweep.or(self.requester.deadline())
+        let srd = || self.srd.as_ref()?.deadline();
+        self.next_sweep.or(self.requester.deadline()).or_else(srd)
     }
 
     pub(super) fn echoed(&mut self, from: Destination, probe: Probe, port: &mut Port) {
@@ -121,7 +130,8 @@ impl QueuePair {
         !matches!(
             self.attributes.state,
             State::Reset | State::Init | State::Error
-        ) && packet.header.service == self.service
+        ) && self.srd.is_none()
+            && packet.header.service == self.service
             && (self.service == Service::Ud || self.attributes.path.leads_to(frame.source))
     }
 
@@ -172,8 +182,40 @@ impl QueuePair {
         Ok(())
     }
 
+    /// Acts on a packet of EFA's, unless it is not for this queue pair.
+    pub(super) fn receive_srd(
+        &mut self,
+        port: &mut Port,
+        around: &mut Surroundings<'_>,
+        frame: &Frame,
+        packet: &srd::Packet<'_>,
+    ) -> Option<Result<(), Dropped>> {
+        let Attributes { state, qkey, .. } = self.attributes;
+        let mut endpoint = self.srd.take_if(|srd| srd.accepts(state, qkey, packet))?;
+        let outcome = endpoint.receive(&mut self.split(port, around).0, frame, packet);
+        self.srd = Some(endpoint);
+        Some(outcome)
+    }
+
     /// Takes a turn, and says whether it wants another at once.
     pub(super) fn run(&mut self, port: &mut Port, around: &mut Surroundings<'_>) -> bool {
+        let (busy, is_idle) = match self.srd.take() {
+            Some(mut endpoint) => {
+                let busy = endpoint.run(&mut self.split(port, around).0);
+                (busy, self.srd.insert(endpoint).is_idle())
+            }
+            None => (self.serve(port, around), self.requester.is_idle()),
+        };
+        if self.attributes.state == State::Error {
+            self.flush_receives(port, around);
+        } else if self.is_draining() && is_idle {
+            self.draining = false;
+            around.adapter.report(self.number, Event::Drained);
+        }
+        busy
+    }
+
+    fn serve(&mut self, port: &mut Port, around: &mut Surroundings<'_>) -> bool {
         let (mut context, requester, responder) = self.split(port, around);
         let mut busy = responder.run(&mut context);
         match context.attributes.state {
@@ -184,12 +226,6 @@ impl QueuePair {
         }
         if matches!(context.attributes.state, State::Sqe | State::Error) {
             requester.flush(&mut context);
-        }
-        if self.attributes.state == State::Error {
-            self.flush_receives(port, around);
-        } else if self.is_draining() && self.requester.is_idle() {
-            self.draining = false;
-            around.adapter.report(self.number, Event::Drained);
         }
         busy
     }

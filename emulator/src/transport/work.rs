@@ -103,6 +103,14 @@ pub enum Status {
     RetryExceeded,
     /// The peer posted no receive.
     RnrRetryExceeded,
+    /// EFA: the request names no address handle of its domain.
+    InvalidAddress,
+    /// EFA: the peer has no such queue pair.
+    NoSuchQueuePair,
+    /// EFA: the peer has no address handle for the sender of a read or a write.
+    UnknownPeer,
+    /// EFA: the peer has never answered.
+    Unreachable,
 }
 
 /// The outcome of a send request.

@@ -120,7 +120,7 @@ impl Limits {
         let (before_payload, address) = match request.service {
             Service::Rc | Service::Uc => (header_bytes(request.ops), 0),
             Service::Xrc | Service::XrcTarget => (header_bytes(request.ops), size_of::<XrcTarget>() as u32),
-            Service::Ud => (header_bytes(Ops::SEND), size_of::<AddressVector>() as u32),
+            Service::Ud | Service::Srd => (header_bytes(Ops::SEND), size_of::<AddressVector>() as u32),
         };
         let overhead = before_payload + address;
         let largest = match request.as_stock {

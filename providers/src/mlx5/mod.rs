@@ -36,9 +36,9 @@ use send::SendQueue;
 use std::sync::Arc;
 
 use uverbs_abi::DriverId;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{Adapter, DriverData, Error, Host, OpenRequest, Provider, Quirks, Result, Submit};
+use crate::exchange::{check, exchange};
+use crate::{Adapter, Host, OpenRequest, Provider, Quirks, Result, Submit};
 
 /// Connect-IB, ConnectX-4 and later.
 #[derive(Clone, Copy, Debug)]
@@ -70,34 +70,5 @@ impl Provider for Mlx5 {
 
     fn import(request: &OpenRequest, host: Arc<dyn Host>) -> Result<(Box<dyn Adapter>, u32)> {
         context::import(request, host)
-    }
-}
-
-/// Sends `command` as driver-private data, and returns the generic and the private answer.
-fn exchange<T, Response: Default + FromBytes + IntoBytes>(
-    command: &(impl IntoBytes + Immutable),
-    submit: impl FnOnce(DriverData<'_>) -> Result<T>,
-) -> Result<(T, Response)> {
-    let mut response = Response::default();
-    let answer = submit(DriverData {
-        input: command.as_bytes(),
-        output: response.as_mut_bytes(),
-    })?;
-    Ok((answer, response))
-}
-
-/// Passes on a number from the kernel if it is `plausible`.
-fn check<T: Copy + Into<u64>>(
-    what: &'static str,
-    value: T,
-    plausible: impl FnOnce(T) -> bool,
-) -> Result<T> {
-    if plausible(value) {
-        Ok(value)
-    } else {
-        Err(Error::Malformed {
-            what,
-            value: value.into(),
-        })
     }
 }

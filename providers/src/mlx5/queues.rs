@@ -27,7 +27,7 @@ fn operations(service: Service) -> Ops {
         | Ops::BIND
         | Ops::LOCAL_INVALIDATE;
     match service {
-        Service::Ud => datagram,
+        Service::Ud | Service::Srd => datagram,
         Service::Uc => connected,
         Service::Rc | Service::Xrc | Service::XrcTarget => connected | Ops::READ | Ops::COMPARE_SWAP | Ops::FETCH_ADD,
     }

@@ -30,7 +30,7 @@ pub(super) fn create(
     };
     let service = match request.service {
         Service::Rc | Service::Uc => abi::Service::Connected,
-        Service::Ud => abi::Service::Datagram,
+        Service::Ud | Service::Srd => abi::Service::Datagram,
         Service::Xrc | Service::XrcTarget => return Err(Error::Unsupported("XRC")),
     };
     // The firmware's limit on a WQE is not reported, but the kernel derives `max_sge` from it. More
@@ -160,7 +160,7 @@ fn operations(service: Service) -> Ops {
     let writes = Ops::WRITE | Ops::WRITE_WITH_IMMEDIATE;
     match service {
         Service::Xrc | Service::XrcTarget => Ops::empty(),
-        Service::Ud => sends,
+        Service::Ud | Service::Srd => sends,
         Service::Uc => sends | writes,
         Service::Rc => sends | writes | Ops::READ | Ops::COMPARE_SWAP | Ops::FETCH_ADD,
     }

@@ -166,7 +166,7 @@ fn grant(asked: u32, offered: u32, fits: u32) -> u32 {
 fn operations(service: Service) -> Ops {
     let sends = Ops::SEND | Ops::SEND_WITH_IMMEDIATE;
     match service {
-        Service::Ud => sends,
+        Service::Ud | Service::Srd => sends,
         Service::Uc => sends | Ops::WRITE | Ops::WRITE_WITH_IMMEDIATE | Ops::BIND,
         Service::Rc => Ops::all(),
         Service::Xrc | Service::XrcTarget => Ops::empty(),

@@ -62,10 +62,7 @@ impl Kernel {
     }
 
     fn create_cq(self: &Arc<Self>, info: MapInfo) -> Result<(CompletionQueue, Box<dyn CqControl>)> {
-        let request = CqRequest {
-            entries: 3,
-            wide_entries: false,
-        };
+        let request = CqRequest::new(3);
         let cq = self.open().create_cq(&request, &mut |entries, data| {
             info.write_to(data.output).unwrap();
             Ok(CqCreated { handle: 1, entries })

@@ -102,8 +102,8 @@ impl Queues {
             kernel.create_cq(
                 &*adapter,
                 CqRequest {
-                    entries: 7,
                     wide_entries,
+                    ..CqRequest::new(7)
                 },
             )
         });

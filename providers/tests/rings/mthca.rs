@@ -13,10 +13,7 @@ use crate::hostile::kernel::{Driver, Kernel, Memory, NUMBER};
 use crate::hostile::{ARBEL, TAVOR};
 
 const STRIDE: usize = 64;
-const CQ: CqRequest = CqRequest {
-    entries: 7,
-    wide_entries: false,
-};
+const CQ: CqRequest = CqRequest::new(7);
 const SENDS: QpSize = QpSize {
     max_send_wr: 4,
     max_recv_wr: 0,

@@ -124,10 +124,7 @@ fn alloc_mw(rig: &Rig, dice: &mut Dice) -> Option<Outcome> {
 
 fn create_cq(rig: &Rig, dice: &mut Dice) -> Option<Outcome> {
     use method::create_cq::*;
-    let request = CqRequest {
-        entries: (1 << dice.random.u32(1..10)) - 1,
-        wide_entries: false,
-    };
+    let request = CqRequest::new((1 << dice.random.u32(1..10)) - 1);
     let mut arguments = vec![
         (HANDLE, New),
         (CQE, Argument::of(request.entries)),

@@ -10,10 +10,12 @@
 //! out, in the same way for both.
 
 mod command;
+mod efa;
 mod memory;
 mod mlx5;
 mod mthca;
 mod paused;
+mod paused_efa;
 mod watch;
 
 use std::fmt::{self, Debug};
@@ -33,6 +35,9 @@ trait Adapter: Debug + Send {
     /// Describes a command's private data, and watches the memory that it names.
     fn command(&mut self, command: &Command, watches: &mut Watches) -> Option<String>;
 
+    /// Notes where the pages of an mmap key now lie.
+    fn mapped(&mut self, _key: u64, _address: u64, _watches: &mut Watches) {}
+
     /// What to show of a store to a register.
     fn store(&mut self, offset: usize, value: [u8; 8]) -> (usize, [u8; 8]) {
         (offset, value)
@@ -42,6 +47,7 @@ trait Adapter: Debug + Send {
 fn adapter(model: Model, excused: Excused) -> Box<dyn Adapter> {
     match model {
         Model::Mlx5 => Box::new(mlx5::Mlx5::new(excused)),
+        Model::Efa => Box::new(efa::Efa::new(excused)),
         Model::MthcaTavor => Box::new(mthca::Mthca::new(Generation::Tavor, excused)),
         Model::MthcaArbel => Box::new(mthca::Mthca::new(Generation::Arbel, excused)),
     }
@@ -88,6 +94,10 @@ impl Trace {
             Some(text) => writeln!(self.output, "command {text}"),
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn mapped(&mut self, key: u64, address: u64) {
+        self.adapter.mapped(key, address, &mut self.watches);
     }
 
     pub(crate) fn store(&mut self, offset: usize, value: [u8; 8]) -> io::Result<()> {

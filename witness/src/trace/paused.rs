@@ -14,6 +14,7 @@ use uverbs_abi::mlx5::wqe::{BASIC_BLOCK, Control, UNIT};
 use uverbs_abi::mthca;
 use uverbs_emulator::Model;
 
+use super::paused_efa::PausedEfa;
 use super::watch::{Array, Watches};
 use super::{Adapter, Command, Excused, adapter};
 
@@ -47,6 +48,7 @@ pub(crate) struct Paused {
     adapter: Box<dyn Adapter>,
     cqs: HashMap<u64, Cursor>,
     qps: HashMap<u32, Qp>,
+    efa: PausedEfa,
 }
 
 impl Paused {
@@ -56,10 +58,18 @@ impl Paused {
             adapter: adapter(model, Excused("")),
             cqs: HashMap::new(),
             qps: HashMap::new(),
+            efa: PausedEfa::default(),
         }
     }
 
+    pub(crate) fn mapped(&mut self, key: u64, address: u64) {
+        self.efa.mapped(key, address);
+    }
+
     pub(crate) fn command(&mut self, command: &Command) {
+        if self.model == Model::Efa {
+            return self.efa.command(command);
+        }
         let mut watches = Watches::default();
         self.adapter.command(command, &mut watches);
         let ring = |name| watches.array(command.object(), name).map(Cursor::new);
@@ -87,6 +97,10 @@ impl Paused {
     ///
     /// The QP and its CQ still exist, the request was posted, and the CQ has room.
     pub(crate) unsafe fn complete(&mut self, qp_number: u32, is_send: bool) -> Option<()> {
+        if self.model == Model::Efa {
+            // SAFETY: the caller's promise.
+            return unsafe { self.efa.complete(qp_number, is_send) };
+        }
         let qp = self.qps.get_mut(&qp_number)?;
         let cq = self.cqs.get_mut(&qp.cq_handle)?;
         let first_wqe = qp.receives.ring.address;

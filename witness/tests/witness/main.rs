@@ -38,8 +38,13 @@ fn compare(model: &str, requests: u32, excused: &[&str]) -> Option<String> {
             .traced(address, excused)
             .finish()
     };
-    let [stock, ours] = [Library::Stock, Library::Ours].map(run);
-    assert!(ours.count("rc") + ours.count("uc") + ours.count("ud") >= requests);
+    // Debian's libefa has no writes.
+    let (stock, transports): (_, &[_]) = match model.starts_with("efa") {
+        true => (Library::Newest, &["srd", "ud"]),
+        false => (Library::Stock, &["rc", "uc", "ud"]),
+    };
+    let [stock, ours] = [stock, Library::Ours].map(run);
+    assert!(transports.iter().map(|kind| ours.count(kind)).sum::<u32>() >= requests);
     run::first_difference(&stock, &ours)
 }
 
@@ -59,6 +64,33 @@ fn every_excused_difference_is_real(model: &str) {
             differs(FEW_REQUESTS) || differs(REQUESTS / 4),
             "`{name}` makes no difference"
         );
+    }
+}
+
+mod efa {
+    use super::{FEW_REQUESTS, Library, Run};
+
+    #[test]
+    #[ignore = "needs a C compiler, libibverbs-dev, `cargo xtask dist` and `cargo xtask peers`"]
+    fn each_library_moves_checked_data_out_of_order() {
+        for library in [Library::Stock, Library::Newest, Library::Ours] {
+            let run = Run::new(library, "efa", FEW_REQUESTS).finish();
+            for kind in ["srd", "ud", "rdma"] {
+                assert!(run.count(kind) > 0, "{library:?} posted no {kind}");
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the same"]
+    fn ours_does_what_stock_does() {
+        super::ours_does_what_stock_does("efa-in-order");
+    }
+
+    #[test]
+    #[ignore = "needs the same"]
+    fn every_excused_difference_is_real() {
+        super::every_excused_difference_is_real("efa-in-order");
     }
 }
 

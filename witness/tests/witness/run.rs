@@ -1,4 +1,4 @@
-//! Builds the program in `peer/`, and runs it on one library or the other over the shim.
+//! Builds the program in `peer/` or `efa_peer/`, and runs it on one library or the other over the shim.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -14,10 +14,17 @@ use tempfile::TempDir;
 /// How many equal lines are shown before a difference.
 const CONTEXT: usize = 12;
 
-static PEER: LazyLock<PathBuf> = LazyLock::new(|| {
-    let sources = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/witness/peer")).unwrap();
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("witness-peer");
+static PEER: LazyLock<PathBuf> = LazyLock::new(|| compile("peer", &["-libverbs"]));
+static EFA_PEER: LazyLock<PathBuf> =
+    LazyLock::new(|| compile("efa_peer", &["peer/support.c", "-lefa", "-libverbs"]));
+
+/// Builds the C files of a folder, with `more`.
+fn compile(folder: &str, more: &[&str]) -> PathBuf {
+    let here = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/witness"));
+    let sources = fs::read_dir(here.join(folder)).unwrap();
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("witness-{folder}"));
     let status = Command::new("cc")
+        .current_dir(here)
         .args(["-g", "-O1", "-Wall", "-Werror", "-o"])
         .arg(&program)
         .args(
@@ -25,22 +32,39 @@ static PEER: LazyLock<PathBuf> = LazyLock::new(|| {
                 .map(|entry| entry.unwrap().path())
                 .filter(|path| path.extension() == Some("c".as_ref())),
         )
-        .arg("-libverbs")
+        .args(more)
         .status();
     assert!(status.unwrap().success());
     program
-});
+}
 
 /// Whose libibverbs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Library {
+    /// Debian's.
     Stock,
+    /// That of rdma-core 65.
+    Newest,
     Ours,
 }
 
-pub(crate) fn our_libraries() -> PathBuf {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/dist/lib");
-    folder.canonicalize().expect("run `cargo xtask dist` first")
+impl Library {
+    /// Where it lies, unless it is the machine's own.
+    pub(crate) fn folder(self) -> Option<PathBuf> {
+        let (folder, task) = match self {
+            Self::Stock => return None,
+            Self::Newest => ("peers/rdma-core-65/lib", "peers"),
+            Self::Ours => ("dist/lib", "dist"),
+        };
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../target")
+            .join(folder);
+        Some(
+            folder
+                .canonicalize()
+                .unwrap_or_else(|_| panic!("run `cargo xtask {task}` first")),
+        )
+    }
 }
 
 pub(crate) struct Run {
@@ -55,7 +79,11 @@ impl Run {
         let shim = env::current_exe()
             .unwrap()
             .with_file_name("libuverbs_witness.so");
-        let mut command = Command::new(&*PEER);
+        let mut command = Command::new(if model.starts_with("efa") {
+            &*EFA_PEER
+        } else {
+            &*PEER
+        });
         command
             .args([
                 env::var("WITNESS_SEED").unwrap_or("1".into()),
@@ -71,9 +99,7 @@ impl Run {
         if model == "mlx5-infiniband" {
             command.env("MLX5_CQE_SIZE", "128");
         }
-        if library == Library::Ours {
-            command.env("LD_LIBRARY_PATH", our_libraries());
-        }
+        command.envs(library.folder().map(|folder| ("LD_LIBRARY_PATH", folder)));
         Self {
             library,
             command,
@@ -99,11 +125,15 @@ impl Run {
             "{:?}: {status}: {last_words}",
             self.library
         );
-        let is_ours = self.reported("library").contains("/target/dist/");
-        assert_eq!(
-            is_ours,
-            self.library == Library::Ours,
-            "the wrong library was loaded"
+        let loaded = PathBuf::from(self.reported("library"));
+        let is_right = match self.library.folder() {
+            Some(folder) => loaded.starts_with(folder),
+            None => loaded.starts_with("/lib") || loaded.starts_with("/usr"),
+        };
+        assert!(
+            is_right,
+            "the wrong library was loaded: {}",
+            loaded.display()
         );
         self
     }

@@ -100,6 +100,9 @@ impl Device {
 
     /// Whether the kernel test at `path` runs on it. One with `on_DRIVER` in its path runs only there.
     pub(crate) fn runs(self, path: &str) -> bool {
+        if path.contains("on_efa") {
+            return false;
+        }
         let is_named = |device: &Self| path.contains(&format!("on_{}", device.driver()));
         if Self::value_variants().iter().any(is_named) {
             let other_link = match self {

@@ -66,19 +66,37 @@ impl Sends {
     }
 }
 
-/// Gives the pending request its `payload` on provider `P`, or else runs `generally`.
+/// Takes a step `quickly`, or if that declines, `generally`.
 #[inline(always)]
-unsafe fn set_fast<P: FastProvider>(qp: &Qp, payload: impl Payload<Raw>, generally: impl FnOnce()) {
+pub(super) unsafe fn attempt(
+    qp: &Qp,
+    quickly: impl FnOnce(&mut Sends) -> bool,
+    generally: impl FnOnce(),
+) {
     // SAFETY: within a batch. If that has failed, what is staged here is withdrawn with the rest.
     unsafe {
         match catch_unwind(AssertUnwindSafe(
             #[inline(always)]
-            || qp.sends.kept().try_fast::<P>(qp, payload),
+            || quickly(qp.sends.kept()),
         )) {
             Ok(true) => {}
             Ok(false) => generally(),
             Err(panic) => qp.sends.kept().errno = panicked(panic),
         }
+    }
+}
+
+/// Gives the pending request its `payload` on provider `P`, or else runs `generally`.
+#[inline(always)]
+unsafe fn set_fast<P: FastProvider>(qp: &Qp, payload: impl Payload<Raw>, generally: impl FnOnce()) {
+    // SAFETY: within a batch.
+    unsafe {
+        attempt(
+            qp,
+            #[inline(always)]
+            |sends| sends.try_fast::<P>(qp, payload),
+            generally,
+        );
     }
 }
 

@@ -7,13 +7,14 @@
 //! it, and with valid pointers. That is what makes each of them safe to call.
 
 mod data;
+mod datagram;
 mod fast;
 mod operation;
 
 use std::ffi::c_int;
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{AnyProvider, Destination, FastProvider, Op, dispatch};
+use uverbs::internal::{AnyProvider, Destination, FastProvider, Op, Quirks, dispatch};
 
 use super::post::Header;
 use super::{Qp, SendQueue};
@@ -35,6 +36,7 @@ pub(super) struct Sends {
 
 #[derive(Clone, Copy)]
 enum Kept {
+    Entry(Sge),
     Entries,
     Bytes,
 }
@@ -80,6 +82,7 @@ impl Sends {
         // SAFETY: the program keeps its buffers for the adapter.
         unsafe {
             match self.kept.take() {
+                Some(Kept::Entry(entry)) => header.stage(&mut self.queue, entry),
                 Some(Kept::Bytes) if !self.bytes.is_empty() => header.stage(&mut self.queue, &self.bytes[..]),
                 Some(Kept::Entries) => header.stage(&mut self.queue, &self.entries[..]),
                 _ => header.stage(&mut self.queue, &[] as &[Sge]),
@@ -145,6 +148,15 @@ unsafe extern "C" fn abort(qp: &Qp) {
 /// Puts the table of these functions behind a QP's public part.
 pub(super) fn extend(qp_base: c::Qp, provider: Option<AnyProvider>) -> c::QpEx {
     fn with_fast_path<P: FastProvider>(general: c::QpEx) -> c::QpEx {
+        if P::QUIRKS.contains(Quirks::ONLY_DATAGRAMS) {
+            return c::QpEx {
+                wr_set_sge: datagram::set_sge::<P>,
+                wr_set_inline_data: datagram::set_inline_data::<P>,
+                wr_set_ud_addr: datagram::set_ud_addr::<P>,
+                wr_complete: fast::complete::<P>,
+                ..general
+            };
+        }
         c::QpEx {
             wr_set_sge: fast::set_sge::<P>,
             wr_set_inline_data: fast::set_inline_data::<P>,

@@ -19,7 +19,7 @@ use super::records::RecordPages;
 use super::uar::{self, Uars};
 use crate::hca::{CompletionRing, Doorbell, SharedRing, Target, WorkRings, table_size};
 use crate::kernel::host::Host;
-use crate::kernel::model::{CqRequest, Driver, DriverData, QpRequest, SrqRequest, Uar};
+use crate::kernel::model::{AhRequest, CqRequest, Driver, DriverData, QpRequest, SrqRequest, Uar};
 use crate::link::Attachment;
 use crate::memory::Pinned;
 use crate::mlx5::{
@@ -223,9 +223,9 @@ impl Driver for Context {
         Ok(())
     }
 
-    fn create_ah(&mut self, mac: Option<[u8; 6]>, data: &mut DriverData) -> Result<()> {
-        let Some(dmac) = mac else {
-            return Ok(());
+    fn create_ah(&mut self, request: &AhRequest, data: &mut DriverData) -> Result<u16> {
+        let Some(dmac) = request.mac else {
+            return Ok(0);
         };
         let length = offset_of!(CreateAhResponse, reserved);
         if data.room < length {
@@ -236,7 +236,7 @@ impl Driver for Context {
             dmac,
             reserved: [0; 6],
         });
-        Ok(())
+        Ok(0)
     }
 
     fn alloc_uar(&mut self, blue_flame: bool) -> Result<Uar> {

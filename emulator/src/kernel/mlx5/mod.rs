@@ -11,8 +11,9 @@ use uverbs_abi::DriverId;
 use uverbs_abi::mlx5::ABI_VERSION;
 use uverbs_abi::verbs::LinkSpeed;
 
+use super::dialect::Dialect;
 use super::host::Host;
-use super::model::{Features, Profile};
+use super::model::{Features, MELLANOX, Profile};
 use crate::memory::Pinned;
 use crate::{Errno, Limits, Result};
 
@@ -20,6 +21,7 @@ pub(crate) static PROFILE: Profile = Profile {
     driver: "mlx5",
     driver_id: DriverId::MLX5.0,
     abi_version: ABI_VERSION,
+    pci_vendor: MELLANOX,
     pci_device: 0x1017,
     firmware: [16, 35, 4030],
     max_mtu: 4096,
@@ -44,6 +46,7 @@ pub(crate) static PROFILE: Profile = Profile {
         max_uar_pages: 512,
     },
     features: Features::all(),
+    dialect: Dialect::INFINIBAND,
     open: context::open,
 };
 

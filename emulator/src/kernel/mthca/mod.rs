@@ -10,11 +10,13 @@ use uverbs_abi::DriverId;
 use uverbs_abi::mthca::{ABI_VERSION, Generation, QueueGeometry, Service};
 
 use crate::Limits;
-use crate::kernel::model::{Features, Profile};
+use crate::kernel::dialect::Dialect;
+use crate::kernel::model::{Features, MELLANOX, Profile};
 use driver::Mthca;
 
 pub(crate) static TAVOR: Profile = Profile {
     firmware: [3, 5, 0],
+    dialect: Dialect::INFINIBAND,
     open: |config, _, data| Mthca::open(Generation::Tavor, config, data),
     ..profile(Generation::Tavor)
 };
@@ -45,6 +47,7 @@ const fn profile(generation: Generation) -> Profile {
         driver: "mthca",
         driver_id: DriverId::MTHCA.0,
         abi_version: ABI_VERSION,
+        pci_vendor: MELLANOX,
         pci_device: generation.parts()[0],
         firmware: [5, 3, 0],
         max_mtu: 2048,
@@ -69,6 +72,7 @@ const fn profile(generation: Generation) -> Profile {
             max_uar_pages: 1,
         },
         features: Features::empty(),
+        dialect: Dialect::INFINIBAND,
         open: |config, _, data| Mthca::open(Generation::Arbel, config, data),
     }
 }

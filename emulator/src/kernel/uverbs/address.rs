@@ -9,7 +9,7 @@ use uverbs_abi::verbs::{AttachMcast, CreateAh, CreateAhResp, DetachMcast, QpDest
 use super::arguments::Command;
 use super::handles::Object;
 use crate::kernel::Hca;
-use crate::kernel::model::Features;
+use crate::kernel::model::{AhRequest, Features};
 use crate::link::{Path, mac_address};
 use crate::transport::Transport;
 use crate::{Errno, Result};
@@ -53,15 +53,15 @@ impl Command<'_> {
         if self.hca.front.address_handles >= self.hca.front.config.limits.max_ah {
             return Err(Errno::NOMEM);
         }
-        let mac = self
-            .hca
-            .front
-            .ports
-            .is_roce
-            .then(|| mac_address(attr.grh.dgid.into()));
-        self.session.driver()?.create_ah(mac, &mut self.data)?;
+        let gid = attr.grh.dgid.into();
+        let request = AhRequest {
+            pd: pd.number,
+            gid,
+            mac: self.hca.front.ports.is_roce.then(|| mac_address(gid)),
+        };
+        let number = self.session.driver()?.create_ah(&request, &mut self.data)?;
         self.hca.front.address_handles += 1;
-        let ah_handle = self.create(Object::AddressHandle, vec![pd.handle]);
+        let ah_handle = self.create(Object::AddressHandle(number), vec![pd.handle]);
         Ok(CreateAhResp { ah_handle })
     }
 
@@ -72,7 +72,11 @@ impl Command<'_> {
             Some(&members) => members >= limits.max_mcast_members,
             None => self.hca.front.groups.len() >= limits.max_mcast_groups as usize,
         };
+        let has_multicast = !self.hca.front.config.dialect().has_own_fabric;
         let (number, qp) = self.qp(request.qp_handle)?;
+        if !has_multicast {
+            return Err(Errno::OPNOTSUPP);
+        }
         if qp.groups.contains(&(group, request.mlid)) {
             return Ok(());
         }

@@ -55,7 +55,10 @@ impl Session {
                 }
                 transport.destroy(number);
             }
-            Object::AddressHandle => hca.front.address_handles -= 1,
+            Object::AddressHandle(number) => {
+                hca.front.address_handles -= 1;
+                self.driver()?.destroy_ah(number);
+            }
             Object::DeviceMemory(memory) => {
                 hca.front.device_memory -= device_memory_size(memory.length);
                 self.driver()?.withdraw(memory.page_index);
@@ -129,7 +132,7 @@ plain_destroys! {
     dealloc_pd(method::destroy_pd::HANDLE): Object::Pd(_),
     dereg_mr(method::destroy_mr::HANDLE): Object::Region(_),
     dealloc_mw(method::destroy_mw::HANDLE): Object::Window(_),
-    destroy_ah(method::destroy_ah::HANDLE): Object::AddressHandle,
+    destroy_ah(method::destroy_ah::HANDLE): Object::AddressHandle(_),
     free_dm(method::free_dm::HANDLE): Object::DeviceMemory(_),
     close_xrcd(method::destroy_xrcd::HANDLE): Object::Xrcd(_),
     free_uar(UAR_HANDLE): Object::Uar(_),

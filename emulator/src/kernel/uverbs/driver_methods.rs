@@ -1,7 +1,9 @@
-//! The methods and attributes that `mlx5_ib` adds to the common ones.
+//! The methods and attributes that drivers add to the common ones: `mlx5_ib` for UARs, device
+//! memory and ports, and `efa` for regions.
 
 use rustix::param::page_size;
-use uverbs_abi::ioctl::method::{alloc_dm, query_context};
+use uverbs_abi::efa::command::query_mr;
+use uverbs_abi::ioctl::method::{alloc_dm, destroy_mr, query_context};
 use uverbs_abi::ioctl::{self, AttrId, AttrKind, AttrSpec, MethodId};
 use uverbs_abi::mlx5::capability::{AtomicCapabilities, QueryCapabilities};
 use uverbs_abi::mlx5::command::{AllocContextResponse, PortInfo};
@@ -34,6 +36,10 @@ pub(super) const QUERY_DM: MethodId = MethodId {
 pub(super) const RUN_FIRMWARE_COMMAND: MethodId = MethodId {
     object: devx::OBJECT,
     method: devx::OTHER,
+};
+pub(super) const QUERY_MR: MethodId = MethodId {
+    object: destroy_mr::ID.object,
+    method: query_mr::METHOD,
 };
 pub(super) const UAR_HANDLE: AttrId = AttrId(uar::DESTROY_HANDLE);
 
@@ -131,7 +137,35 @@ pub(super) fn attributes(method: MethodId) -> &'static [AttrSpec] {
             true,
         ),
     ];
+    const REGION: &[AttrSpec] = &[
+        attribute(
+            query_mr::HANDLE,
+            "HANDLE",
+            Kind::Handle(QUERY_MR.object),
+            true,
+        ),
+        attribute(
+            query_mr::OUTPUTS[0],
+            "VALIDITY",
+            Kind::output::<u16>(),
+            true,
+        ),
+        attribute(query_mr::OUTPUTS[1], "RECV", Kind::output::<u16>(), true),
+        attribute(
+            query_mr::OUTPUTS[2],
+            "RDMA_READ",
+            Kind::output::<u16>(),
+            true,
+        ),
+        attribute(
+            query_mr::OUTPUTS[3],
+            "RDMA_RECV",
+            Kind::output::<u16>(),
+            true,
+        ),
+    ];
     match method {
+        QUERY_MR => REGION,
         QUERY_PORT => PORT,
         query_context::ID => CONTEXT_QUERY,
         QUERY_PD => PD_QUERY,
@@ -185,6 +219,14 @@ impl Command<'_> {
             ..AtomicCapabilities::default()
         };
         self.output_struct(AttrId(devx::OTHER_OUT), &answer)
+    }
+
+    /// The adapter reaches no memory through a link of its own, so no id is valid.
+    pub(super) fn query_mr(&mut self) -> Result<()> {
+        self.session
+            .handles
+            .region(self.handle(AttrId(query_mr::HANDLE))?)?;
+        (query_mr::OUTPUTS.iter()).try_for_each(|&id| self.output(AttrId(id), &0u16))
     }
 
     pub(super) fn alloc_dm(&mut self) -> Result<()> {

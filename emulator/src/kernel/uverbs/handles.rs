@@ -15,7 +15,7 @@ pub(super) enum Object {
     Srq(u32),
     Qp(u32),
     Xrcd(u32),
-    AddressHandle,
+    AddressHandle(u16),
     DeviceMemory(DeviceMemory),
     Uar(u32),
 }

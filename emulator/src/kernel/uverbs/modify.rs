@@ -99,6 +99,14 @@ fn protocol(settings: &ModifyQp, mask: Mask, live: Attributes) -> Attributes {
 }
 
 impl Command<'_> {
+    /// Those of a queue pair in the reset state.
+    pub(super) fn initial_settings(&self) -> ModifyQp {
+        ModifyQp {
+            rnr_retry: self.hca.front.config.dialect().rnr_retry,
+            ..ModifyQp::default()
+        }
+    }
+
     pub(super) fn modify_qp(&mut self, request: ModifyQp) -> Result<()> {
         self.modify(&request, Mask::all() - Mask::RATE_LIMIT)
     }
@@ -113,7 +121,7 @@ impl Command<'_> {
 
     fn modify(&mut self, request: &ModifyQp, known: Mask) -> Result<()> {
         let mask = Mask::from_bits_retain(request.attr_mask);
-        if !known.contains(mask) {
+        if !(known & self.hca.front.config.dialect().modifiable).contains(mask) {
             return Err(Errno::OPNOTSUPP);
         }
         let (number, qp) = self.qp(request.qp_handle)?;
@@ -138,10 +146,10 @@ impl Command<'_> {
             return Err(Errno::INVAL);
         }
 
-        let qp = self.hca.qps.get_mut(&number).ok_or(Errno::NOENT)?;
         if to == QpState::Reset {
-            (settings, live) = (ModifyQp::default(), Attributes::default());
+            (settings, live) = (self.initial_settings(), Attributes::default());
         }
+        let qp = self.hca.qps.get_mut(&number).ok_or(Errno::NOENT)?;
         qp.front.settings = settings;
         qp.enter(&mut self.hca.memory, state);
         live.state = state;
@@ -187,6 +195,10 @@ impl Command<'_> {
     }
 
     pub(super) fn query_qp(&mut self, request: QueryQp) -> Result<QueryQpResp> {
+        let asked = Mask::from_bits_retain(request.attr_mask);
+        if !self.hca.front.config.dialect().queryable.contains(asked) {
+            return Err(Errno::OPNOTSUPP);
+        }
         let (number, qp) = self.qp(request.qp_handle)?;
         let (settings, capacity, signal_all) = (qp.settings, qp.capacity, qp.signal_all);
         let live = self.transport.query(number).ok_or(Errno::NOENT)?;

@@ -34,9 +34,10 @@ impl Command<'_> {
         }
         let kind = QpType::from_raw(self.number(TYPE)?).ok_or(Errno::INVAL)?;
         match kind {
+            _ if !self.hca.front.config.dialect().qp_types.contains(&kind) => Err(Errno::OPNOTSUPP),
             QpType::Rc => Ok((kind, Service::Rc)),
             QpType::Uc => Ok((kind, Service::Uc)),
-            QpType::Ud => Ok((kind, Service::Ud)),
+            QpType::Ud | QpType::Driver => Ok((kind, Service::Ud)),
             QpType::XrcIni if self.has(SRQ_HANDLE) => Err(Errno::INVAL),
             QpType::XrcIni => self.require(Features::XRC).map(|()| (kind, Service::Xrc)),
             _ => Err(Errno::OPNOTSUPP),
@@ -59,8 +60,12 @@ impl Command<'_> {
     }
 
     pub(super) fn check_room(&self, capacity: QpCap) -> Result<()> {
-        let limits = self.hca.front.config.limits;
-        if capacity.max_send_wr.max(capacity.max_recv_wr) > limits.max_qp_wr {
+        let config = &self.hca.front.config;
+        let (limits, mut depth) = (config.limits, capacity.max_send_wr);
+        if !config.features().contains(Features::DEEPER_RECEIVES) {
+            depth = depth.max(capacity.max_recv_wr);
+        }
+        if depth > limits.max_qp_wr {
             return Err(Errno::INVAL);
         }
         if self.hca.qps.len() >= limits.max_qp as usize {
@@ -96,6 +101,7 @@ impl Command<'_> {
         let mut request = QpRequest {
             number,
             pd: pd.number,
+            kind,
             service,
             capacity,
             signal_all,
@@ -103,6 +109,7 @@ impl Command<'_> {
             send_cqe_size,
             recv_cqe_size,
             register: None,
+            srd: None,
         };
         let driver = self.session.driver()?;
         let rings = driver.create_qp(&self.hca.front.host, &mut request, &mut self.data)?;
@@ -117,9 +124,13 @@ impl Command<'_> {
         };
         let mut front = KernelQp::new(self.session.id, kind, events, request.capacity, signal_all);
         front._register = request.register;
+        front.settings = self.initial_settings();
         self.hca.front.queue_numbers.take(number);
         self.hca.qps.insert(number, Qp::new(links, rings, front));
-        self.transport.create(number, service, srq.is_some());
+        match request.srd {
+            Some(options) => self.transport.create_srd(number, options),
+            None => self.transport.create(number, service, srq.is_some()),
+        }
         let parents = [pd, send_cq, recv_cq].into_iter().chain(srq);
         let parents = parents.map(|parent| parent.handle).collect();
         self.create_as(HANDLE, Object::Qp(number), parents);

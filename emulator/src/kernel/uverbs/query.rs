@@ -12,7 +12,6 @@ use zerocopy::IntoBytes;
 use super::arguments::Command;
 use super::cq::MAX_MODERATION_PERIOD;
 use crate::kernel::model::Features;
-use crate::kernel::ports::GID_SLOTS;
 use crate::{Errno, Result, mlx5};
 
 /// Mellanox's IEEE company number.
@@ -38,7 +37,7 @@ impl Command<'_> {
         caps.set(DeviceCaps::XRC, profile.features.contains(Features::XRC));
         let firmware = profile.firmware.iter();
         let rd_atomic = u32::from(limits.max_rd_atomic);
-        QueryDeviceResp {
+        let mut device = QueryDeviceResp {
             fw_ver: firmware.fold(0, |version, &part| version << u16::BITS | u64::from(part)),
             node_guid: self.hca.front.node_guid.into(),
             sys_image_guid: self.hca.front.node_guid.into(),
@@ -72,7 +71,9 @@ impl Command<'_> {
             max_pkeys: PKEY_SLOTS,
             phys_port_cnt: self.hca.front.ports.cabled,
             ..QueryDeviceResp::default()
-        }
+        };
+        (profile.dialect.describe_device)(&mut device);
+        device
     }
 
     pub(super) fn query_device(&mut self, _: QueryDevice) -> Result<QueryDeviceResp> {

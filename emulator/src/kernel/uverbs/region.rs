@@ -58,7 +58,8 @@ impl Command<'_> {
         if access.contains(A::ON_DEMAND) {
             self.require(Features::ON_DEMAND_PAGING)?;
         }
-        if access.intersects(A::FLUSH_GLOBAL | A::FLUSH_PERSISTENT) {
+        let has_rights = self.hca.front.config.dialect().rights.contains(access);
+        if !has_rights || access.intersects(A::FLUSH_GLOBAL | A::FLUSH_PERSISTENT) {
             return Err(Errno::OPNOTSUPP);
         }
         Ok(access)

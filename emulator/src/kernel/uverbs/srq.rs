@@ -22,6 +22,9 @@ impl Command<'_> {
             SrqType::Xrc => Some((self.xrcd(XRCD_HANDLE)?, self.cq(CQ_HANDLE)?.0)),
             SrqType::TagMatching => return Err(Errno::OPNOTSUPP),
         };
+        if self.hca.front.config.model.profile().limits.max_srq == 0 {
+            return Err(Errno::OPNOTSUPP);
+        }
         let (max_wr, max_sge) = (self.number(MAX_WR)?, self.number(MAX_SGE)?);
         let limits = self.hca.front.config.limits;
         if max_wr > limits.max_srq_wr || max_sge > limits.max_srq_sge {

@@ -63,8 +63,8 @@ fn create_cq(
     let mut command = CreateCq::default();
     let cq = device.adapter.create_cq(
         &CqRequest {
-            entries,
             wide_entries,
+            ..CqRequest::new(entries)
         },
         &mut |entries, data| {
             command = answer(

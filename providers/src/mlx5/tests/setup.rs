@@ -124,10 +124,7 @@ fn a_uar_past_16_bits_reaches_a_cq_as_an_attribute() {
             connectx(),
         )
         .unwrap();
-        let request = CqRequest {
-            entries: 4,
-            wide_entries: false,
-        };
+        let request = CqRequest::new(4);
         let submit = &mut |entries, data: DriverData<'_>| {
             let command: CreateCq = answer(data, CreateCqResponse::default());
             assert_eq!(command.uar_page_index, field);

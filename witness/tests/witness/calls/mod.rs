@@ -77,7 +77,7 @@ impl Device {
 
 /// Fails on a difference that has no excuse, and returns the excuses that were needed.
 fn compare(device: Device, rounds: u32) -> BTreeSet<&'static str> {
-    let libraries = [None, Some(newest_release().join("lib")), Some(run::our_libraries())];
+    let libraries = [None, Some(newest_release().join("lib")), run::Library::Ours.folder()];
     let texts = libraries.map(|folder| device.transcript(folder.as_deref(), rounds));
     let [oldest, newest, ours] = texts.each_ref().map(|text| Report::parse(text));
     assert!(ours.len() > 1000 && ours.len() > newest.len() / 10 * 9, "too few probes");
@@ -125,7 +125,7 @@ fn every_call_answers_as_stock_does_on_mthca() {
 #[test]
 #[ignore = "needs a C compiler, rdma-core, `cargo xtask peers` and `cargo xtask dist`"]
 fn pci_atomic_capabilities_come_from_the_firmware() {
-    let ours = Device::Emulated("mlx5-infiniband").transcript(Some(&run::our_libraries()), 0);
+    let ours = Device::Emulated("mlx5-infiniband").transcript(run::Library::Ours.folder().as_deref(), 0);
     for expected in ["fetch_add=3", "swap=1", "compare_swap=6"] {
         assert!(ours.contains(&format!(" pci_atomic_caps.{expected} ")), "no {expected}");
     }
