@@ -12,7 +12,7 @@ use uverbs_providers::{Error, Pages, Protection, Result, RingRegistration};
 use super::handle::Kind;
 use super::{Handle, alloc_pd, kick_send, reg_mr, req_notify_cq, run_with};
 use crate::sys::Channel;
-use crate::sys::pages::Mapping;
+use crate::sys::pages::{Mapping, RingPages};
 use crate::sys::{Epoch, memlock};
 
 /// The [`Host`] of one open device.
@@ -20,12 +20,13 @@ use crate::sys::{Epoch, memlock};
 pub(crate) struct ProviderHost {
     channel: Arc<Channel>,
     opener: Epoch,
+    rings: RingPages,
 }
 
 impl ProviderHost {
     pub(crate) fn new(channel: Arc<Channel>) -> Self {
         let opener = Epoch::current();
-        Self { channel, opener }
+        Self { channel, opener, rings: RingPages::default() }
     }
 }
 
@@ -39,7 +40,12 @@ impl Host for ProviderHost {
     }
 
     fn allocate(&self, len: usize) -> Result<Pages> {
-        let pages = Mapping::unforked(len)?.into_pages();
+        let pages = match self.channel.fd() {
+            Some(_) => self.rings.allocate(len)?,
+            // The emulator pins nothing, so a ring takes memory only as it is used, and one that is
+            // freed too early faults.
+            None => Mapping::unforked(len)?.into_pages(),
+        };
         memlock::count_ring(pages.size());
         Ok(pages)
     }

@@ -5,13 +5,13 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use super::heap::Heap;
 use super::recycler::Recycler;
 use super::slice::MAX_LEN;
 use crate::memory::bounds::invalid;
 use crate::memory::kind::{Bytes, Kind};
 use crate::memory::{Region, Slice, SliceWrapper};
 
+use crate::sys::pages::Heap;
 use crate::sys::{Epoch, lock, page_size};
 use crate::{Error, ErrorKind, Result};
 

@@ -4,7 +4,6 @@ pub(super) mod allocation;
 pub(super) mod allocator;
 pub(super) mod bytes;
 mod chunks;
-mod heap;
 pub(super) mod held;
 pub(crate) mod list;
 pub(super) mod pool;

@@ -3,8 +3,8 @@
 use std::sync::Mutex;
 
 use super::chunks::Chunks;
-use super::heap::Heap;
 
+use crate::sys::pages::Heap;
 use crate::sys::{Epoch, lock};
 
 /// Counts the buffers of each block. A buffer is known by its offset in the region.

@@ -1,4 +1,4 @@
-//! Which bytes of an allocator's region are free, and how many buffers refer to each used block.
+//! Which bytes of a region are free, and how many users each of the other blocks has.
 //!
 //! A segregated fit: free blocks are listed by size class, four classes to a power of two, and a
 //! bitmap finds the first list that serves. Nothing is kept in the region itself, which peers may
@@ -14,10 +14,10 @@ const ALIGNMENT: usize = 64;
 const CLASSES: usize = 4 * usize::BITS as usize;
 
 /// An index into [`Heap::blocks`].
-pub(super) type BlockId = usize;
+pub(crate) type BlockId = usize;
 const NONE: BlockId = usize::MAX;
 
-pub(super) struct Heap {
+pub(crate) struct Heap {
     blocks: Slab<Block>,
     free_lists: [BlockId; CLASSES],
     /// A bit for each free list that isn't empty.
@@ -50,7 +50,7 @@ fn size_class(len: usize) -> usize {
 
 impl Heap {
     /// `len` free bytes.
-    pub(super) fn new(len: usize) -> Self {
+    pub(crate) fn new(len: usize) -> Self {
         let mut heap = Self {
             blocks: Slab::new(),
             free_lists: [NONE; CLASSES],
@@ -62,13 +62,13 @@ impl Heap {
         heap
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.used.is_empty()
     }
 
     /// The offset of `len` bytes that were free, and now have one user. `len` is not zero.
     #[inline]
-    pub(super) fn take(&mut self, len: usize) -> Option<usize> {
+    pub(crate) fn take(&mut self, len: usize) -> Option<usize> {
         let id = self.find_free(len)?;
         self.unlist(id);
         let (whole, kept) = (self.blocks[id], len.next_multiple_of(ALIGNMENT));
@@ -84,7 +84,7 @@ impl Heap {
     }
 
     /// Adds a user at the offset `new` to the block of the user at `offset`.
-    pub(super) fn share(&mut self, offset: usize, new: usize) {
+    pub(crate) fn share(&mut self, offset: usize, new: usize) {
         let id = self.block_of(offset);
         let block = &mut self.blocks[id];
         block.users += 1;
@@ -95,7 +95,7 @@ impl Heap {
 
     /// Takes away the user at `offset`. If it was its block's last, that joins its free neighbours.
     #[inline]
-    pub(super) fn release(&mut self, offset: usize) {
+    pub(crate) fn release(&mut self, offset: usize) {
         let mut id = self.block_of(offset);
         let block = &mut self.blocks[id];
         block.users -= 1;
@@ -126,14 +126,14 @@ impl Heap {
 
     /// The block of the user at `offset`.
     #[inline]
-    pub(super) fn block_of(&self, offset: usize) -> BlockId {
+    pub(crate) fn block_of(&self, offset: usize) -> BlockId {
         let further_in = || Some(self.divided.range(..offset).next_back()?.1);
         let id = self.used.get(&offset).or_else(further_in);
         id.copied().unwrap_or(NONE)
     }
 
     /// How many users the block of the one at `offset` has.
-    pub(super) fn users(&self, offset: usize) -> usize {
+    pub(crate) fn users(&self, offset: usize) -> usize {
         self.blocks[self.block_of(offset)].users
     }
 
