@@ -115,7 +115,8 @@ pub use poll::{Completion, Status};
 pub use post::{FlushScope, Payload, PostError, PostErrorKind, Request, Target};
 pub use qp::{
     ConnectOptions, DEFAULT_QKEY, Endpoint, GRH_LEN, MULTICAST_QP_NUMBER, QpAttributes, QpBuilder,
-    QpChanges, QpControl, QpLimits, QpState, QueuePair, RecvBatch, RecvQueue, SendBatch, SendQueue, SrdPeer, XrcTarget,
+    QpChanges, QpControl, QpLimits, QpState, QueuePair, RecvBatch, RecvQueue, SendBatch, SendQueue,
+    SrdPeer, XrcTarget,
 };
 pub use refused::Refused;
 pub use slots::Operation;

@@ -96,7 +96,9 @@ impl ProtectionDomain {
     /// A stand-in whose queues get their rings from `allocator`. It doesn't keep this domain.
     pub(crate) fn with_allocator(&self, allocator: Arc<dyn RingAllocator>) -> Result<Self> {
         let context = self.context();
-        let provider = context.extensions()?.lend_to_domain(self.provider()?, allocator)?;
+        let provider = context
+            .extensions()?
+            .lend_to_domain(self.provider()?, allocator)?;
         let handle = command::import_pd(context.channel(), self.handle());
         handle.abandon();
         Ok(context.domain(provider, handle))

@@ -121,7 +121,9 @@ fn every_form_of_import_is_seen() {
 fn only_the_providers_name_a_providers_type() {
     let list = code(&root().join("providers/src/list.rs"));
     let entries = list.lines().filter_map(|line| {
-        let entry = line.strip_suffix(": inline,").or(line.strip_suffix(": call,"))?;
+        let entry = line
+            .strip_suffix(": inline,")
+            .or(line.strip_suffix(": call,"))?;
         Some(entry.split_once("::")?.1)
     });
     let providers: Vec<_> = entries.collect();
@@ -134,11 +136,18 @@ fn only_the_providers_name_a_providers_type() {
             // A type is reached through its crate, and a ring of that type through an enum.
             let code = code(&file);
             let paths = code.match_indices("::").filter(|(at, _)| {
-                let before = code[..*at].rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+                let before = code[..*at]
+                    .rsplit(|c: char| !c.is_alphanumeric() && c != '_')
+                    .next()
+                    .unwrap();
                 ["uverbs_providers", "internal"].contains(&before) || before.starts_with("Any")
             });
             let names = paths.flat_map(|(at, _)| first_segments(&code[at + 2..]));
-            faults.extend(names.filter(is_provider).map(|name| format!("{} names {name}", file.display())));
+            faults.extend(
+                names
+                    .filter(is_provider)
+                    .map(|name| format!("{} names {name}", file.display())),
+            );
         }
     }
     assert!(faults.is_empty(), "use `dispatch!` or a quirk: {faults:#?}");

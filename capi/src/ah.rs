@@ -137,8 +137,9 @@ extern "C" fn ibv_resolve_eth_l2_from_gid(
                 Err(failure) => return Ok(or_minus_one(|| Err(failure))),
             };
             let (from, to) = (ip_address(source.gid().octets()), ip_address(route.dgid.0));
-            let hop = next_hop(from, to, source.interface_index())
-                .map_err(|_| Failure::Errno(libc::EHOSTUNREACH, "no neighbour answers for that GID"))?;
+            let hop = next_hop(from, to, source.interface_index()).map_err(|_| {
+                Failure::Errno(libc::EHOSTUNREACH, "no neighbour answers for that GID")
+            })?;
             required(mac)?.write(hop.mac);
             if let Some(vlan) = vlan {
                 vlan.write(hop.vlan.unwrap_or(NO_VLAN));

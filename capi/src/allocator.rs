@@ -32,7 +32,10 @@ struct Loan {
 
 impl Allocator {
     /// That of the parent domain at `pd`, if it has one.
-    pub(crate) fn of(attributes: &c::ParentDomainInitAttr, pd: usize) -> Option<Arc<dyn RingAllocator>> {
+    pub(crate) fn of(
+        attributes: &c::ParentDomainInitAttr,
+        pd: usize,
+    ) -> Option<Arc<dyn RingAllocator>> {
         let has = |field| attributes.comp_mask & field != 0;
         if !has(c::IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
             return None;
@@ -41,13 +44,22 @@ impl Allocator {
             alloc: attributes.alloc?,
             free: attributes.free?,
             pd,
-            pd_context: if has(c::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) { attributes.pd_context } else { 0 },
+            pd_context: if has(c::IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT) {
+                attributes.pd_context
+            } else {
+                0
+            },
         }))
     }
 }
 
 impl RingAllocator for Allocator {
-    fn allocate(&self, len: usize, alignment: usize, purpose: u64) -> providers::Result<Option<Pages>> {
+    fn allocate(
+        &self,
+        len: usize,
+        alignment: usize,
+        purpose: u64,
+    ) -> providers::Result<Option<Pages>> {
         // SAFETY: the program gave this function for this use.
         let memory = unsafe { (self.alloc)(self.pd, self.pd_context, len, alignment, purpose) };
         if memory.addr() == USE_DEFAULT {
@@ -76,7 +88,12 @@ impl Drop for Loan {
             // If this fails, children merely go on lacking the pages.
             let _ = dofork_range(self.start, self.hidden);
         }
-        let Allocator { free, pd, pd_context, .. } = self.lender;
+        let Allocator {
+            free,
+            pd,
+            pd_context,
+            ..
+        } = self.lender;
         // SAFETY: the memory came from the matching function, and the adapter is done with it.
         unsafe { free(pd, pd_context, self.start, self.purpose) };
     }

@@ -167,7 +167,10 @@ pub(crate) fn publish(
             file,
         },
     }));
-    opened.wrapping_byte_add(offset_of!(Opened, context)).cast_const().cast()
+    opened
+        .wrapping_byte_add(offset_of!(Opened, context))
+        .cast_const()
+        .cast()
 }
 
 #[unsafe(no_mangle)]

@@ -39,11 +39,15 @@ impl Pd {
 
     /// Where to make a queue pair or a shared receive queue.
     pub(crate) fn domain_for_queues(&self) -> ProtectionDomain {
-        self.lending.get().map_or_else(|| self.domain(), |(_, domain)| domain.clone())
+        self.lending
+            .get()
+            .map_or_else(|| self.domain(), |(_, domain)| domain.clone())
     }
 
     pub(crate) fn allocator(&self) -> Option<Arc<dyn RingAllocator>> {
-        self.lending.get().map(|(allocator, _)| Arc::clone(allocator))
+        self.lending
+            .get()
+            .map(|(allocator, _)| Arc::clone(allocator))
     }
 
     pub(crate) fn is_parent(&self) -> bool {
@@ -115,7 +119,9 @@ fn new_pd(
 extern "C" fn ibv_alloc_pd(context: Option<&Context>) -> *const Pd {
     or_null(|| {
         let context = required(context)?;
-        Ok(context.registry.adopt(new_pd(context, context.context.alloc_pd()?, None)))
+        Ok(context
+            .registry
+            .adopt(new_pd(context, context.context.alloc_pd()?, None)))
     })
 }
 
@@ -123,7 +129,9 @@ extern "C" fn ibv_alloc_pd(context: Option<&Context>) -> *const Pd {
 extern "C" fn ibv_import_pd(context: Option<&Context>, handle: u32) -> *const Pd {
     or_null(|| {
         let context = required(context)?;
-        Ok(context.registry.adopt(new_pd(context, context.context.import_pd(handle)?, None)))
+        Ok(context
+            .registry
+            .adopt(new_pd(context, context.context.import_pd(handle)?, None)))
     })
 }
 
@@ -153,7 +161,8 @@ pub(crate) extern "C" fn alloc_parent_domain(
             .map(|td| context.registry.share(td))
             .transpose()?;
         let parent = new_pd(context, pd.domain(), Some((pd, td)));
-        if let Some(allocator) = Allocator::of(attributes, Arc::as_ptr(&parent).expose_provenance()) {
+        if let Some(allocator) = Allocator::of(attributes, Arc::as_ptr(&parent).expose_provenance())
+        {
             let domain = parent.domain().with_allocator(Arc::clone(&allocator))?;
             parent.lending.get_or_init(|| (allocator, domain));
         }

@@ -49,12 +49,19 @@ impl Habits {
                 checks_unused_receives: (true, true),
                 ..Self::USUAL
             },
-            "rxe" => &const { Self {
-                idle_ops: (Ops::FLUSH.union(Ops::ATOMIC_WRITE), Ops::SEND_WITH_INVALIDATE),
-                no_room_in_batch: Some(libc::ENOSPC),
-                checks_atomics: true,
-                ..Self::USUAL
-            }},
+            "rxe" => {
+                &const {
+                    Self {
+                        idle_ops: (
+                            Ops::FLUSH.union(Ops::ATOMIC_WRITE),
+                            Ops::SEND_WITH_INVALIDATE,
+                        ),
+                        no_room_in_batch: Some(libc::ENOSPC),
+                        checks_atomics: true,
+                        ..Self::USUAL
+                    }
+                }
+            }
             _ => &Self::USUAL,
         }
     }
@@ -63,8 +70,12 @@ impl Habits {
     #[cold]
     pub(crate) fn of_send(&self, failure: Failure) -> Failure {
         match failure {
-            Failure::Post(kind @ PostErrorKind::NotReady) => Failure::Renumbered(libc::ENOMEM, kind),
-            Failure::Post(kind) if is_oversized(kind) => Failure::Renumbered(self.oversized_send, kind),
+            Failure::Post(kind @ PostErrorKind::NotReady) => {
+                Failure::Renumbered(libc::ENOMEM, kind)
+            }
+            Failure::Post(kind) if is_oversized(kind) => {
+                Failure::Renumbered(self.oversized_send, kind)
+            }
             other => other,
         }
     }
@@ -73,7 +84,9 @@ impl Habits {
     #[cold]
     pub(crate) fn of_batch(&self, failure: Failure) -> Failure {
         match (failure, self.no_room_in_batch) {
-            (Failure::Post(kind @ PostErrorKind::Full { .. }), Some(errno)) => Failure::Renumbered(errno, kind),
+            (Failure::Post(kind @ PostErrorKind::Full { .. }), Some(errno)) => {
+                Failure::Renumbered(errno, kind)
+            }
             (Failure::Post(kind), errno) if is_oversized(kind) => {
                 Failure::Renumbered(errno.unwrap_or(self.oversized_send), kind)
             }
@@ -83,5 +96,8 @@ impl Habits {
 }
 
 fn is_oversized(kind: PostErrorKind) -> bool {
-    matches!(kind, PostErrorKind::TooManyEntries { .. } | PostErrorKind::TooMuchInline { .. })
+    matches!(
+        kind,
+        PostErrorKind::TooManyEntries { .. } | PostErrorKind::TooMuchInline { .. }
+    )
 }

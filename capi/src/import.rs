@@ -70,7 +70,10 @@ fn import(file: &File) -> Result<uverbs::Context> {
         node.is_some_and(|node| node.rdev() == status.rdev())
     };
     let device = uverbs::devices()?.into_iter().find(is_it);
-    let device = device.ok_or(Failure::Errno(libc::ENODEV, "the descriptor is no RDMA device"))?;
+    let device = device.ok_or(Failure::Errno(
+        libc::ENODEV,
+        "the descriptor is no RDMA device",
+    ))?;
     Ok(device.import(file.try_clone().map_err(os_failure)?.into())?)
 }
 

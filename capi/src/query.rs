@@ -8,7 +8,9 @@ use uverbs::internal::prelude::*;
 use uverbs::internal::providers::ExtraCapabilities;
 use uverbs_abi::verbs::{self as kernel, DeviceCaps};
 
-use crate::boundary::{Failure, Result, guard, known, or_errno, or_minus_one, required, store_sized};
+use crate::boundary::{
+    Failure, Result, guard, known, or_errno, or_minus_one, required, store_sized,
+};
 use crate::c::{self, Out};
 use crate::context::Context;
 use crate::marshal::copy;
@@ -60,7 +62,10 @@ fn device_attributes(context: &uverbs::Context) -> c::DeviceAttrEx {
     all.completion_timestamp_mask = extended.timestamp_mask;
     all.device_cap_flags_ex = extended.device_cap_flags_ex & !OUT_OF_REACH.bits();
     let moderation = extended.cq_moderation_caps;
-    all.cq_mod_caps = [moderation.max_cq_moderation_count, moderation.max_cq_moderation_period];
+    all.cq_mod_caps = [
+        moderation.max_cq_moderation_count,
+        moderation.max_cq_moderation_period,
+    ];
     all.phys_port_cnt_ex = base.phys_port_cnt.into();
     all
 }
@@ -89,7 +94,9 @@ pub(crate) unsafe extern "C" fn query_device_ex(
             ));
         }
         let mut all = device_attributes(&context.context);
-        if size > offset_of!(c::DeviceAttrEx, packet_pacing_caps) && context.context.extensions().is_ok() {
+        if size > offset_of!(c::DeviceAttrEx, packet_pacing_caps)
+            && context.context.extensions().is_ok()
+        {
             add_extras(&mut all, context.context.extra_capabilities()?);
         }
         // SAFETY: the header passes its structure's size.
@@ -104,7 +111,9 @@ fn add_extras(all: &mut c::DeviceAttrEx, extra: ExtraCapabilities) {
         all.packet_pacing_caps = [lowest, highest, transports];
     }
     all.pci_atomic_caps = extra.pci_atomics;
-    if all.orig_attr.atomic_cap == c::IBV_ATOMIC_HCA && fetch_add & compare_swap & c::IBV_PCI_ATOMIC_OPERATION_8_BYTE_SIZE_SUP != 0 {
+    if all.orig_attr.atomic_cap == c::IBV_ATOMIC_HCA
+        && fetch_add & compare_swap & c::IBV_PCI_ATOMIC_OPERATION_8_BYTE_SIZE_SUP != 0
+    {
         all.orig_attr.atomic_cap = c::IBV_ATOMIC_GLOB;
     }
 }
@@ -181,7 +190,11 @@ fn gid_entry(port: u8, entry: &uverbs::GidEntry) -> c::GidEntry {
 }
 
 /// The older queries take an empty slot for a success.
-pub(crate) fn gid_if_any(context: Option<&Context>, port: u8, index: u32) -> Result<Option<uverbs::GidEntry>> {
+pub(crate) fn gid_if_any(
+    context: Option<&Context>,
+    port: u8,
+    index: u32,
+) -> Result<Option<uverbs::GidEntry>> {
     match required(context)?.context.query_gid(port, index) {
         Err(error) if error.raw_os_error() == Some(libc::ENODATA) => Ok(None),
         other => Ok(Some(other?)),
@@ -290,7 +303,9 @@ extern "C" fn ibv_query_pkey(
     pkey: Out<u16>,
 ) -> c_int {
     or_minus_one(|| {
-        let (context, missing) = (&required(context)?.context, || Failure::Errno(libc::ENOENT, "there is no such port or P_Key index"));
+        let (context, missing) = (&required(context)?.context, || {
+            Failure::Errno(libc::ENOENT, "there is no such port or P_Key index")
+        });
         let found = context.query_pkey(port, index.try_into().map_err(|_| missing())?);
         required(pkey)?.write(found.map_err(|_| missing())?.to_be());
         Ok(())

@@ -77,10 +77,14 @@ pub(crate) fn create(
 ) -> Result<*const Srq> {
     let (domain, max_wr, max_sge) = (pd.domain_for_queues(), size.max_wr, size.max_sge);
     if max_wr == 0 && !Habits::of(domain.context().device()).takes_empty_srq {
-        return Err(Failure::invalid("a shared receive queue needs a depth of at least 1"));
+        return Err(Failure::invalid(
+            "a shared receive queue needs a depth of at least 1",
+        ));
     }
     let queue = match &xrc {
-        Some((xrcd, cq)) => (xrcd.domain()).create_srq(&domain, &cq.handle()?, max_wr.max(1), max_sge)?,
+        Some((xrcd, cq)) => {
+            (xrcd.domain()).create_srq(&domain, &cq.handle()?, max_wr.max(1), max_sge)?
+        }
         None => domain.create_untyped_srq(SrqSize { max_wr, max_sge }, size.srq_limit)?,
     };
     (size.max_wr, size.max_sge) = (queue.depth(), queue.max_sge());
@@ -120,7 +124,9 @@ extern "C" fn ibv_modify_srq(
             }
             let resized = queue.resize(attributes.max_wr);
             resized.map_err(|error| match error.kind() {
-                uverbs::ErrorKind::Unsupported => Failure::invalid("this device can't resize a shared receive queue"),
+                uverbs::ErrorKind::Unsupported => {
+                    Failure::invalid("this device can't resize a shared receive queue")
+                }
                 _ => error.into(),
             })?;
         }

@@ -54,7 +54,11 @@ pub(crate) extern "C" fn open_xrcd(
     or_null(|| {
         context.context.require_xrc()?;
         let attributes = required(attributes)?;
-        only(attributes.comp_mask, MEMBERS, "this comp_mask of ibv_open_xrcd")?;
+        only(
+            attributes.comp_mask,
+            MEMBERS,
+            "this comp_mask of ibv_open_xrcd",
+        )?;
         all(attributes.comp_mask, MEMBERS)?;
         let domain = (context.context).open_xrcd(attributes.fd, attributes.oflags)?;
         Ok(context.registry.adopt(Xrcd {
@@ -110,7 +114,11 @@ pub(crate) extern "C" fn create_srq_ex(
             SrqType::TagMatching => return Err(Failure::Unsupported("tag matching")),
             SrqType::Xrc => {
                 let known = NEEDED | c::IBV_SRQ_INIT_ATTR_TYPE | c::IBV_SRQ_INIT_ATTR_TM;
-                only(attributes.comp_mask, known, "this comp_mask of ibv_create_srq_ex")?;
+                only(
+                    attributes.comp_mask,
+                    known,
+                    "this comp_mask of ibv_create_srq_ex",
+                )?;
                 all(attributes.comp_mask, NEEDED)?;
                 Some((
                     context.registry.share(required(attributes.xrcd)?)?,
@@ -118,7 +126,12 @@ pub(crate) extern "C" fn create_srq_ex(
                 ))
             }
         };
-        srq::create(required(attributes.pd)?, &attributes.srq_context, &mut attributes.attr, xrc)
+        srq::create(
+            required(attributes.pd)?,
+            &attributes.srq_context,
+            &mut attributes.attr,
+            xrc,
+        )
     })
 }
 

@@ -86,7 +86,10 @@ pub struct DriverData<'a> {
 impl<'a> DriverData<'a> {
     /// For a command that only answers.
     pub(crate) fn answer_into(response: &'a mut (impl FromBytes + IntoBytes)) -> Self {
-        Self { input: &[], output: response.as_mut_bytes() }
+        Self {
+            input: &[],
+            output: response.as_mut_bytes(),
+        }
     }
 }
 

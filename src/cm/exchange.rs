@@ -151,7 +151,9 @@ impl Exchange {
                 self.ended = kind == EventKind::Disconnected;
                 if is_iwarp(local) {
                     // This only opens the send queue. It fails if the peer has left already.
-                    let _ = local.qp.modify(&QpChanges::new().state(crate::QpState::ReadyToSend));
+                    let _ = local
+                        .qp
+                        .modify(&QpChanges::new().state(crate::QpState::ReadyToSend));
                 }
                 Ok(Some(if self.accepted { Vec::new() } else { answer() }))
             }

@@ -214,7 +214,10 @@ impl Listening {
             }
             let route = describe(self.id.adopt(event.id)?)?;
             if self.only.as_ref().is_none_or(|only| *only == route.device) {
-                return Ok(Some((route, private_data(&event.param.conn, REQUEST_DATA_SIZE))));
+                return Ok(Some((
+                    route,
+                    private_data(&event.param.conn, REQUEST_DATA_SIZE),
+                )));
             }
         }
         self.failure.clone().map_or(Ok(None), Err)

@@ -1,7 +1,9 @@
 //! Commands on the device itself: its context, attributes, ports and GIDs.
 
 use uverbs_abi::ioctl::Request;
-use uverbs_abi::ioctl::method::{get_context, query_gid_entry, query_gid_table, query_port, query_port_speed};
+use uverbs_abi::ioctl::method::{
+    get_context, query_gid_entry, query_gid_table, query_port, query_port_speed,
+};
 use uverbs_abi::verbs::{ExQueryDevice, ExQueryDeviceResp, GidEntry, QueryDevice, QueryPortRespEx};
 use uverbs_providers::DriverData;
 

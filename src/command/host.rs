@@ -26,7 +26,11 @@ pub(crate) struct ProviderHost {
 impl ProviderHost {
     pub(crate) fn new(channel: Arc<Channel>) -> Self {
         let opener = Epoch::current();
-        Self { channel, opener, rings: RingPages::default() }
+        Self {
+            channel,
+            opener,
+            rings: RingPages::default(),
+        }
     }
 }
 

@@ -77,7 +77,12 @@ pub(crate) fn resize_cq(
 }
 
 pub(crate) fn modify_cq(channel: &Channel, command: &ExModifyCq) -> Result<()> {
-    write(channel, "moderate the completion queue", command, DriverData::default())
+    write(
+        channel,
+        "moderate the completion queue",
+        command,
+        DriverData::default(),
+    )
 }
 
 pub(super) fn req_notify_cq(channel: &Channel, cq_handle: u32, solicited_only: bool) -> Result<()> {
@@ -155,7 +160,11 @@ pub(crate) fn modify_qp(channel: &Channel, command: &ModifyQp) -> Result<()> {
     )
 }
 
-pub(crate) fn modify_qp_ex(channel: &Channel, command: &ExModifyQp, data: DriverData<'_>) -> Result<()> {
+pub(crate) fn modify_qp_ex(
+    channel: &Channel,
+    command: &ExModifyQp,
+    data: DriverData<'_>,
+) -> Result<()> {
     write(channel, "modify the queue pair", command, data).map(drop)
 }
 

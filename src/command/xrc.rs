@@ -18,7 +18,12 @@ pub(crate) fn open_xrcd(channel: &Arc<Channel>, fd: i32, oflags: i32) -> Result<
         fd,
         oflags,
     };
-    let opened = write(channel, "open the XRC domain", &command, DriverData::default())?;
+    let opened = write(
+        channel,
+        "open the XRC domain",
+        &command,
+        DriverData::default(),
+    )?;
     Ok(Handle::new(channel, Kind::Xrcd, opened.xrcd_handle))
 }
 
@@ -37,7 +42,12 @@ pub(crate) fn create_xrc_target(
         .input(create_qp::CAP, &asked)
         .output(create_qp::RESP_CAP, &mut granted)
         .output(create_qp::RESP_QP_NUM, &mut number);
-    let handle = create(channel, "create an XRC target", &mut request, create_qp::HANDLE)?;
+    let handle = create(
+        channel,
+        "create an XRC target",
+        &mut request,
+        create_qp::HANDLE,
+    )?;
     Ok((Handle::new(channel, Kind::Qp, handle), number))
 }
 
@@ -54,6 +64,11 @@ pub(crate) fn open_xrc_target(
         qp_type: QpType::XrcTgt.raw(),
         ..OpenQp::default()
     };
-    let opened = write(channel, "open the XRC target", &command, DriverData::default())?;
+    let opened = write(
+        channel,
+        "open the XRC target",
+        &command,
+        DriverData::default(),
+    )?;
     Ok(Handle::new(channel, Kind::Qp, opened.qp_handle))
 }

@@ -142,7 +142,9 @@ impl<L: Level> CqBuilder<L> {
             Ok(CqCreated { handle, entries })
         };
         let new = pinning_rings(|| match options.allocator.clone() {
-            Some(allocator) => (context.extensions()?).create_lent_cq(&options.request, allocator, submit),
+            Some(allocator) => {
+                (context.extensions()?).create_lent_cq(&options.request, allocator, submit)
+            }
             None => context.provider().create_cq(&options.request, submit),
         })?;
         let handle = handle.ok_or_else(Error::not_submitted)?;

@@ -82,7 +82,8 @@ impl<L: Level> CompletionQueue<L> {
                 return Ok(completion);
             }
             // The clock is read only if there is anything to wait for.
-            let deadline = timeout.and_then(|it| start.get_or_insert_with(Instant::now).checked_add(it));
+            let deadline =
+                timeout.and_then(|it| start.get_or_insert_with(Instant::now).checked_add(it));
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if let (Some(timeout), Some(Duration::ZERO)) = (timeout, left) {
                 let message = format!("no completion came within {timeout:?}");

@@ -54,7 +54,12 @@ impl Context {
             completion_vectors = command::get_context(&channel, data)?;
             Ok(())
         })?;
-        Self::assemble(device, provider.quirks(), channel, (adapter, completion_vectors))
+        Self::assemble(
+            device,
+            provider.quirks(),
+            channel,
+            (adapter, completion_vectors),
+        )
     }
 
     /// A context on an open file that has one already.
@@ -83,10 +88,7 @@ impl Context {
             ports: (0..attributes.port_count())
                 .map(|_| OnceLock::new())
                 .collect(),
-            events: EventInbox::new(
-                events,
-                !quirks.contains(Quirks::NO_LAST_WQE_EVENT),
-            ),
+            events: EventInbox::new(events, !quirks.contains(Quirks::NO_LAST_WQE_EVENT)),
             attributes,
             device: device.clone(),
             adapter,

@@ -27,7 +27,9 @@ impl Context {
     }
 
     pub(crate) fn extra_capabilities(&self) -> Result<ExtraCapabilities> {
-        let query = &mut |data: uverbs_providers::DriverData<'_>| Ok(command::query_driver(self.channel(), data)?);
+        let query = &mut |data: uverbs_providers::DriverData<'_>| {
+            Ok(command::query_driver(self.channel(), data)?)
+        };
         Ok(self.extensions()?.capabilities(query)?)
     }
 

@@ -50,13 +50,15 @@ impl FromStr for Model {
 
     fn from_str(name: &str) -> Result<Self> {
         let models = || Self::ALL.iter().copied().chain([Self::Efa]);
-        models().find(|model| model.name().eq_ignore_ascii_case(name.trim())).ok_or_else(|| {
-            let names: Vec<_> = models().map(Self::name).collect();
-            invalid(format!(
-                "{name:?} is not a model; there are {}",
-                names.join(", ")
-            ))
-        })
+        models()
+            .find(|model| model.name().eq_ignore_ascii_case(name.trim()))
+            .ok_or_else(|| {
+                let names: Vec<_> = models().map(Self::name).collect();
+                invalid(format!(
+                    "{name:?} is not a model; there are {}",
+                    names.join(", ")
+                ))
+            })
     }
 }
 

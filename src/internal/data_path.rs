@@ -218,6 +218,7 @@ impl PollExt for CompletionQueue<Raw> {
         mut each: impl FnMut(Completion<Raw>),
     ) -> usize {
         let mut look = |CqState { ring, poller, .. }: &mut CqState<Raw>| {
+            let each = &mut each;
             dispatch!(AnyCompletionRing, ring, ring: A => {
                 let (start, mut count) = (ring.consumed(), found);
                 while count < max

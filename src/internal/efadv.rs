@@ -33,10 +33,10 @@ pub fn receives(queue: &RecvQueue<Untyped, Raw>) -> Result<Layout> {
 
 /// The CQ's ring.
 pub fn completions(cq: &CompletionQueue<Raw>) -> Result<Layout> {
-    Ok(provider::completions(cq.for_provider())?)
+    Ok(provider::completions(&cq.reader.gate().visit().ring)?)
 }
 
 /// The sender's GID for the CQ's completion with this timestamp, if the adapter told it.
-pub fn source_gid(cq: &CompletionQueue<Raw>, timestamp: u64) -> Option<[u8; 16]> {
-    provider::source_gid(cq.for_provider(), timestamp)
+pub fn source_gid(cq: &mut CompletionQueue<Raw>, timestamp: u64) -> Option<[u8; 16]> {
+    (cq.reader).with(|state| provider::source_gid(&state.ring, timestamp))
 }

@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use uverbs_abi::verbs::{
-    AhAttr, ExQueryDeviceResp, ModifyQp, QpCreateFlags, QpDest, QueryPortRespEx, QueryQpResp, QuerySrqResp,
+    AhAttr, ExQueryDeviceResp, ModifyQp, QpCreateFlags, QpDest, QueryPortRespEx, QueryQpResp,
+    QuerySrqResp,
 };
 use uverbs_providers::{Ece, Extensions, ExtraCapabilities, RateLimit, RingAllocator, SrqSize};
 
 use super::{AnyProvider, Arrival, Ops, Quirks, Service, ThreadDomain, Untyped};
 use crate::memory::{DeviceMemory, MemoryWindow, Mr};
-use crate::{Address, AddressHandle, CompletionChannel, CompletionQueue, Context, CqBuilder, CqHandle};
+use crate::{
+    Address, AddressHandle, CompletionChannel, CompletionQueue, Context, CqBuilder, CqHandle,
+};
 use crate::{
     Device, DeviceAttributes, Gid, Level, Mtu, ObjectId, PortAttributes, ProtectionDomain,
 };
@@ -101,14 +104,12 @@ expose! {
         fn note_event(self: &Self, cq_handle: u64) -> ObjectId;
     }
     impl[] CqBuilderExt for CqBuilder<Raw> {
+        fn source_gids(self: Self) -> Self;
         fn ignore_overrun(self: Self) -> Self;
         fn allocator(self: Self, allocator: Arc<dyn RingAllocator>) -> Self;
     }
     impl[L: Level] CompletionQueueExt for CompletionQueue<L> {
         fn try_close(self: &mut Self) -> Result<()>;
-    }
-    impl[L: Level] CqBuilderExt for crate::CqBuilder<L> {
-        fn source_gids(self: Self) -> Self;
     }
     impl[L: Level] CqHandleExt for CqHandle<L> {
         fn kernel_handle(self: &Self) -> Result<u32>;

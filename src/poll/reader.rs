@@ -96,7 +96,9 @@ impl<L: Level> Reader<L> {
     /// Follows a poll that found nothing. Returns whether to look again.
     #[inline(always)]
     pub(crate) fn idle(&self) -> bool {
-        self.idle_hook.as_ref().is_some_and(|hook| self.gate().is_diverted() && (hook.run)())
+        self.idle_hook
+            .as_ref()
+            .is_some_and(|hook| self.gate().is_diverted() && (hook.run)())
     }
 
     pub(crate) fn gate(&self) -> &Arc<Gate<CqState<L>>> {

@@ -117,9 +117,9 @@ impl CompletionRing for Script {
     }
 }
 
-struct Scripted<const QUIRKS: u16>;
+struct Scripted<const QUIRKS: u32>;
 
-impl<const QUIRKS: u16> Provider for Scripted<QUIRKS> {
+impl<const QUIRKS: u32> Provider for Scripted<QUIRKS> {
     const DRIVER: DriverId = DriverId::UNKNOWN;
     const QUIRKS: Quirks = Quirks::from_bits_retain(QUIRKS);
 
@@ -135,21 +135,21 @@ impl<const QUIRKS: u16> Provider for Scripted<QUIRKS> {
     }
 }
 
-const ORDERED: u16 = 0;
-const ANY_ORDER: u16 = Quirks::ANY_ORDER.bits();
-const IWARP: u16 = Quirks::SENDS_PASS_READS
+const ORDERED: u32 = 0;
+const ANY_ORDER: u32 = Quirks::ANY_ORDER.bits();
+const IWARP: u32 = Quirks::SENDS_PASS_READS
     .union(Quirks::UNSIGNALED_LINGERS)
     .bits();
 
 /// One QP on one CQ.
-struct Rig<const QUIRKS: u16> {
+struct Rig<const QUIRKS: u32> {
     cq: Script,
     poller: Poller<Raw>,
     sends: Producer<SendSlot<()>>,
     receives: Producer<RecvSlot<()>>,
 }
 
-impl<const QUIRKS: u16> Rig<QUIRKS> {
+impl<const QUIRKS: u32> Rig<QUIRKS> {
     const QUIRKS: Quirks = Scripted::<QUIRKS>::QUIRKS;
 
     fn new() -> Self {

@@ -38,7 +38,9 @@ impl<L: Level> Sender<L> {
         bounce: Option<Bounce>,
     ) -> Self {
         let addresses = match T::SERVICE {
-            Service::Ud | Service::Srd => vec![None; slots.depth().next_power_of_two() as usize].into(),
+            Service::Ud | Service::Srd => {
+                vec![None; slots.depth().next_power_of_two() as usize].into()
+            }
             Service::Rc | Service::Uc | Service::Xrc | Service::XrcTarget => Box::default(),
         };
         let mut sender = Self {
@@ -59,7 +61,9 @@ impl<L: Level> Sender<L> {
     #[inline(never)]
     fn update_fast_ops(&mut self) {
         self.validator.fast_ops = match self.validator.gather.check_count(1) {
-            Ok(()) if self.validator.limits.has_fast_path => self.validator.limits.ops & self.ring.fast_ops(),
+            Ok(()) if self.validator.limits.has_fast_path => {
+                self.validator.limits.ops & self.ring.fast_ops()
+            }
             _ => Ops::empty(),
         };
     }

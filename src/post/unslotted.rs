@@ -19,7 +19,8 @@ impl Sender<Raw> {
         let (header, payload) = (request.header, request.payload);
         let signal = self.signaling.decide::<Raw, _>(header.flags, &self.slots);
         let (quirks, depth) = (self.validator.limits.quirks, self.slots.depth());
-        let valid = (self.validator).validate::<false, Raw, Untyped, P>(quirks, 0, &header, &signal, &payload);
+        let valid = (self.validator)
+            .validate::<false, Raw, Untyped, P>(quirks, 0, &header, &signal, &payload);
         let staged = valid.and_then(|request| {
             let ring = unslotted::sends(&mut self.ring).filter(|ring| !ring.is_full());
             let ring = ring.ok_or(PostErrorKind::Full { depth })?;

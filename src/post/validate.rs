@@ -1,6 +1,8 @@
 //! The one place where a send request is checked, for the fast path and the general one.
 
-use uverbs_providers::{Data, Destination, Service, Op, Ops, Quirks, Segments, SendFlags, SendRequest, for_each_segment};
+use uverbs_providers::{
+    Data, Destination, Op, Ops, Quirks, Segments, SendFlags, SendRequest, Service, for_each_segment,
+};
 
 use super::payload::fits;
 use super::request::Header;

@@ -89,12 +89,20 @@ impl<T: Transport, L: Level> QpControl<T, L> {
 
     /// The options that it supports or, once it is connected, those that it uses.
     pub(crate) fn ece(&self) -> Result<Ece> {
-        Ok(self.pd().context().extensions()?.ece(&self.0.identity.view)?)
+        Ok(self
+            .pd()
+            .context()
+            .extensions()?
+            .ece(&self.0.identity.view)?)
     }
 
     /// Offers it the peer's options, for its next change of state.
     pub(crate) fn offer_ece(&self, ece: Ece) -> Result<()> {
-        Ok(self.pd().context().extensions()?.offer_ece(&self.0.identity.view, ece)?)
+        Ok(self
+            .pd()
+            .context()
+            .extensions()?
+            .offer_ece(&self.0.identity.view, ece)?)
     }
 
     fn join_group(&self, gid: Gid, lid: u16) -> Result<()> {
@@ -129,7 +137,9 @@ impl<L: Level> QpControl<Untyped, L> {
     }
 
     pub(crate) fn modify_paced(&self, changes: &QpChanges, limit: RateLimit) -> Result<()> {
-        self.0.lock()?.modify_paced(&self.0.identity, changes, limit)
+        self.0
+            .lock()?
+            .modify_paced(&self.0.identity, changes, limit)
     }
 
     /// Has the kernel judge a move to the reset state that has other attributes. If it agrees,

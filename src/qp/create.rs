@@ -26,7 +26,11 @@ pub(super) struct Made {
 impl<L: Level> QpBuilder<L> {
     pub(super) fn checked_size(&self, service: Service) -> Result<QpSize> {
         let context = self.pd.context();
-        let parts = self.send_cq.iter().chain(&self.recv_cq).map(CqHandle::context);
+        let parts = self
+            .send_cq
+            .iter()
+            .chain(&self.recv_cq)
+            .map(CqHandle::context);
         for other in parts.chain(self.srq.iter().map(|srq| srq.pd().context())) {
             context.check_same("a queue of the queue pair", other)?;
         }
@@ -134,7 +138,8 @@ impl<L: Level> QpBuilder<L> {
                 "SRD, which is EFA's transport,",
             ));
         }
-        let cq_handle = |cq: &Option<CqHandle<L>>| cq.as_ref().map(CqHandle::kernel_handle).transpose();
+        let cq_handle =
+            |cq: &Option<CqHandle<L>>| cq.as_ref().map(CqHandle::kernel_handle).transpose();
         let mut create = command::CreateQp {
             id,
             transport: qp_type(service),

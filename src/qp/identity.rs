@@ -62,7 +62,9 @@ impl<L: Level> Identity<L> {
         let quirks = self.context().quirks();
         let (sends, send_slots, send_end) = Table::new(self.limits.send_depth, quirks);
         let (receives, recv_slots, recv_end) = Table::new(self.limits.recv_depth, quirks);
-        let takes_early_posts = !self.typed && !self.has(Quirks::NO_EARLY_POSTS) && !self.has(Quirks::POSTS_ONLY_WHEN_READY);
+        let takes_early_posts = !self.typed
+            && !self.has(Quirks::NO_EARLY_POSTS)
+            && !self.has(Quirks::POSTS_ONLY_WHEN_READY);
         sends.set_open(takes_early_posts);
         receives.set_open(takes_early_posts);
 
@@ -97,10 +99,16 @@ impl<L: Level> Identity<L> {
         tables.sends.outstanding() == 0 || self.send_cq.as_ref().is_none_or(fits)
     }
 
-    pub(super) fn submit(&self, handle: &Handle, changes: &QpChanges, limit: RateLimit) -> Result<()> {
+    pub(super) fn submit(
+        &self,
+        handle: &Handle,
+        changes: &QpChanges,
+        limit: RateLimit,
+    ) -> Result<()> {
         let (context, mut base) = (self.context(), changes.0);
         base.qp_handle = handle.id();
-        let has_offer = (context.provider().extensions()).is_ok_and(|it| it.has_ece_offer(&self.view));
+        let has_offer =
+            (context.provider().extensions()).is_ok_and(|it| it.has_ece_offer(&self.view));
         if !has_offer && !changes.mask().contains(QpAttrMask::RATE_LIMIT) {
             return command::modify_qp(context.channel(), &base);
         }
@@ -109,9 +117,11 @@ impl<L: Level> Identity<L> {
             rate_limit: limit.rate,
             reserved: 0,
         };
-        Ok(context.extensions()?.modify_qp(&self.view, limit, &mut |data| {
-            Ok(command::modify_qp_ex(context.channel(), &command, data)?)
-        })?)
+        Ok(context
+            .extensions()?
+            .modify_qp(&self.view, limit, &mut |data| {
+                Ok(command::modify_qp_ex(context.channel(), &command, data)?)
+            })?)
     }
 
     pub(super) fn move_to(&self, handle: &Handle, state: QpState) -> Result<()> {

@@ -80,7 +80,12 @@ impl<L: Level> State<L> {
     }
 
     /// `limit` counts if the changes' mask says so.
-    pub(super) fn modify_paced(&mut self, qp: &Identity<L>, changes: &QpChanges, limit: RateLimit) -> Result<()> {
+    pub(super) fn modify_paced(
+        &mut self,
+        qp: &Identity<L>,
+        changes: &QpChanges,
+        limit: RateLimit,
+    ) -> Result<()> {
         self.check_usable()?;
         if changes.new_state() == Some(QpState::Reset) {
             let message = "a reset needs both halves of the queue pair: call QueuePair::reset";

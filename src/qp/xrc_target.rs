@@ -33,7 +33,7 @@ impl XrcDomain {
         let mut state = qp.shared().lock()?;
         if found.state() != QpState::Reset {
             state.binding.move_to(found.raw().port_num);
-            state.enter(found.state())?;
+            state.enter(&qp.shared().identity, found.state())?;
         }
         drop(state);
         Ok(XrcTarget(qp))
@@ -49,7 +49,9 @@ impl<L: Level> QpBuilder<L> {
     /// Makes a target of `domain` with this port, GID and partition. The queues, their sizes and
     /// the protection domain play no part.
     pub fn build_xrc_target(&self, domain: &XrcDomain) -> Result<XrcTarget> {
-        self.pd.context().check_same("the XRC domain", domain.context())?;
+        self.pd
+            .context()
+            .check_same("the XRC domain", domain.context())?;
         let mut builder = QpBuilder::new(domain.pd(), None);
         builder.binding = self.binding;
         let qp = builder.xrc_target(domain, None)?;

@@ -7,8 +7,8 @@ use uverbs_abi::verbs::{ModifySrq, QuerySrqResp, SrqAttrMask};
 use uverbs_providers::{AnyView, Backing, DriverData};
 
 use super::XrcParts;
-use crate::poll::{Ending, Owner, Receives, Route};
 use crate::command::{self, Handle};
+use crate::poll::{Ending, Owner, Receives, Route};
 use crate::slots::{RecvSlot, SharedTable};
 use crate::sys::Epoch;
 use crate::{Error, ErrorKind, Level, ObjectId, ProtectionDomain, Result, Safe};

@@ -66,7 +66,11 @@ impl ProtectionDomain {
     }
 
     /// For C, which leaves a depth of zero to the driver, and passes a limit on to it.
-    pub(crate) fn create_untyped_srq(&self, size: SrqSize, limit: u32) -> Result<SharedReceiveQueue<Raw>> {
+    pub(crate) fn create_untyped_srq(
+        &self,
+        size: SrqSize,
+        limit: u32,
+    ) -> Result<SharedReceiveQueue<Raw>> {
         check_depth(self, size.max_wr.max(1))?;
         SharedReceiveQueue::create(self, size, limit, None)
     }
@@ -85,14 +89,24 @@ fn check_depth(pd: &ProtectionDomain, depth: u32) -> Result<()> {
 }
 
 impl<L: Level> SharedReceiveQueue<L> {
-    fn new(pd: &ProtectionDomain, max_wr: u32, max_sge: u32, xrc: Option<XrcParts<L>>) -> Result<Self> {
+    fn new(
+        pd: &ProtectionDomain,
+        max_wr: u32,
+        max_sge: u32,
+        xrc: Option<XrcParts<L>>,
+    ) -> Result<Self> {
         check_depth(pd, max_wr)?;
         let limit = pd.context().attributes().max_srq_sge();
         Error::check_limit("the number of entries in a shared receive", max_sge, limit)?;
         Self::create(pd, SrqSize { max_wr, max_sge }, 0, xrc)
     }
 
-    fn create(pd: &ProtectionDomain, size: SrqSize, limit: u32, mut xrc: Option<XrcParts<L>>) -> Result<Self> {
+    fn create(
+        pd: &ProtectionDomain,
+        size: SrqSize,
+        limit: u32,
+        mut xrc: Option<XrcParts<L>>,
+    ) -> Result<Self> {
         let (id, mut answer) = (ObjectId::next(), None);
         let xrc_handles = match &xrc {
             Some(xrc) => Some((xrc.domain.handle(), xrc.cq.kernel_handle()?)),

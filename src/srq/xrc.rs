@@ -26,7 +26,8 @@ impl XrcDomain {
         max_sge: u32,
     ) -> Result<SharedReceiveQueue<L>> {
         let (domain, cq) = (self.clone(), cq.as_ref().clone());
-        self.context().check_same("the protection domain", pd.context())?;
+        self.context()
+            .check_same("the protection domain", pd.context())?;
         self.context().check_same("the CQ", cq.context())?;
         let parts = XrcParts {
             domain,

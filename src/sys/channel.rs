@@ -15,8 +15,8 @@ use uverbs_abi::verbs::{QueryDevice, QueryDeviceResp};
 use uverbs_abi::{DriverId, Errno};
 use uverbs_providers::{DoorbellTap, Pages, Protection};
 
-use super::{IdleHook, KernelDevice};
 use super::log::Log;
+use super::{IdleHook, KernelDevice};
 use crate::sys::pages::Mapping;
 use crate::{Error, Result};
 

@@ -121,8 +121,8 @@ fn only_solicited_messages_wake_a_solicited_wait(rig: &Rig) {
 fn a_wrapped_cq_keeps_its_completions_through_a_resize(rig: &Rig) {
     let mut cq = rig.b.cq(7);
     if rig.skips(Feature::CqResize) {
- return drop(fails_with(cq.resize(40), &["not supported on this device"]));
-}
+        return drop(fails_with(cq.resize(40), &["not supported on this device"]));
+    }
     let (mut sender, mut receiver) = into(rig, &cq, |qp| qp);
     let (mut posted, mut polled) = (0, 0);
     for (step, capacity) in (1..).zip([40, 7, 15, 100, 7, 31, 7, 63]) {

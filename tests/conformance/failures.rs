@@ -7,7 +7,7 @@ use uverbs::{AsyncEvent, ConnectOptions, ErrorKind, Operation, PostErrorKind, Qp
 use uverbs::{Request, Status};
 
 use crate::one_sided::exposed;
-use crate::rig::{Feature, End, Rig};
+use crate::rig::{End, Feature, Rig};
 use crate::support::{buffer_of, connect, done, ends, fails_with, next};
 
 on_every_device!(

@@ -1,7 +1,7 @@
 //! What iWARP does in its own way, and what it says of all that it lacks.
 
-use uverbs::memory::{RKey, RemoteBuf};
 use uverbs::Request;
+use uverbs::memory::{RKey, RemoteBuf};
 
 use crate::rig::End;
 use crate::support::{done, is_iwarp};
@@ -11,19 +11,26 @@ use crate::support::{done, is_iwarp};
 pub(crate) fn await_arrival(end: &mut End) {
     if is_iwarp(end.qp.pd().context()) {
         let nothing = RemoteBuf::new(0, 0, RKey::new(0));
-        end.qp.post_send(Request::read::<uverbs::Safe>((), nothing)).unwrap();
+        end.qp
+            .post_send(Request::read::<uverbs::Safe>((), nothing))
+            .unwrap();
         done(&mut end.cq, 0);
     }
 }
 
 mod kernel_on_siw {
     use uverbs::memory::{Access, BufMut, Region};
-    use uverbs::{Address, Buffers, ErrorKind, Operation, PostErrorKind, QpState, Rc, Request, Status, Uc, Ud, cm};
+    use uverbs::{
+        Address, Buffers, ErrorKind, Operation, PostErrorKind, QpState, Rc, Request, Status, Uc,
+        Ud, cm,
+    };
 
     use super::await_arrival;
     use crate::one_sided::exposed;
     use crate::rig::{Kind, Rig};
-    use crate::support::{PATIENCE, buffer_of, done, ends, eventually, fails_with, next, pattern, returned};
+    use crate::support::{
+        PATIENCE, buffer_of, done, ends, eventually, fails_with, next, pattern, returned,
+    };
 
     const UNSUPPORTED: &str = "not supported on this device";
 
@@ -53,12 +60,24 @@ mod kernel_on_siw {
         let word = remote.slice(..8).unwrap();
         let rooms = Buffers::from_iter([room(), room()]);
         let refusals = [
-            a.qp.post_send(Request::send_with_immediate((), 1)).unwrap_err().kind(),
-            a.qp.post_send(Request::write_with_immediate((), word, 1)).unwrap_err().kind(),
-            a.qp.post_send(Request::fetch_add(room(), word, 1)).unwrap_err().kind(),
-            a.qp.post_send(Request::read(rooms, remote)).unwrap_err().kind(),
-            a.qp.post_send(Request::read(room(), word).fenced()).unwrap_err().kind(),
-            a.qp.post_send(Request::send_with_invalidate(b"inline", word.rkey())).unwrap_err().kind(),
+            a.qp.post_send(Request::send_with_immediate((), 1))
+                .unwrap_err()
+                .kind(),
+            a.qp.post_send(Request::write_with_immediate((), word, 1))
+                .unwrap_err()
+                .kind(),
+            a.qp.post_send(Request::fetch_add(room(), word, 1))
+                .unwrap_err()
+                .kind(),
+            a.qp.post_send(Request::read(rooms, remote))
+                .unwrap_err()
+                .kind(),
+            a.qp.post_send(Request::read(room(), word).fenced())
+                .unwrap_err()
+                .kind(),
+            a.qp.post_send(Request::send_with_invalidate(b"inline", word.rkey()))
+                .unwrap_err()
+                .kind(),
         ];
         assert_eq!(refusals, [PostErrorKind::Unsupported; 6]);
         await_arrival(&mut a);
@@ -93,7 +112,9 @@ mod kernel_on_siw {
             b.qp.post_recv(0, ()).unwrap();
             let read = Request::read(rig.a.pd.alloc_buf(LEN).unwrap(), remote).cookie(1);
             let mut batch = a.qp.send_queue().batch();
-            batch.push(if signaled { read } else { read.unsignaled() }).unwrap();
+            batch
+                .push(if signaled { read } else { read.unsignaled() })
+                .unwrap();
             batch.push(Request::send(()).cookie(2)).unwrap();
             batch.ring();
             assert!(returned(&mut a.cq, 1)[..] == bytes);
@@ -148,7 +169,12 @@ mod kernel_on_siw {
         b.qp.post_recv(2, rig.b.pd.alloc_buf(8).unwrap()).unwrap();
         a.qp.abort().unwrap();
         for (end, cookie) in [(&mut a, 1), (&mut b, 2)] {
-            assert_eq!(ends(&mut end.cq, cookie, Status::Flushed).into_buffers().len(), 1);
+            assert_eq!(
+                ends(&mut end.cq, cookie, Status::Flushed)
+                    .into_buffers()
+                    .len(),
+                1
+            );
             eventually(|| end.qp.query().unwrap().state() == QpState::Error);
             assert!(end.cq.poll().is_none());
         }
@@ -175,7 +201,10 @@ mod kernel_on_siw {
         assert_eq!(incoming.private_data(), [&b"new"[..], &[0; 53]].concat());
         let mut accepted = incoming.accept(&b.qp, b"welcome").unwrap();
         let connection = asking.wait().unwrap();
-        assert_eq!(connection.private_data(), [&b"welcome"[..], &[0; 189]].concat());
+        assert_eq!(
+            connection.private_data(),
+            [&b"welcome"[..], &[0; 189]].concat()
+        );
         assert_eq!(accepted.private_data().len(), 56);
         drop(connection);
         accepted.wait_disconnected(PATIENCE).unwrap();

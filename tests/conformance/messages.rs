@@ -92,7 +92,10 @@ fn inline_data_is_copied_at_once(rig: &Rig) {
     let mut stack = [0; 3000];
     for (n, len) in (0..).zip([0, 1, 28, 60, native, native + 1, 3000]) {
         stack[..len].copy_from_slice(&pattern(n, len));
-        let mut offer = || b.qp.post_recv(n, rig.b.pd.alloc_buf(4096).unwrap()).unwrap();
+        let mut offer = || {
+            b.qp.post_recv(n, rig.b.pd.alloc_buf(4096).unwrap())
+                .unwrap()
+        };
         if !rig.has(Feature::RnrRetry) {
             offer();
         }

@@ -8,7 +8,7 @@ use uverbs::memory::{Access, Buf, Region};
 use uverbs::{ErrorKind, QueuePair, Rc, Request, Status};
 
 use crate::one_sided::exposed;
-use crate::rig::{Feature, End, Rig, Side};
+use crate::rig::{End, Feature, Rig, Side};
 use crate::support::{buffer_of, connect, done, ends, next, pattern, returned};
 
 on_every_device!(

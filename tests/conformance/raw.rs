@@ -315,7 +315,8 @@ fn a_wrong_local_key_fails_the_request(rig: &Rig) {
     let failed = next(&mut a.cq);
     assert_eq!(failed.cookie(), 8);
     // A software device's status for this differs from kernel to kernel.
-    let some_failure = (rig.rxe().is_some() || rig.is_iwarp()) && failed.status() != Status::Success;
+    let some_failure =
+        (rig.rxe().is_some() || rig.is_iwarp()) && failed.status() != Status::Success;
     assert!(
         failed.status() == Status::LocalProtection || some_failure,
         "{failed:?}"

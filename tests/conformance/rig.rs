@@ -58,11 +58,17 @@ impl Feature {
         (Self::Unreliable, "UC, UD and address handles"),
         (Self::Immediate, "Immediate data"),
         (Self::ScatteredReads, "Reads into several buffers"),
-        (Self::Acknowledgements, "A completion shows that the peer took the request"),
+        (
+            Self::Acknowledgements,
+            "A completion shows that the peer took the request",
+        ),
         (Self::RnrRetry, "A send waits for a receive"),
         (Self::Unsignaled, "Unsignalled requests write no CQE"),
         (Self::SolicitedEvents, "Events for solicited messages only"),
-        (Self::ManualStates, "`connect` by endpoint, `modify`, `reset`"),
+        (
+            Self::ManualStates,
+            "`connect` by endpoint, `modify`, `reset`",
+        ),
         (Self::CqResize, "CQ resize"),
         (Self::Iova, "Registration at an iova"),
         (Self::Atomics, "Compare-and-swap, fetch-and-add"),
@@ -230,8 +236,21 @@ impl Rig {
         let can = |capability| attributes.capabilities().contains(capability);
         let (mlx5, rxe) = (self.driver().contains("mlx5"), self.rxe());
         match feature {
-            Feature::Unreliable | Feature::Immediate | Feature::ScatteredReads | Feature::Acknowledgements | Feature::RnrRetry | Feature::Unsignaled | Feature::SolicitedEvents | Feature::ManualStates | Feature::CqResize | Feature::Iova => !self.is_iwarp(),
-            Feature::Multicast | Feature::Draining | Feature::SrqFlush | Feature::LastWqeEvent if self.is_iwarp() => false,
+            Feature::Unreliable
+            | Feature::Immediate
+            | Feature::ScatteredReads
+            | Feature::Acknowledgements
+            | Feature::RnrRetry
+            | Feature::Unsignaled
+            | Feature::SolicitedEvents
+            | Feature::ManualStates
+            | Feature::CqResize
+            | Feature::Iova => !self.is_iwarp(),
+            Feature::Multicast | Feature::Draining | Feature::SrqFlush | Feature::LastWqeEvent
+                if self.is_iwarp() =>
+            {
+                false
+            }
             Feature::Atomics => can(Capabilities::ATOMICS) && rxe != Some((5, 10)),
             Feature::AtomicWrite => can(Capabilities::ATOMIC_WRITE),
             Feature::Flush => can(Capabilities::FLUSH_GLOBAL),

@@ -256,7 +256,10 @@ fn ports_gids_and_partitions_are_listed(rig: &Rig) {
         );
     }
     if !rig.is_iwarp() {
-        assert_eq!(context.query_pkey(port.number(), 0).unwrap() & 0x7fff, 0x7fff);
+        assert_eq!(
+            context.query_pkey(port.number(), 0).unwrap() & 0x7fff,
+            0x7fff
+        );
     }
     fails_with(
         context.query_pkey(port.number(), port.pkey_table_len()),

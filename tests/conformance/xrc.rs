@@ -32,7 +32,12 @@ impl Inbox {
         let cq = side.cq(64);
         let srq = domain.create_srq(pd, &cq, 4, 1).unwrap();
         let (pd, number) = (pd.clone(), srq.number().unwrap());
-        Self { srq, cq, pd, number }
+        Self {
+            srq,
+            cq,
+            pd,
+            number,
+        }
     }
 
     fn offer(&mut self, cookie: u64, len: usize) {
@@ -77,9 +82,15 @@ fn each_message_reaches_the_queue_that_it_names(rig: &Rig) {
         let bytes = pattern(round, len);
         inbox.offer(round, 70_000);
         let request = Request::send_with_immediate(buffer_of(&rig.a.pd, &bytes), round as u32);
-        sender.qp.post_send(request.to_srq(inbox.number).cookie(round)).unwrap();
+        sender
+            .qp
+            .post_send(request.to_srq(inbox.number).cookie(round))
+            .unwrap();
         let mut came = done(&mut inbox.cq, round);
-        assert_eq!((came.qp_number(), came.immediate()), (target.number(), Some(round as u32)));
+        assert_eq!(
+            (came.qp_number(), came.immediate()),
+            (target.number(), Some(round as u32))
+        );
         assert!(came.take::<BufMut>().unwrap()[..] == bytes);
         done(&mut sender.cq, round);
     }
@@ -106,14 +117,18 @@ fn one_sided_requests_have_the_rights_of_the_queue_that_they_name(rig: &Rig) {
     qp.post_send(write.to_srq(srq)).unwrap();
     assert_eq!(done(&mut inbox.cq, 1).operation(), Operation::RecvWrite);
     done(&mut cq, 0);
-    qp.post_send(Request::fetch_add(room(), remote, 2).to_srq(srq)).unwrap();
+    qp.post_send(Request::fetch_add(room(), remote, 2).to_srq(srq))
+        .unwrap();
     assert_eq!(returned(&mut cq, 0)[..], 40_u64.to_ne_bytes());
-    qp.post_send(Request::compare_swap(room(), remote, 42, 43).to_srq(srq)).unwrap();
+    qp.post_send(Request::compare_swap(room(), remote, 42, 43).to_srq(srq))
+        .unwrap();
     assert_eq!(returned(&mut cq, 0)[..], 42_u64.to_ne_bytes());
-    qp.post_send(Request::read(room(), remote).to_srq(srq)).unwrap();
+    qp.post_send(Request::read(room(), remote).to_srq(srq))
+        .unwrap();
     assert_eq!(returned(&mut cq, 0)[..], 43_u64.to_ne_bytes());
 
-    qp.post_send(Request::write(b"stranger", remote).to_srq(stranger.number)).unwrap();
+    qp.post_send(Request::write(b"stranger", remote).to_srq(stranger.number))
+        .unwrap();
     ends(&mut cq, 0, Status::RemoteAccess);
     assert_eq!(memory.to_vec(), 43_u64.to_ne_bytes());
 }
@@ -140,7 +155,14 @@ fn a_long_read_does_not_divert_the_send_behind_it(rig: &Rig) {
 
 fn the_raw_level_sends_and_receives(rig: &Rig) {
     let Some(domain) = domain(rig) else { return };
-    let raw_cq = |side: &Side| side.context.cq_builder(8).raw().own_channel().build().unwrap();
+    let raw_cq = |side: &Side| {
+        side.context
+            .cq_builder(8)
+            .raw()
+            .own_channel()
+            .build()
+            .unwrap()
+    };
     let (mut from, mut into) = (*b"by address and key", [0_u8; 18]);
     let register = |side: &Side, bytes: *mut u8| {
         // SAFETY: the registration is dropped before the bytes.
@@ -151,7 +173,12 @@ fn the_raw_level_sends_and_receives(rig: &Rig) {
     let (mut sent, mut came) = (raw_cq(&rig.a), raw_cq(&rig.b));
     let mut srq = domain.create_srq(&rig.b.pd, &came, 4, 1).unwrap();
     let mut sender = rig.a.pd.qp_builder(&sent).build::<Xrc>().unwrap();
-    let target = rig.b.pd.qp_builder(&came).build_xrc_target(&domain).unwrap();
+    let target = rig
+        .b
+        .pd
+        .qp_builder(&came)
+        .build_xrc_target(&domain)
+        .unwrap();
     target.connect(&sender.endpoint().unwrap()).unwrap();
     sender.connect(&target.endpoint().unwrap()).unwrap();
 
@@ -172,7 +199,10 @@ fn a_queue_of_another_domain_is_out_of_reach(rig: &Rig) {
     let mut inbox = Inbox::new(&rig.b, &elsewhere, &rig.b.pd);
     inbox.offer(1, 8);
     let (mut sender, target) = reach(rig, &domain);
-    sender.qp.post_send(Request::send(b"lost").to_srq(inbox.number)).unwrap();
+    sender
+        .qp
+        .post_send(Request::send(b"lost").to_srq(inbox.number))
+        .unwrap();
     ends(&mut sender.cq, 0, Status::RemoteInvalidRequest);
     rig.b.expect_event(AsyncEvent::QpRequestError(target.id()));
     assert_eq!(target.query().unwrap().state(), QpState::Error);
@@ -185,10 +215,14 @@ fn contexts_share_a_domain_and_its_target_by_a_file(rig: &Rig) {
     }
     let file = tempfile::tempfile().unwrap();
     let second = Side::new(rig.b.context.device().open().unwrap());
-    let [first_view, domain] = [&rig.b, &second].map(|side| side.context.open_xrc_domain(&file).unwrap());
+    let [first_view, domain] =
+        [&rig.b, &second].map(|side| side.context.open_xrc_domain(&file).unwrap());
     let (mut sender, target) = reach(rig, &first_view);
     let mut inbox = Inbox::new(&second, &domain, &second.pd);
-    let (number, opened) = (target.number(), domain.open_target(target.number()).unwrap());
+    let (number, opened) = (
+        target.number(),
+        domain.open_target(target.number()).unwrap(),
+    );
     target.close().unwrap();
     first_view.close().unwrap();
 
@@ -222,15 +256,27 @@ fn misuse_is_explained(rig: &Rig) {
     let Some(domain) = domain(rig) else { return };
     let inbox = Inbox::new(&rig.b, &domain, &rig.b.pd);
     let (End { mut qp, .. }, _target) = reach(rig, &domain);
-    for request in [Request::send(b"where"), Request::send(b"there").to_srq(1 << 24)] {
-        assert_eq!(qp.post_send(request).unwrap_err().kind(), PostErrorKind::NoSrqNumber);
+    for request in [
+        Request::send(b"where"),
+        Request::send(b"there").to_srq(1 << 24),
+    ] {
+        assert_eq!(
+            qp.post_send(request).unwrap_err().kind(),
+            PostErrorKind::NoSrqNumber
+        );
     }
-    assert_eq!(qp.post_recv(0, ()).unwrap_err().kind(), PostErrorKind::NoSlots);
+    assert_eq!(
+        qp.post_recv(0, ()).unwrap_err().kind(),
+        PostErrorKind::NoSlots
+    );
 
     let on_the_queue = || rig.b.pd.qp_builder(&inbox.cq).srq(&inbox.srq);
     fails_with(on_the_queue().build::<Rc>(), &["XRC domain"]);
     fails_with(on_the_queue().build::<Xrc>(), &["only sends"]);
-    fails_with(domain.create_srq(&rig.a.pd, &inbox.cq, 4, 1), &["protection domain"]);
+    fails_with(
+        domain.create_srq(&rig.a.pd, &inbox.cq, 4, 1),
+        &["protection domain"],
+    );
     assert_eq!(rig.b.pd.create_srq(4, 1).unwrap().number(), None);
     assert_eq!(domain.close().unwrap_err().kind(), ErrorKind::Busy);
 }

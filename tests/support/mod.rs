@@ -10,8 +10,8 @@ use std::time::Duration;
 use uverbs::internal::Quirks;
 use uverbs::internal::prelude::*;
 use uverbs::memory::BufMut;
-use uverbs::{Context, Rc, cm};
 use uverbs::{Completion, CompletionQueue, Connected, Level, ProtectionDomain, QpControl, Status};
+use uverbs::{Context, Rc, cm};
 
 /// Long enough for a guest under software emulation on a busy machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -58,7 +58,11 @@ fn connect_through_cm<L: Level, M: Level>(a: &QpControl<Rc, L>, b: &QpControl<Rc
     let address = std::env::var("UVERBS_TEST_ADDRESS").unwrap_or("192.0.2.1".into());
     let options = cm::Options::new().timeout(PATIENCE);
     let mut listener = options.listen((address, 0)).unwrap();
-    let asking = options.resolve(listener.local_addr()).unwrap().start(a, &[]).unwrap();
+    let asking = options
+        .resolve(listener.local_addr())
+        .unwrap()
+        .start(a, &[])
+        .unwrap();
     let accepted = listener.wait(PATIENCE).unwrap().accept(b, &[]).unwrap();
     let made = [asking.wait().unwrap(), accepted];
     CONNECTIONS.with_borrow_mut(|all| all.extend(made));

@@ -82,7 +82,10 @@ fn a_peer_that_shares_no_memory_is_reached_over_udp() {
     let mut end = End::new(&Emulator::from_config(config).unwrap().device());
     let (_memory, own) = end.expose(SIZE);
     let remote = peer.swap_buffers(own);
-    peer.connect(&end.qp, &ConnectOptions::new().ack_timeout(Duration::from_secs(1)));
+    peer.connect(
+        &end.qp,
+        &ConnectOptions::new().ack_timeout(Duration::from_secs(1)),
+    );
     write_and_read_back(&mut end, remote);
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     assert!(peer.is_child() || !maps.contains("uverbs-link"));

@@ -72,10 +72,7 @@ pub fn transition(transport: QpType, from: QpState, to: QpState) -> Option<Trans
                 | connected(Mask::AV)
                 | rc(Mask::PORT | requester | responder),
         ),
-        (Sqe, Rts) => (
-            none,
-            only(!is_reliable, Mask::CUR_STATE | rights),
-        ),
+        (Sqe, Rts) => (none, only(!is_reliable, Mask::CUR_STATE | rights)),
         _ => return None,
     };
     let ignored = ignored_attributes(transport);

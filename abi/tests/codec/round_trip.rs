@@ -124,7 +124,7 @@ fn write(opcode: WriteOpcode, data: &[u8]) {
     dispatch! {
         QueryDevice AllocPd CreateAh RegMr ReregMr AllocMw CreateCompChannel ResizeCq ReqNotifyCq
         QueryQp ModifyQp PostSend AttachMcast DetachMcast ModifySrq QuerySrq ExQueryDevice
-        ExModifyQp ExModifyCq
+        ExModifyQp ExModifyCq OpenXrcd OpenQp
     }
 }
 

@@ -15,7 +15,11 @@ pub(crate) fn claims() -> Oracle {
     c.value("SIW_MAX_INLINE", MAX_INLINE as u64);
     c.flags::<WqeFlags>("SIW_WQE_");
     c.flags::<Notify>("SIW_NOTIFY_");
-    c.variants(all!(Opcode), "SIW_OP_", "WRITE READ SEND SEND_REMOTE_INV RECEIVE");
+    c.variants(
+        all!(Opcode),
+        "SIW_OP_",
+        "WRITE READ SEND SEND_REMOTE_INV RECEIVE",
+    );
     c.variants(
         all!(Status),
         "SIW_WC_",

@@ -49,7 +49,9 @@ mod tables;
 mod work;
 mod xrc;
 
-pub(crate) use self::{attributes::*, constants::*, device::*, objects::*, tables::*, work::*, xrc::*};
+pub(crate) use self::{
+    attributes::*, constants::*, device::*, objects::*, tables::*, work::*, xrc::*,
+};
 
 /// `union ibv_gid`.
 #[derive(Clone, Copy, Default)]

@@ -30,7 +30,7 @@ unsafe extern "C" fn wc_read_sgid(part: *const efadv::Cq, out: Out<[u8; 16]>) ->
             .polling
             .kept()
     };
-    match (source_gid(&polling.queue, polling.timestamp), out) {
+    match (source_gid(&mut polling.queue, polling.timestamp), out) {
         (Some(gid), Some(out)) => _ = out.write(gid),
         (None, _) => return -libc::ENOENT,
         (_, None) => return -libc::EINVAL,

@@ -76,11 +76,13 @@ impl Object for Cq {
     }
 }
 
-const STAMPS: u64 = c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+const STAMPS: u64 =
+    c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | c::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
 
 fn checked_flags(context: &Context, attributes: &c::CqInitAttrEx) -> Result<u32> {
     // Only kinds of queue that we lack would fill these in.
-    const BLANK: u64 = c::IBV_WC_EX_WITH_CVLAN | c::IBV_WC_EX_WITH_FLOW_TAG | c::IBV_WC_EX_WITH_TM_INFO;
+    const BLANK: u64 =
+        c::IBV_WC_EX_WITH_CVLAN | c::IBV_WC_EX_WITH_FLOW_TAG | c::IBV_WC_EX_WITH_TM_INFO;
     const MASK: u32 = c::IBV_CQ_INIT_ATTR_MASK_FLAGS | c::IBV_CQ_INIT_ATTR_MASK_PD;
     const FLAGS: u32 = c::IBV_CREATE_CQ_ATTR_SINGLE_THREADED | c::IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
     known(attributes.comp_mask, MASK)?;
@@ -91,8 +93,16 @@ fn checked_flags(context: &Context, attributes: &c::CqInitAttrEx) -> Result<u32>
     if context.habits.rich_cq {
         known(flags, FLAGS)?;
     }
-    let extra = if context.habits.rich_cq { STAMPS | BLANK } else { STAMPS };
-    only(attributes.wc_flags, c::IBV_WC_STANDARD_FLAGS | extra, "on this device, a field in wc_flags")?;
+    let extra = if context.habits.rich_cq {
+        STAMPS | BLANK
+    } else {
+        STAMPS
+    };
+    only(
+        attributes.wc_flags,
+        c::IBV_WC_STANDARD_FLAGS | extra,
+        "on this device, a field in wc_flags",
+    )?;
     Ok(flags)
 }
 
@@ -103,7 +113,9 @@ fn parent_domain(context: &Context, attributes: &c::CqInitAttrEx) -> Result<Opti
     // SAFETY: with this flag the program passes null or a live domain.
     match unsafe { attributes.parent_domain.as_ref() }.filter(|pd| pd.is_parent()) {
         Some(parent) => context.registry.share(parent).map(Some),
-        None if context.habits.rich_cq => Err(Failure::invalid("a CQ's parent_domain must be a parent domain")),
+        None if context.habits.rich_cq => Err(Failure::invalid(
+            "a CQ's parent_domain must be a parent domain",
+        )),
         None => Ok(None),
     }
 }

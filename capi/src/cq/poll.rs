@@ -263,7 +263,10 @@ extern "C" fn read_tm_info(_: &Cq, info: &mut MaybeUninit<c::WcTmInfo>) {
 unsafe extern "C" fn read_time_of_day(cq: &Cq) -> u64 {
     // SAFETY: this thread's `start_poll` left the lock held.
     let timestamp = unsafe { cq.polling.kept() }.timestamp;
-    guard_data_path(|_| 0, || Ok(cq.context.extensions()?.time_of_day(timestamp)?))
+    guard_data_path(
+        |_| 0,
+        || Ok(cq.context.extensions()?.time_of_day(timestamp)?),
+    )
 }
 
 /// What the program sees of a new CQ.
@@ -287,8 +290,16 @@ pub(super) fn public_part(
         comp_mask: 0,
         status: 0.into(),
         wr_id: 0.into(),
-        start_poll: if is_unslotted { start_poll::<true> } else { start_poll::<false> },
-        next_poll: if is_unslotted { next_poll::<true> } else { next_poll::<false> },
+        start_poll: if is_unslotted {
+            start_poll::<true>
+        } else {
+            start_poll::<false>
+        },
+        next_poll: if is_unslotted {
+            next_poll::<true>
+        } else {
+            next_poll::<false>
+        },
         end_poll,
         read_opcode: reader!(u32, current.opcode),
         read_vendor_err: reader!(u32, current.vendor_err),

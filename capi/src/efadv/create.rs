@@ -59,7 +59,13 @@ pub(super) fn driver_qp(
 ) -> Result<*const Qp> {
     let attributes = required(attributes)?;
     let direct = srd(attributes.qp_type, driver_qp_type)?;
-    qp::create(pd, attributes, None, direct)
+    qp::create(
+        pd,
+        attributes,
+        None,
+        uverbs_abi::verbs::QpCreateFlags::empty(),
+        direct,
+    )
 }
 
 /// # Safety

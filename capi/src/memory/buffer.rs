@@ -22,7 +22,9 @@ impl Buf {
         let offset = start.addr().checked_sub(self.pages.start().addr().get());
         let end = offset.and_then(|offset| offset.checked_add(len));
         if ptr::from_ref(pd).addr() != self.pd || end.is_none_or(|end| end > self.len) {
-            return Err(Failure::invalid("the range is outside the buffer, or that is another domain's"));
+            return Err(Failure::invalid(
+                "the range is outside the buffer, or that is another domain's",
+            ));
         }
         Ok(())
     }
@@ -52,7 +54,11 @@ extern "C" fn ibv_alloc_buf(pd: Option<&Pd>, len: usize, buffer: Out<Box<Buf>>) 
             let (pd, buffer) = (required(pd)?, required(buffer)?);
             let pages = allocate(pd, len)?;
             let pd = ptr::from_ref(pd).addr();
-            Ok(buffer.write(Box::new(Buf { pages, len, pd })).pages.start().as_ptr())
+            Ok(buffer
+                .write(Box::new(Buf { pages, len, pd }))
+                .pages
+                .start()
+                .as_ptr())
         },
     )
 }

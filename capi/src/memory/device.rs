@@ -45,7 +45,10 @@ pub(crate) extern "C" fn alloc_dm(
     or_null(|| {
         let attributes = required(attributes)?;
         if context.context.attributes().max_dm_size() == 0 {
-            return Err(Failure::Errno(libc::EOPNOTSUPP, "the device has no memory of its own"));
+            return Err(Failure::Errno(
+                libc::EOPNOTSUPP,
+                "the device has no memory of its own",
+            ));
         }
         let alignment = 1_usize
             .checked_shl(attributes.log_align_req)
@@ -53,7 +56,10 @@ pub(crate) extern "C" fn alloc_dm(
         let alignment = alignment.ok_or(Failure::invalid(
             "device memory takes no comp_mask, and an alignment that fits in a word",
         ))?;
-        Ok(adopt(context, context.context.alloc_dm(attributes.length, alignment)?))
+        Ok(adopt(
+            context,
+            context.context.alloc_dm(attributes.length, alignment)?,
+        ))
     })
 }
 
@@ -92,10 +98,15 @@ pub(crate) extern "C" fn free_dm(dm: Doomed<Dm>) -> c_int {
 fn check_copy(dm: &Dm, offset: u64, length: usize) -> Result<()> {
     let end = (offset as usize).checked_add(length);
     if end.is_none_or(|end| end > dm.memory.len()) {
-        return Err(Failure::Errno(libc::EFAULT, "the copy reaches past the device memory"));
+        return Err(Failure::Errno(
+            libc::EFAULT,
+            "the copy reaches past the device memory",
+        ));
     }
     if !(offset as usize | length).is_multiple_of(size_of::<u32>()) {
-        return Err(Failure::invalid("device memory is copied in aligned words of four bytes"));
+        return Err(Failure::invalid(
+            "device memory is copied in aligned words of four bytes",
+        ));
     }
     Ok(())
 }

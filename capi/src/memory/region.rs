@@ -56,7 +56,12 @@ impl Object for Mr {
     }
 }
 
-fn publish(pd: &Pd, (addr, length): (usize, usize), [handle, lkey, rkey]: [u32; 3], region: Region) -> *const Mr {
+fn publish(
+    pd: &Pd,
+    (addr, length): (usize, usize),
+    [handle, lkey, rkey]: [u32; 3],
+    region: Region,
+) -> *const Mr {
     pd.registry().adopt(Mr {
         c: c::Mr {
             context: pd.c.context.clone(),
@@ -74,8 +79,16 @@ fn publish(pd: &Pd, (addr, length): (usize, usize), [handle, lkey, rkey]: [u32; 
 
 /// `addr` is what the program reads back: a pointer, or an offset into what was registered.
 pub(super) fn adopt(pd: &Pd, addr: usize, region: uverbs::memory::Mr) -> Result<*const Mr> {
-    let (extent, names) = ((addr, region.len()), [region.handle(), region.lkey().get(), region.rkey().get()]);
-    Ok(publish(pd, extent, names, Region::Own(Mutex::new((region, pd.share()?)))))
+    let (extent, names) = (
+        (addr, region.len()),
+        [region.handle(), region.lkey().get(), region.rkey().get()],
+    );
+    Ok(publish(
+        pd,
+        extent,
+        names,
+        Region::Own(Mutex::new((region, pd.share()?))),
+    ))
 }
 
 pub(crate) extern "C" fn alloc_null_mr(pd: &Pd) -> *const Mr {
@@ -91,7 +104,12 @@ extern "C" fn ibv_import_mr(pd: Option<&Pd>, handle: u32) -> *const Mr {
         let pd = required(pd)?;
         let region = ImportedMr::new(pd.domain().context(), handle)?;
         let (lkey, rkey, len) = region.describe();
-        Ok(publish(pd, (0, len as usize), [handle, lkey, rkey], Region::Imported(Mutex::new(region))))
+        Ok(publish(
+            pd,
+            (0, len as usize),
+            [handle, lkey, rkey],
+            Region::Imported(Mutex::new(region)),
+        ))
     })
 }
 
@@ -118,7 +136,9 @@ unsafe extern "C" fn ibv_rereg_mr(
         || {
             let mr = required(mr)?;
             let Region::Own(state) = &mr.region else {
-                return Err(Failure::invalid("a null or imported region can't be changed"));
+                return Err(Failure::invalid(
+                    "a null or imported region can't be changed",
+                ));
             };
             let memory = changes(c::IBV_REREG_MR_CHANGE_TRANSLATION).then_some((start, length));
             let rights =

@@ -22,7 +22,9 @@ unsafe extern "C" fn ibv_reg_mr_iova2(
     or_null(|| {
         let (pd, access) = (required(pd)?, Access::from_bits_retain(access));
         if access.contains(Access::ON_DEMAND) && length == usize::MAX && !start.is_null() {
-            return Err(Failure::invalid("a region for the whole address space starts at null"));
+            return Err(Failure::invalid(
+                "a region for the whole address space starts at null",
+            ));
         }
         // SAFETY: the program answers for what the adapter does to its memory.
         let region = unsafe { pd.domain().reg_mr_raw_at(start, length, iova, access) }?;
@@ -89,12 +91,29 @@ unsafe extern "C" fn ibv_reg_mr_ex(
         c::IBV_REG_MR_MASK_FD | c::IBV_REG_MR_MASK_FD_OFFSET | c::IBV_REG_MR_MASK_IOVA;
     or_null(|| {
         let attributes = required(attributes)?;
-        let &c::MrInitAttr { length, access, mut comp_mask, iova, addr, fd, fd_offset, .. } = attributes;
+        let &c::MrInitAttr {
+            length,
+            access,
+            mut comp_mask,
+            iova,
+            addr,
+            fd,
+            fd_offset,
+            ..
+        } = attributes;
         known(comp_mask, (c::IBV_REG_MR_MASK_BUF << 1) - 1)?;
-        only(comp_mask, POINTER | DMA_BUF | c::IBV_REG_MR_MASK_BUF, "a region with a DMA handle")?;
+        only(
+            comp_mask,
+            POINTER | DMA_BUF | c::IBV_REG_MR_MASK_BUF,
+            "a region with a DMA handle",
+        )?;
         if comp_mask & c::IBV_REG_MR_MASK_BUF != 0 && comp_mask & POINTER != 0 {
             // SAFETY: with this flag the structure has the field, and it is a live buffer.
-            required(unsafe { attributes.buf.as_ref() })?.check_part(required(pd)?, addr, length)?;
+            required(unsafe { attributes.buf.as_ref() })?.check_part(
+                required(pd)?,
+                addr,
+                length,
+            )?;
             comp_mask &= !c::IBV_REG_MR_MASK_BUF;
         }
         // SAFETY: the contracts are the same.

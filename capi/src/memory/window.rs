@@ -32,7 +32,10 @@ pub(crate) extern "C" fn alloc_mw(pd: &Pd, r#type: u32) -> *const Mw {
     or_null(|| {
         let capabilities = pd.domain().context().attributes().capabilities();
         if !capabilities.contains(uverbs::Capabilities::MEMORY_WINDOWS) {
-            return Err(Failure::Errno(libc::EOPNOTSUPP, "the device has no memory windows"));
+            return Err(Failure::Errno(
+                libc::EOPNOTSUPP,
+                "the device has no memory windows",
+            ));
         }
         let window = pd.domain().alloc_mw(match r#type {
             c::IBV_MW_TYPE_1 => WindowType::One,

@@ -16,11 +16,11 @@ use crate::c;
 use crate::context::{Context, provider_setting};
 use crate::cq::Cq;
 use crate::domain::Pd;
-use crate::srq::Srq;
 use crate::event::Events;
 use crate::habits::Habits;
 use crate::lock::{Lock, Threading};
 use crate::object::{Object, Registry};
+use crate::srq::Srq;
 use crate::xrc::Xrcd;
 
 fn service(qp_type: u32, direct: Direct) -> Result<Service> {
@@ -76,8 +76,12 @@ fn receive_side<'a>(attributes: &c::QpInitAttr<'a>) -> Result<(Option<&'a Cq>, O
 fn check_unused_receives(context: &uverbs::Context, asked: c::QpCap) -> Result<()> {
     let (depth, entries) = Habits::of(context.device()).checks_unused_receives;
     let limits = context.attributes();
-    if depth && asked.max_recv_wr > limits.max_qp_wr() || entries && asked.max_recv_sge > limits.max_sge() {
-        return Err(Failure::invalid("the receive queue's sizes are past the device's limits"));
+    if depth && asked.max_recv_wr > limits.max_qp_wr()
+        || entries && asked.max_recv_sge > limits.max_sge()
+    {
+        return Err(Failure::invalid(
+            "the receive queue's sizes are past the device's limits",
+        ));
     }
     Ok(())
 }
@@ -151,7 +155,15 @@ fn publish(
         _xrcd: None,
     };
     attributes.cap = capabilities(queue_pair.control());
-    wrap(queue_pair, &pd.c.context, registry, attributes, extended, parents).map(adopt)
+    wrap(
+        queue_pair,
+        &pd.c.context,
+        registry,
+        attributes,
+        extended,
+        parents,
+    )
+    .map(adopt)
 }
 
 /// Makes the receiving side of XRC, or with a `number` opens one.
@@ -174,7 +186,14 @@ pub(crate) fn xrc_target(
         _xrcd: Some(Arc::clone(&xrcd)),
         ..Parents::default()
     };
-    let qp = wrap(queue_pair, &xrcd.c.context, xrcd.registry(), &attributes, false, parents)?;
+    let qp = wrap(
+        queue_pair,
+        &xrcd.c.context,
+        xrcd.registry(),
+        &attributes,
+        false,
+        parents,
+    )?;
     if number.is_some() {
         qp.c.qp_base.state.store(c::IBV_QPS_UNKNOWN, Relaxed);
     }
@@ -196,7 +215,11 @@ fn wrap(
     let (sends, receives) = queue_pair.split();
     let device = control.pd().context().device();
     let threading = (parents.pd.as_ref()).map_or(Threading::LOCKED, |pd| pd.threading);
-    let room = if extended { attributes.cap } else { c::QpCap::default() };
+    let room = if extended {
+        attributes.cap
+    } else {
+        c::QpCap::default()
+    };
     Ok(Arc::new(Qp {
         c: builder::extend(
             c::Qp {
@@ -221,7 +244,9 @@ fn wrap(
         habits: Habits::of(device),
         sends: Lock::new(Sends::new(sends, room), threading),
         receives: Lock::new(receives, threading),
-        is_datagram: [QpType::Ud, QpType::Driver].iter().any(|kind| attributes.qp_type == kind.raw().into()),
+        is_datagram: [QpType::Ud, QpType::Driver]
+            .iter()
+            .any(|kind| attributes.qp_type == kind.raw().into()),
         events: Events::new(control.id()),
         control,
         parents,
@@ -237,7 +262,15 @@ fn adopt(qp: Arc<Qp>) -> *const Qp {
 
 #[unsafe(no_mangle)]
 extern "C" fn ibv_create_qp(pd: Option<&Pd>, attributes: Option<&mut c::QpInitAttr>) -> *const Qp {
-    or_null(|| create(required(pd)?, required(attributes)?, None, QpCreateFlags::empty(), Direct::default()))
+    or_null(|| {
+        create(
+            required(pd)?,
+            required(attributes)?,
+            None,
+            QpCreateFlags::empty(),
+            Direct::default(),
+        )
+    })
 }
 
 pub(crate) extern "C" fn create_qp_ex(
@@ -251,7 +284,11 @@ pub(crate) extern "C" fn create_qp_ex(
 fn create_flags(bits: u32) -> Result<QpCreateFlags> {
     let passed_on = (QpCreateFlags::all() - QpCreateFlags::SQ_SIG_ALL).bits();
     known(bits, passed_on | c::IBV_QP_CREATE_SOURCE_QPN)?;
-    only(bits, passed_on, "a queue pair that sends under another's number")?;
+    only(
+        bits,
+        passed_on,
+        "a queue pair that sends under another's number",
+    )?;
     Ok(QpCreateFlags::from_bits_truncate(bits))
 }
 

@@ -63,12 +63,18 @@ pub(crate) unsafe extern "C" fn post_send<P: FastProvider>(
 ///
 /// As for `ibv_post_send`.
 #[inline(always)]
-unsafe fn post_other<P: FastProvider>(qp: &Qp, request: &c::SendWr, bad: *mut *const c::SendWr) -> c_int {
+unsafe fn post_other<P: FastProvider>(
+    qp: &Qp,
+    request: &c::SendWr,
+    bad: *mut *const c::SendWr,
+) -> c_int {
     let is_pair = request.num_sge == 2 && !qp.is_datagram() && !is_inline(request);
     // SAFETY: the caller's promise.
     unsafe {
         match request.opcode {
-            c::IBV_WR_RDMA_WRITE if is_pair => post_one::<P, { c::IBV_WR_RDMA_WRITE | PAIR }>(qp, request, bad),
+            c::IBV_WR_RDMA_WRITE if is_pair => {
+                post_one::<P, { c::IBV_WR_RDMA_WRITE | PAIR }>(qp, request, bad)
+            }
             c::IBV_WR_SEND if is_pair => post_one::<P, { c::IBV_WR_SEND | PAIR }>(qp, request, bad),
             _ => post_one::<P, ANY_OPCODE>(qp, request, bad),
         }
@@ -98,7 +104,9 @@ unsafe extern "C" fn post_one<P: FastProvider, const FORM: Form>(
             if let Some(mut sends) = qp.sends.try_lock()
                 && match FORM {
                     ANY_OPCODE => try_any_send::<P, true>(qp, &mut sends.queue, request),
-                    _ if FORM & PAIR != 0 => try_pair::<P>(&mut sends.queue, request, FORM & ANY_OPCODE),
+                    _ if FORM & PAIR != 0 => {
+                        try_pair::<P>(&mut sends.queue, request, FORM & ANY_OPCODE)
+                    }
                     _ => try_send::<P, FORM, true>(&mut sends.queue, request),
                 }
             {
@@ -194,7 +202,11 @@ unsafe fn try_send<P: FastProvider, const FORM: Form, const ALONE: bool>(
 ///
 /// The request is valid, has two entries and this `opcode`, and is neither inline nor a datagram.
 #[inline(always)]
-unsafe fn try_pair<P: FastProvider>(queue: &mut SendQueue, request: &c::SendWr, opcode: u32) -> bool {
+unsafe fn try_pair<P: FastProvider>(
+    queue: &mut SendQueue,
+    request: &c::SendWr,
+    opcode: u32,
+) -> bool {
     // SAFETY: the caller's promise.
     unsafe {
         let Some(&pair) = request.sg_list.cast::<[c::Sge; 2]>().as_ref() else {

@@ -11,9 +11,9 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use uverbs::internal::{Quirks, Untyped};
 use uverbs::internal::prelude::*;
 use uverbs::internal::providers::RateLimit;
+use uverbs::internal::{Quirks, Untyped};
 use uverbs::{QpChanges, QpControl, QueuePair, Raw};
 use uverbs_abi::verbs::{QpAttrMask, QpState, QpType};
 
@@ -165,10 +165,18 @@ extern "C" fn ibv_query_qp<'a>(
         // A driver may have rounded these up further.
         cap.max_recv_wr = cap.max_recv_wr.max(found.raw().max_recv_wr);
         cap.max_recv_sge = cap.max_recv_sge.max(found.raw().max_recv_sge);
-        if qp.control.pd().context().quirks().contains(Quirks::UNSLOTTED) {
+        if qp
+            .control
+            .pd()
+            .context()
+            .quirks()
+            .contains(Quirks::UNSLOTTED)
+        {
             cap.max_send_wr = cap.max_send_wr.max(found.raw().max_send_wr);
         }
-        let state = attributes.write(marshal::queried_qp(found.raw(), cap)).qp_state;
+        let state = attributes
+            .write(marshal::queried_qp(found.raw(), cap))
+            .qp_state;
         if mask & QpAttrMask::STATE.bits() != 0 {
             qp.c.qp_base.state.store(state, Relaxed);
         }

@@ -237,10 +237,19 @@ unsafe fn stage(qp: &Qp, queue: &mut SendQueue, request: &c::SendWr) -> Result<(
 
 fn check_atomic(op: Op, entries: &[Sge]) -> Result<()> {
     const SIZE: u64 = size_of::<u64>() as u64;
-    let len = || entries.iter().map(|entry| u64::from(entry.len())).sum::<u64>();
+    let len = || {
+        entries
+            .iter()
+            .map(|entry| u64::from(entry.len()))
+            .sum::<u64>()
+    };
     match op {
-        Op::CompareSwap { remote, .. } | Op::FetchAdd { remote, .. } if len() < SIZE || !remote.address.is_multiple_of(SIZE) => {
-            Err(Failure::invalid("an atomic needs an aligned word, and room for it"))
+        Op::CompareSwap { remote, .. } | Op::FetchAdd { remote, .. }
+            if len() < SIZE || !remote.address.is_multiple_of(SIZE) =>
+        {
+            Err(Failure::invalid(
+                "an atomic needs an aligned word, and room for it",
+            ))
         }
         _ => Ok(()),
     }
@@ -291,7 +300,11 @@ pub(super) unsafe fn operation(opcode: u32, request: &c::SendWr) -> Result<Op> {
 pub(super) unsafe fn binding(window: &Mw, new_rkey: u32, info: &c::MwBindInfo) -> Result<Op> {
     // SAFETY: the caller's promise.
     let region_lkey = match unsafe { info.mr.as_ref() } {
-        Some(region) if !region.is_own() => return Err(Failure::Unsupported("a window on a null or imported region")),
+        Some(region) if !region.is_own() => {
+            return Err(Failure::Unsupported(
+                "a window on a null or imported region",
+            ));
+        }
         Some(region) => region.c.lkey.load(Relaxed),
         None if info.length == 0 => 0,
         None => return Err(Failure::invalid("a window can't be bound to no region")),

@@ -22,7 +22,9 @@ pub(crate) extern "C" fn modify_qp_rate_limit(qp: &Qp, attributes: &c::QpRateLim
         };
         let has_sizes = limit.burst != 0 || limit.packet_size != 0;
         if has_sizes && (limit.rate == 0 || !capabilities.sizes_bursts) {
-            return Err(Failure::invalid("sizes of bursts need a rate, and an adapter that has them"));
+            return Err(Failure::invalid(
+                "sizes of bursts need a rate, and an adapter that has them",
+            ));
         }
         let changes = QpChanges::from_raw(ModifyQp {
             attr_mask: QpAttrMask::RATE_LIMIT.bits(),
@@ -36,7 +38,10 @@ pub(crate) extern "C" fn modify_qp_rate_limit(qp: &Qp, attributes: &c::QpRateLim
 extern "C" fn ibv_query_ece(qp: Option<&Qp>, ece: Out<c::Ece>) -> c_int {
     or_errno(|| {
         // librdmacm asks on every device.
-        let found = required(qp)?.control.ece().map_err(|_| Failure::Quiet(libc::EOPNOTSUPP))?;
+        let found = required(qp)?
+            .control
+            .ece()
+            .map_err(|_| Failure::Quiet(libc::EOPNOTSUPP))?;
         required(ece)?.write(c::Ece {
             vendor_id: found.vendor,
             options: found.options,

@@ -17,12 +17,13 @@ pub(crate) unsafe extern "C" fn post_recv_unslotted(
 ) -> c_int {
     posted(|| {
         let quirks = qp.control.pd().context().quirks();
-        let is_early = qp.c.qp_base.state.load(Relaxed) == RESET && quirks.contains(Quirks::NO_RECEIVES_IN_RESET);
+        let is_early = qp.c.qp_base.state.load(Relaxed) == RESET
+            && quirks.contains(Quirks::NO_RECEIVES_IN_RESET);
         let mut queue = qp.receives.lock();
         // SAFETY: the program passes a valid list, and keeps its buffers for the adapter.
         unsafe {
             for_each(first, bad, |request| {
-                if is_early || qp.srq.is_some() {
+                if is_early || qp.parents.srq.is_some() {
                     return Err(Failure::invalid(
                         "a queue pair takes no receives in the reset state, or if it has an SRQ",
                     ));

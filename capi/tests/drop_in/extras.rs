@@ -6,11 +6,15 @@ use crate::program;
 /// Runs a test on our library, and on the stock one to show that the test asks the right thing.
 fn on_both(test: &str) {
     on_mlx5(test);
-    program::tests(StockOnShim, &[test]).env(&[("MLX5_SCATTER_TO_CQE", "0")]).run();
+    program::tests(StockOnShim, &[test])
+        .env(&[("MLX5_SCATTER_TO_CQE", "0")])
+        .run();
 }
 
 fn on_mlx5(test: &str) -> String {
-    program::tests(Emulating("mlx5"), &[test]).env(&[("IBV_SHOW_WARNINGS", "1")]).run()
+    program::tests(Emulating("mlx5"), &[test])
+        .env(&[("IBV_SHOW_WARNINGS", "1")])
+        .run()
 }
 
 #[test]
@@ -60,7 +64,11 @@ fn ece_options_are_offered_at_the_next_transition() {
 #[ignore = "needs a C compiler, libibverbs-dev and target/dist"]
 fn a_rate_limit_reaches_the_driver() {
     let launch = program::tests(Emulating("mlx5"), &["rate-limit"]);
-    let log = launch.env(&[("UVERBS_LOG", "trace")]).spawn().succeed().stderr();
+    let log = launch
+        .env(&[("UVERBS_LOG", "trace")])
+        .spawn()
+        .succeed()
+        .stderr();
     for rate in [123_456, 654_321] {
         assert!(log.contains(&format!("rate_limit: {rate}")), "{log}");
     }

@@ -11,7 +11,8 @@ const PAIRINGS: [(Library, Library); 2] = [(Ours, Stock), (Stock, Ours)];
 #[test]
 #[ignore = "needs siw"]
 fn on_siw_the_kernel_device_looks_as_it_does_on_stock() {
-    let [stock, ours] = [Stock, Ours].map(|library| library.launch("ibv_devinfo").args(["-v"]).run());
+    let [stock, ours] =
+        [Stock, Ours].map(|library| library.launch("ibv_devinfo").args(["-v"]).run());
     assert!(stock.contains("iWARP"), "{stock}");
     assert_eq!(ours, stock);
 }
@@ -25,7 +26,8 @@ fn on_siw_in_the_kernel_rping_reads_and_writes() {
         let [server, mut client] = start_both(&command, (server, "-s"), (client, "-c"));
         client.finish();
         server.confirm_library();
-        let verified = client.stdout().contains("ping data: rdma-ping-2") && !client.stderr().contains("mismatch");
+        let verified = client.stdout().contains("ping data: rdma-ping-2")
+            && !client.stderr().contains("mismatch");
         assert!(verified, "{}\n{}", server.describe(), client.describe());
     }
 }
@@ -63,7 +65,11 @@ fn on_siw_in_the_kernel_perftest_works_through_the_connection_manager() {
             let connected = runs.find(|(_, client)| !was_rejected(&client.stderr()));
             let (server, client) = connected.expect("the client is always rejected");
             let is_result = |line: &str| line.split_whitespace().take(2).eq(["4096", "5"]);
-            assert!(client.stdout().lines().any(is_result), "{server}\n{}", client.describe());
+            assert!(
+                client.stdout().lines().any(is_result),
+                "{server}\n{}",
+                client.describe()
+            );
         }
     }
 }

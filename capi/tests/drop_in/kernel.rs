@@ -231,10 +231,20 @@ fn no_verb_takes_more_than_8_kib_of_stack() {
 #[ignore = "needs the lab"]
 fn a_gid_resolves_to_the_ethernet_address_that_stock_finds() {
     let neighbour = "neighbour replace 192.0.2.77 lladdr 02:00:00:00:00:4d nud permanent dev veth0";
-    assert!(Command::new("ip").args(neighbour.split(' ')).status().unwrap().success());
+    assert!(
+        Command::new("ip")
+            .args(neighbour.split(' '))
+            .status()
+            .unwrap()
+            .success()
+    );
     // A neighbour, the device's own address, and one without a route.
     let addresses = "::ffff:192.0.2.77 ::ffff:192.0.2.1 2001:db8::1";
-    let [stock, ours] = [Stock, Ours].map(|library| program::tests(library, &["neighbours"]).input(addresses).run());
+    let [stock, ours] = [Stock, Ours].map(|library| {
+        program::tests(library, &["neighbours"])
+            .input(addresses)
+            .run()
+    });
     assert!(ours.contains("77: 0 02:00:00:00:00:4d 0xffff"), "{ours}");
     assert_eq!(ours, stock);
 }

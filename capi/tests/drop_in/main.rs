@@ -4,10 +4,10 @@ mod compile;
 mod direct;
 mod emulated;
 mod endings;
+mod extras;
 #[path = "../../../tests/support/firmware.rs"]
 mod firmware;
 mod iwarp;
-mod extras;
 mod kernel;
 mod kernel_on_mlx5;
 #[path = "../../symbols/map.rs"]

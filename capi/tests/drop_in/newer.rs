@@ -27,7 +27,10 @@ pub(crate) fn perftests(commands: &[&str], server: End, client: End) {
 }
 
 fn describe(library: Library, command: &str, flags: &[&str]) -> String {
-    library.launch(tool("rdma-core-65", command)).args(flags).run()
+    library
+        .launch(tool("rdma-core-65", command))
+        .args(flags)
+        .run()
 }
 
 #[test]
@@ -37,7 +40,11 @@ fn the_tools_of_rdma_core_65_describe_each_model() {
         assert!(describe(Emulating(model), "ibv_devices", &[]).contains(&model[..4]));
         let details = describe(Emulating(model), "ibv_devinfo", &["-v"]);
         assert!(details.contains("PORT_ACTIVE (4)"), "{details}");
-        assert_eq!(details.contains("max_cq_count"), model == "mlx5", "{details}");
+        assert_eq!(
+            details.contains("max_cq_count"),
+            model == "mlx5",
+            "{details}"
+        );
     }
 }
 

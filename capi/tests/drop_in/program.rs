@@ -8,7 +8,10 @@ use crate::process::{Launch, Library};
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/drop_in/programs");
-    compile::program(&folder, &["-libverbs", "-lmlx5", "-lefa"].map(AsRef::as_ref))
+    compile::program(
+        &folder,
+        &["-libverbs", "-lmlx5", "-lefa"].map(AsRef::as_ref),
+    )
 });
 
 pub(crate) fn path() -> &'static Path {

@@ -14,11 +14,16 @@ pub(crate) fn every_verb_fits(library: Library) {
         _ => 8 * KIB,
     };
     // Lazy binding would count the loader's frames too.
-    let report = program::tests(library, &["stack"]).env(&[("LD_BIND_NOW", "1")]).run();
+    let report = program::tests(library, &["stack"])
+        .env(&[("LD_BIND_NOW", "1")])
+        .run();
     let bytes = |line: &str| line.split(' ').next().unwrap().parse::<usize>().unwrap();
     let excesses: Vec<_> = report.lines().filter(|line| bytes(line) > limit).collect();
     assert!(report.lines().count() > 40, "{report}");
-    assert!(excesses.is_empty(), "over {limit} bytes (is target/dist optimised?): {excesses:#?}");
+    assert!(
+        excesses.is_empty(),
+        "over {limit} bytes (is target/dist optimised?): {excesses:#?}"
+    );
 }
 
 #[test]

@@ -40,9 +40,19 @@ fn the_pingpong_works_with_stock_at_the_other_end() {
 fn perftest_works() {
     let ours = Emulating("mlx5");
     let newer = peer("debian-13").join("bin");
-    for tool in ["ib_send_bw", "ib_send_lat", "ib_write_bw", "ib_read_lat", "ib_atomic_bw"] {
+    for tool in [
+        "ib_send_bw",
+        "ib_send_lat",
+        "ib_write_bw",
+        "ib_read_lat",
+        "ib_atomic_bw",
+    ] {
         for (server, client) in pairings(ours, StockOnShim) {
-            tools::perftest(&format!("{tool} -c XRC"), (server, ""), (client, "127.0.0.1"));
+            tools::perftest(
+                &format!("{tool} -c XRC"),
+                (server, ""),
+                (client, "127.0.0.1"),
+            );
         }
         let command = format!("{} -c XRC", newer.join(tool).display());
         tools::perftest(&command, (ours, ""), (ours, "127.0.0.1"));

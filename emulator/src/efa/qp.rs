@@ -150,6 +150,7 @@ impl WorkRings for QpRings {
             operation,
             data,
             datagram,
+            remote_srq: 0,
             signalled: true,
             solicited: false,
             fence: false,

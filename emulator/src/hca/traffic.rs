@@ -25,7 +25,11 @@ impl<F: Front> Hca<F> {
         // An XRC request has the rights of the SRQ that it names.
         if let Some(srq) = qp.selected_srq {
             let pd = self.srqs.get(&srq).ok_or(Denied)?.pd;
-            return Ok(Claim { pd, responder, right });
+            return Ok(Claim {
+                pd,
+                responder,
+                right,
+            });
         }
         // The buffers of a shared receive queue belong to its own domain.
         let shared = qp

@@ -53,7 +53,13 @@ pub(crate) struct KernelQp {
 }
 
 impl KernelQp {
-    pub(crate) fn new(file: FileId, kind: QpType, events: Subscriber, capacity: Capacity, signal_all: bool) -> Self {
+    pub(crate) fn new(
+        file: FileId,
+        kind: QpType,
+        events: Subscriber,
+        capacity: Capacity,
+        signal_all: bool,
+    ) -> Self {
         Self {
             file,
             kind,

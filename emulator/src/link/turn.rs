@@ -169,6 +169,9 @@ impl<A: Adapter> State<A> {
     /// When the device needs a turn even if nothing happens.
     pub(super) fn deadline(&self) -> Option<Instant> {
         let deadlines = self.transport.deadline().into_iter();
-        deadlines.chain(self.switch.deadline()).chain(self.adapter.deadline()).min()
+        deadlines
+            .chain(self.switch.deadline())
+            .chain(self.adapter.deadline())
+            .min()
     }
 }

@@ -14,12 +14,12 @@ use zerocopy::FromBytes;
 use super::wqe::Segments;
 use super::{GSI_QP, MAX_RECEIVE_WQE, MAX_SEND_WQE, cq, key, receive};
 use crate::hca::{Doorbell, Entry, QpLinks, WorkRings};
-use crate::{Errno, Mapping};
 use crate::memory::{Memory, Pinned, Record};
 use crate::transport::{
     Data, Denied, Extra, Operation, RecvCompletion, RecvWork, SendCompletion, SendWork, Service,
     Status,
 };
+use crate::{Errno, Mapping};
 
 /// The one partition, which the completion of a management datagram names.
 const DEFAULT_PKEY: u32 = 0xffff;

@@ -129,7 +129,7 @@ impl Sender {
             operation: Operation::Invalid(MALFORMED),
             data: Data::Spans(Vec::new()),
             datagram: None,
-remote_srq: 0,
+            remote_srq: 0,
             signalled: self.signal_all,
             solicited: false,
             fence: link.fence,

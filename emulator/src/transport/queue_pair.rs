@@ -138,7 +138,9 @@ impl QueuePair {
     /// Whether a train is cut as this connection cuts, and begins with the packet that is due.
     pub(super) fn takes_train(&self, frame: &Frame, packet: &Packet<'_>) -> bool {
         let is_due = match (self.service, packet.header.body.is_response()) {
-            (Service::Rc | Service::Xrc, true) => self.requester.awaits(packet, frame.packets(packet)),
+            (Service::Rc | Service::Xrc, true) => {
+                self.requester.awaits(packet, frame.packets(packet))
+            }
             (Service::Rc | Service::Xrc, false) => packet.header.psn == self.responder.psn(),
             (service, _) => service == Service::Uc,
         };

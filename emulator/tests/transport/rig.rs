@@ -127,7 +127,7 @@ pub(crate) fn work(operation: Operation, spans: &[Span]) -> SendWork {
         operation,
         data: Data::Spans(spans.to_vec()),
         datagram: None,
-remote_srq: 0,
+        remote_srq: 0,
         signalled: true,
         solicited: false,
         fence: false,

@@ -102,7 +102,8 @@ impl Mlx5 {
             send_cq: qpc.cqn_snd,
             recv_cq: qpc.cqn_rcv,
             // A sending XRC queue pair names a dummy.
-            srq: (receives == ReceiveType::Shared && service != Service::Xrc).then_some(qpc.srqn_rmpn_xrqn),
+            srq: (receives == ReceiveType::Shared && service != Service::Xrc)
+                .then_some(qpc.srqn_rmpn_xrqn),
         };
         let index = Some(qpc.user_index).filter(|&index| index != NO_USER_INDEX);
         let rings = QpRings::new(QpContext {

@@ -71,7 +71,11 @@ impl Mlx5 {
         let mut parents = vec![(Kind::Pd, wq.pd)];
         if let Some((links, index)) = xrc {
             parents.extend([(Kind::Xrcd, links.xrcd), (Kind::Cq, links.cq)]);
-            ring = ring.labelled(if index == NO_USER_INDEX { number } else { index });
+            ring = ring.labelled(if index == NO_USER_INDEX {
+                number
+            } else {
+                index
+            });
         }
         self.objects.insert(kind, number, parents)?;
         let mut srq = Srq::new(number, wq.pd, Box::new(ring), ());

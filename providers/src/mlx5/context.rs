@@ -5,7 +5,8 @@ use std::sync::Arc;
 use uverbs_abi::ioctl::method::query_context;
 use uverbs_abi::mlx5::ABI_VERSION;
 use uverbs_abi::mlx5::command::{
-    AllocContext, AllocContextResponse, AllocPdResponse, ContextFeatures, LibraryCaps, NO_USER_INDEX,
+    AllocContext, AllocContextResponse, AllocPdResponse, ContextFeatures, LibraryCaps,
+    NO_USER_INDEX,
 };
 use uverbs_abi::mlx5::ioctl::{self, CREATE_CQ_UAR_INDEX, dm};
 use uverbs_abi::mlx5::mmap::Command;
@@ -13,15 +14,15 @@ use zerocopy::IntoBytes;
 
 use super::clock::ClockPages;
 use super::geometry::Limits;
-use super::plan::Plan;
 use super::lender::Lender;
+use super::plan::Plan;
 use super::queues::ProtectionDomain;
 use super::record::RecordPool;
 use super::uar::Uars;
 use super::{check, cq, exchange};
 use crate::{
-    Adapter, Attribute, CqRequest, DeviceMemory, Domain, Error, Extensions, Host, NewCq, OpenRequest,
-    Protection, Result, Submit, SubmitCq, ThreadDomain,
+    Adapter, Attribute, CqRequest, DeviceMemory, Domain, Error, Extensions, Host, NewCq,
+    OpenRequest, Protection, Result, Submit, SubmitCq, ThreadDomain,
 };
 
 /// What a context's domains and queues share.
@@ -67,7 +68,10 @@ pub(super) fn open(
     Device::boxed(request, host, &response)
 }
 
-pub(super) fn import(request: &OpenRequest, host: Arc<dyn Host>) -> Result<(Box<dyn Adapter>, u32)> {
+pub(super) fn import(
+    request: &OpenRequest,
+    host: Arc<dyn Host>,
+) -> Result<(Box<dyn Adapter>, u32)> {
     let (mut vectors, mut response) = (0_u32, AllocContextResponse::default());
     host.call(
         query_context::ID.object,
@@ -93,7 +97,11 @@ impl Device {
         let context = Context {
             limits: Limits::new(response),
             features: response.comp_mask,
-            user_index: if response.cqe_version == 0 { NO_USER_INDEX } else { 0 },
+            user_index: if response.cqe_version == 0 {
+                NO_USER_INDEX
+            } else {
+                0
+            },
             null_key: response.dump_fill_mkey,
             records: RecordPool::new(response.cache_line_size),
             uars: Uars::new(&*host, response, plan, request.single_threaded)?,

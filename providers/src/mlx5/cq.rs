@@ -279,7 +279,13 @@ impl CompletionRing for CompletionQueue {
             ));
         }
         let next = self.consumed.wrapping_add(1);
-        let (slots, pages) = Slots::allocate(&*self.host, &self.shared.lender, capacity, self.slots.entry_size(), next)?;
+        let (slots, pages) = Slots::allocate(
+            &*self.host,
+            &self.shared.lender,
+            capacity,
+            self.slots.entry_size(),
+            next,
+        )?;
         let command = ResizeCq {
             buf_addr: pages.address(),
             cqe_size: slots.entry_size() as u16,

@@ -16,8 +16,8 @@ use super::lender::Lender;
 use super::queues::ProtectionDomain;
 use super::{cq, direct, exchange};
 use crate::{
-    AnyView, Attribute, CqRequest, DeviceMemory, Domain, Ece, Error, Extensions,
-    ExtraCapabilities, NewCq, RateLimit, Result, RingAllocator, Submit, SubmitCq,
+    AnyView, Attribute, CqRequest, DeviceMemory, Domain, Ece, Error, Extensions, ExtraCapabilities,
+    NewCq, RateLimit, Result, RingAllocator, Submit, SubmitCq,
 };
 
 const MELLANOX: u32 = 0x15b3;
@@ -66,9 +66,17 @@ impl Device {
             Attribute::Input(devx::OTHER_IN, QueryCapabilities::ATOMIC.as_bytes()),
             Attribute::Output(devx::OTHER_OUT, &mut answer),
         ];
-        (self.context.host.call(devx::OBJECT, devx::OTHER, attributes)).ok()?;
+        (self
+            .context
+            .host
+            .call(devx::OBJECT, devx::OTHER, attributes))
+        .ok()?;
         let (it, _) = AtomicCapabilities::read_from_prefix(&answer).ok()?;
-        let sizes = [it.fetch_add_pci_atomic, it.swap_pci_atomic, it.compare_swap_pci_atomic];
+        let sizes = [
+            it.fetch_add_pci_atomic,
+            it.swap_pci_atomic,
+            it.compare_swap_pci_atomic,
+        ];
         Some(sizes.map(u16::from))
     }
 }
@@ -92,15 +100,18 @@ impl Extensions for Device {
 
     fn time_of_day(&self, timestamp: u64) -> Result<u64> {
         let info = self.clock_info()?;
-        let scaled = |from: u64, to: u64| (to.wrapping_sub(from) & info.mask).wrapping_mul(info.mult.into());
+        let scaled =
+            |from: u64, to: u64| (to.wrapping_sub(from) & info.mask).wrapping_mul(info.mult.into());
         // The counter wraps, so the stamp is taken to be on the nearer side of the last update.
-        Ok(if timestamp.wrapping_sub(info.cycles) & info.mask <= info.mask / 2 {
-            let later = scaled(info.cycles, timestamp).wrapping_add(info.frac);
-            info.nsec.wrapping_add(later.wrapping_shr(info.shift))
-        } else {
-            let earlier = scaled(timestamp, info.cycles).wrapping_sub(info.frac);
-            info.nsec.wrapping_sub(earlier.wrapping_shr(info.shift))
-        })
+        Ok(
+            if timestamp.wrapping_sub(info.cycles) & info.mask <= info.mask / 2 {
+                let later = scaled(info.cycles, timestamp).wrapping_add(info.frac);
+                info.nsec.wrapping_add(later.wrapping_shr(info.shift))
+            } else {
+                let earlier = scaled(timestamp, info.cycles).wrapping_sub(info.frac);
+                info.nsec.wrapping_sub(earlier.wrapping_shr(info.shift))
+            },
+        )
     }
 
     fn import_pd(&self, handle: u32) -> Result<Box<dyn Domain>> {
@@ -109,7 +120,9 @@ impl Extensions for Device {
             Attribute::Object(pd::QUERY_HANDLE, handle),
             Attribute::Output(pd::QUERY_PDN, number.as_mut_bytes()),
         ];
-        self.context.host.call(Object::Pd.raw(), pd::QUERY, attributes)?;
+        self.context
+            .host
+            .call(Object::Pd.raw(), pd::QUERY, attributes)?;
         Ok(self.domain(number, Lender::default()))
     }
 
@@ -121,7 +134,9 @@ impl Extensions for Device {
             Attribute::Output(dm::QUERY_PAGE_INDEX, page_index.as_mut_bytes()),
             Attribute::Output(dm::QUERY_LENGTH, len.as_mut_bytes()),
         ];
-        self.context.host.call(Object::Dm.raw(), dm::QUERY, attributes)?;
+        self.context
+            .host
+            .call(Object::Dm.raw(), dm::QUERY, attributes)?;
         Ok((self.map_dm(len, start, page_index)?, len))
     }
 

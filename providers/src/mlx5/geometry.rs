@@ -66,7 +66,8 @@ impl SendGeometry {
     /// The operations that fit a WQE with any payload.
     pub(super) fn roomy_ops(self) -> Ops {
         let all = Ops::all().iter();
-        all.filter(|&op| header_bytes(op) + self.payload <= self.room).collect()
+        all.filter(|&op| header_bytes(op) + self.payload <= self.room)
+            .collect()
     }
 
     pub(super) fn bytes(self) -> usize {
@@ -119,8 +120,12 @@ impl Limits {
         }
         let (before_payload, address) = match request.service {
             Service::Rc | Service::Uc => (header_bytes(request.ops), 0),
-            Service::Xrc | Service::XrcTarget => (header_bytes(request.ops), size_of::<XrcTarget>() as u32),
-            Service::Ud | Service::Srd => (header_bytes(Ops::SEND), size_of::<AddressVector>() as u32),
+            Service::Xrc | Service::XrcTarget => {
+                (header_bytes(request.ops), size_of::<XrcTarget>() as u32)
+            }
+            Service::Ud | Service::Srd => {
+                (header_bytes(Ops::SEND), size_of::<AddressVector>() as u32)
+            }
         };
         let overhead = before_payload + address;
         let largest = match request.as_stock {

@@ -29,7 +29,9 @@ fn operations(service: Service) -> Ops {
     match service {
         Service::Ud | Service::Srd => datagram,
         Service::Uc => connected,
-        Service::Rc | Service::Xrc | Service::XrcTarget => connected | Ops::READ | Ops::COMPARE_SWAP | Ops::FETCH_ADD,
+        Service::Rc | Service::Xrc | Service::XrcTarget => {
+            connected | Ops::READ | Ops::COMPARE_SWAP | Ops::FETCH_ADD
+        }
     }
 }
 
@@ -129,7 +131,7 @@ impl Domain for ProtectionDomain {
     }
 
     fn create_xrc_srq(&self, size: SrqSize, submit: SubmitSrq<'_>) -> Result<NewSrq> {
-        self.shared_queue(size, NO_USER_INDEX, submit)
+        self.shared_queue(size, uverbs_abi::mlx5::command::NO_USER_INDEX, submit)
     }
 
     fn create_ah(&self, path: &Path, submit: Submit<'_, ()>) -> Result<AnyAddress> {

@@ -18,7 +18,9 @@ use super::record::Word;
 use super::scatter::Rings;
 use super::uar::SendRegister;
 use super::wqes::{Position, SendWqes, UNITS_PER_BLOCK};
-use crate::{Data, FastRing, FastSendRing, Ops, Refusal, Result, Segments, SendRequest, SendRing, barrier};
+use crate::{
+    Data, FastRing, FastSendRing, Ops, Refusal, Result, Segments, SendRequest, SendRing, barrier,
+};
 
 /// The WQE after one of these may use the key, so it has to wait.
 const CHANGE_KEYS: Ops = Ops::BIND.union(Ops::LOCAL_INVALIDATE);

@@ -69,10 +69,7 @@ impl Domain for Device {
             });
         }
         let mut response = CreateQpResponse::default();
-        let created = submit(
-            asked,
-            DriverData::answer_into(&mut response),
-        )?;
+        let created = submit(asked, DriverData::answer_into(&mut response))?;
         let offered = created.size;
 
         let wqe_size = segments::entry_size::<SendWqe>(asked.max_send_sge)
@@ -131,10 +128,7 @@ impl Domain for Device {
 
     fn create_srq(&self, asked: SrqSize, submit: SubmitSrq<'_>) -> Result<NewSrq> {
         let mut response = CreateSrqResponse::default();
-        let offered = submit(
-            asked,
-            DriverData::answer_into(&mut response),
-        )?;
+        let offered = submit(asked, DriverData::answer_into(&mut response))?;
         let ring = receive::map_ring(&*self.host, response.mi, asked.max_wr, asked.max_sge)?;
         let size = SrqSize {
             max_wr: grant(asked.max_wr, offered.max_wr, ring.indices().capacity()),

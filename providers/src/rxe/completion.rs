@@ -55,10 +55,7 @@ impl CqControl for Arc<Progress> {
 
 pub(super) fn create(host: &Arc<dyn Host>, entries: u32, submit: SubmitCq<'_>) -> Result<NewCq> {
     let mut info = MapInfo::default();
-    let created = submit(
-        entries,
-        DriverData::answer_into(&mut info),
-    )?;
+    let created = submit(entries, DriverData::answer_into(&mut info))?;
     let ring = Ring::map(&**host, info, entries, size_of::<Cqe>())?;
     let consumed = ring.indices().consumer();
     let progress = Arc::new(Progress {
@@ -124,10 +121,7 @@ impl CompletionRing for CompletionQueue {
         // The kernel itself moves the waiting CQEs: those that it doesn't know to be consumed.
         self.publish();
         let mut info = MapInfo::default();
-        submit(
-            entries,
-            DriverData::answer_into(&mut info),
-        )?;
+        submit(entries, DriverData::answer_into(&mut info))?;
 
         // If the new ring can't be mapped, they wait there until another resize succeeds, and
         // must not be read from the old ring as well.

@@ -55,7 +55,9 @@ pub struct RecvQueue {
 
 impl RecvQueue {
     pub(super) fn post(&mut self, wr_id: u64, list: Segments<'_>) -> bool {
-        self.ring.as_mut().is_some_and(|ring| post(ring, wr_id, list))
+        self.ring
+            .as_mut()
+            .is_some_and(|ring| post(ring, wr_id, list))
     }
 
     pub(super) fn new(mut ring: Option<Ring>) -> Self {

@@ -27,5 +27,8 @@ pub fn receive_shared(ring: &mut AnySharedRing, id: u64, segments: Segments<'_>)
 
 /// Consumes the next completion, as the kernel wrote it.
 pub fn poll(ring: &mut AnyCompletionRing) -> Option<Cqe> {
-    CompletionQueue::take(Rxe::completion_ring(ring)?)
+    match ring {
+        AnyCompletionRing::Rxe(ring) => CompletionQueue::take(ring),
+        _ => None,
+    }
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use uverbs_abi::siw::{
-    ABI_VERSION, AllocContextResponse, CreateQpResponse, CreateSrqResponse, MAX_INLINE, MAX_SGE, RegMr, RegMrResponse,
+    ABI_VERSION, AllocContextResponse, CreateQpResponse, CreateSrqResponse, MAX_INLINE, MAX_SGE,
+    RegMr, RegMrResponse,
 };
 use zerocopy::IntoBytes;
 
@@ -12,15 +13,20 @@ use super::receive::{RecvQueue, SharedQueue};
 use super::ring::WorkRing;
 use super::send::SendQueue;
 use crate::{
-    Adapter, AnyAddress, AnyRecvRing, AnySendRing, AnySharedRing, AnyView, CqRequest, Domain, DriverData, Error, Host, INLINE_DATA, NewCq, NewQp, NewSrq, OpenRequest, Ops, Path,
-    QpRequest, QpSize, Result, Service, SrqSize, Submit, SubmitCq, SubmitQp, SubmitSrq,
+    Adapter, AnyAddress, AnyRecvRing, AnySendRing, AnySharedRing, AnyView, CqRequest, Domain,
+    DriverData, Error, Host, INLINE_DATA, NewCq, NewQp, NewSrq, OpenRequest, Ops, Path, QpRequest,
+    QpSize, Result, Service, SrqSize, Submit, SubmitCq, SubmitQp, SubmitSrq,
 };
 
 /// A context, and equally a protection domain: a domain adds no state.
 #[derive(Clone, Debug)]
 struct Device(Arc<dyn Host>);
 
-pub(super) fn open(request: &OpenRequest, host: Arc<dyn Host>, submit: Submit<'_, ()>) -> Result<Box<dyn Adapter>> {
+pub(super) fn open(
+    request: &OpenRequest,
+    host: Arc<dyn Host>,
+    submit: Submit<'_, ()>,
+) -> Result<Box<dyn Adapter>> {
     if request.abi_version != ABI_VERSION {
         return Err(Error::Unsupported("this version of the siw driver's ABI"));
     }
@@ -55,9 +61,16 @@ impl Domain for Device {
             return Err(Error::Unsupported("a transport other than RC"));
         }
         // The kernel insists on a send queue.
-        let asked = QpSize { max_send_wr: request.size.max_send_wr.max(1), ..request.size };
+        let asked = QpSize {
+            max_send_wr: request.size.max_send_wr.max(1),
+            ..request.size
+        };
         if asked.max_inline as usize > MAX_INLINE {
-            return Err(Error::Limit { what: INLINE_DATA, asked: asked.max_inline.into(), limit: MAX_INLINE as u64 });
+            return Err(Error::Limit {
+                what: INLINE_DATA,
+                asked: asked.max_inline.into(),
+                limit: MAX_INLINE as u64,
+            });
         }
         let mut response = CreateQpResponse::default();
         let created = submit(asked, DriverData::answer_into(&mut response))?;
@@ -91,7 +104,10 @@ impl Domain for Device {
         submit(asked, DriverData::answer_into(&mut response))?;
         let ring = WorkRing::map(&*self.0, response.srq_key, response.num_rqe, asked.max_wr)?;
         Ok(NewSrq {
-            size: SrqSize { max_wr: ring.len(), max_sge: MAX_SGE as u32 },
+            size: SrqSize {
+                max_wr: ring.len(),
+                max_sge: MAX_SGE as u32,
+            },
             ring: AnySharedRing::Siw(SharedQueue::new(ring)),
             view: AnyView::None,
             backing: Box::new(()),

@@ -16,7 +16,8 @@ use uverbs_abi::verbs::WcStatus;
 
 use super::ring::Ring;
 use crate::{
-    AnyCompletionRing, AnyView, Arrival, CompletionRing, CqControl, DriverData, Entry, Failure, Host, NewCq, Position, Result, SubmitCq,
+    AnyCompletionRing, AnyView, Arrival, CompletionRing, CqControl, DriverData, Entry, Failure,
+    Host, NewCq, Position, Result, SubmitCq,
 };
 
 /// What the poller shares with other threads. Aligned, since the poller keeps writing to it.
@@ -32,7 +33,13 @@ struct Shared {
 impl Shared {
     fn flags(&self, position: u32) -> &AtomicU8 {
         // SAFETY: the byte lies in the pages, and both sides only load and store it whole.
-        unsafe { self.ring.entry(position).byte_add(offset_of!(Cqe, flags)).cast().as_ref() }
+        unsafe {
+            self.ring
+                .entry(position)
+                .byte_add(offset_of!(Cqe, flags))
+                .cast()
+                .as_ref()
+        }
     }
 
     fn is_valid(&self, position: u32) -> bool {
@@ -41,7 +48,8 @@ impl Shared {
     }
 
     fn armed_for(&self) -> &AtomicU32 {
-        let offset = self.ring.len() as usize * size_of::<Cqe>() + offset_of!(siw::CqControl, flags);
+        let offset =
+            self.ring.len() as usize * size_of::<Cqe>() + offset_of!(siw::CqControl, flags);
         // SAFETY: the ring was mapped with this trailer, whose word is aligned and stored whole.
         unsafe { self.ring.pages.start().add(offset).cast().as_ref() }
     }
@@ -71,7 +79,11 @@ pub(super) fn create(host: &dyn Host, entries: u32, submit: SubmitCq<'_>) -> Res
     submit(entries, DriverData::answer_into(&mut response))?;
     let trailer = size_of::<siw::CqControl>();
     let ring = Ring::map(host, response.cq_key, response.num_cqe, entries, trailer)?;
-    let shared = Arc::new(Shared { ring, consumed: AtomicU32::new(0), cleared: AtomicU32::new(0) });
+    let shared = Arc::new(Shared {
+        ring,
+        consumed: AtomicU32::new(0),
+        cleared: AtomicU32::new(0),
+    });
     Ok(NewCq {
         capacity: shared.ring.len(),
         control: Box::new(Arc::clone(&shared)),
@@ -106,7 +118,9 @@ impl CompletionRing for CompletionQueue {
 
     /// Always for the next completion: the kernel raises no event for a solicited receive.
     fn arm(&mut self, _solicited_only: bool) -> Result<()> {
-        self.0.armed_for().store(Notify::all().bits(), Ordering::Relaxed);
+        self.0
+            .armed_for()
+            .store(Notify::all().bits(), Ordering::Relaxed);
         // Either the poll that follows sees a new CQE, or the kernel sees this.
         fence(Ordering::SeqCst);
         Ok(())
@@ -143,7 +157,10 @@ impl Entry for Completion {
             Some(Status::RemInvReqErr) => WcStatus::RemoteInvalidRequest,
             Some(Status::GeneralErr) | None => WcStatus::General,
         };
-        Some(Failure { status: status.raw(), vendor_error: 0 })
+        Some(Failure {
+            status: status.raw(),
+            vendor_error: 0,
+        })
     }
 
     fn byte_len(&self) -> u32 {

@@ -37,7 +37,11 @@ impl Provider for Siw {
     type Address = Infallible;
     type View = ();
 
-    fn open(request: &OpenRequest, host: Arc<dyn Host>, submit: Submit<'_, ()>) -> Result<Box<dyn Adapter>> {
+    fn open(
+        request: &OpenRequest,
+        host: Arc<dyn Host>,
+        submit: Submit<'_, ()>,
+    ) -> Result<Box<dyn Adapter>> {
         adapter::open(request, host, submit)
     }
 }

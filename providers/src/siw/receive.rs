@@ -13,7 +13,12 @@ use crate::{RecvRing, Segments, SharedRing};
 /// As for [`WorkRing::stage`].
 unsafe fn stage(ring: &mut WorkRing<RecvWqe>, tag: u32, segments: Segments<'_>) {
     let (sge, num_sge) = sges(segments);
-    let wqe = RecvWqe { id: tag.into(), num_sge, sge, ..RecvWqe::default() };
+    let wqe = RecvWqe {
+        id: tag.into(),
+        num_sge,
+        sge,
+        ..RecvWqe::default()
+    };
     // SAFETY: the caller's promise.
     unsafe { ring.stage(wqe, WqeFlags::empty()) };
 }
@@ -50,7 +55,10 @@ pub struct SharedQueue {
 
 impl SharedQueue {
     pub(super) fn new(ring: WorkRing<RecvWqe>) -> Self {
-        Self { free: (0..ring.len()).rev().collect(), ring }
+        Self {
+            free: (0..ring.len()).rev().collect(),
+            ring,
+        }
     }
 }
 

@@ -25,15 +25,28 @@ pub(super) struct Ring<T> {
 
 impl<T> Ring<T> {
     /// Maps `len` entries, which must be at least the `asked` number, and `trailer` more bytes.
-    pub(super) fn map(host: &dyn Host, key: u64, len: u32, asked: u32, trailer: usize) -> Result<Self> {
-        let malformed = || Error::Malformed { what: "a ring's length", value: len.into() };
+    pub(super) fn map(
+        host: &dyn Host,
+        key: u64,
+        len: u32,
+        asked: u32,
+        trailer: usize,
+    ) -> Result<Self> {
+        let malformed = || Error::Malformed {
+            what: "a ring's length",
+            value: len.into(),
+        };
         if !len.is_power_of_two() || len < asked {
             return Err(malformed());
         }
         let size = len as usize * size_of::<T>() + trailer;
         let pages = host.map(key, size, Protection::ReadWrite)?;
         pages.array::<u8>(0, size).ok_or_else(malformed)?;
-        Ok(Self { pages, len, entries: PhantomData })
+        Ok(Self {
+            pages,
+            len,
+            entries: PhantomData,
+        })
     }
 
     pub(super) fn len(&self) -> u32 {
@@ -68,7 +81,11 @@ pub(super) struct WorkRing<T> {
 
 impl<T: Wqe> WorkRing<T> {
     pub(super) fn map(host: &dyn Host, key: u64, len: u32, asked: u32) -> Result<Self> {
-        Ok(Self { ring: Ring::map(host, key, len, asked, 0)?, announced: 0, staged: Vec::with_capacity(len as usize) })
+        Ok(Self {
+            ring: Ring::map(host, key, len, asked, 0)?,
+            announced: 0,
+            staged: Vec::with_capacity(len as usize),
+        })
     }
 
     pub(super) fn len(&self) -> u32 {
@@ -92,7 +109,13 @@ impl<T: Wqe> WorkRing<T> {
     pub(super) fn announce(&mut self) {
         for flags in self.staged.drain(..) {
             // SAFETY: the field is aligned, lies in the pages, and is stored whole by both sides.
-            let field: &AtomicU16 = unsafe { self.ring.entry(self.announced).byte_add(FLAGS).cast().as_ref() };
+            let field: &AtomicU16 = unsafe {
+                self.ring
+                    .entry(self.announced)
+                    .byte_add(FLAGS)
+                    .cast()
+                    .as_ref()
+            };
             field.store((flags | WqeFlags::VALID).bits(), Ordering::Release);
             self.announced = self.announced.wrapping_add(1);
         }

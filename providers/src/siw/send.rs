@@ -9,7 +9,9 @@ use uverbs_abi::siw::{Opcode, SendWqe, WqeFlags};
 use zerocopy::IntoBytes;
 
 use super::ring::{WorkRing, sges};
-use crate::{Data, Destination, Host, Op, Refusal, Remote, Result, SendFlags, SendRequest, SendRing};
+use crate::{
+    Data, Destination, Host, Op, Refusal, Remote, Result, SendFlags, SendRequest, SendRing,
+};
 
 /// The longest message: the kernel counts its bytes in an `int`.
 const MAX_MESSAGE: u64 = i32::MAX as u64;
@@ -24,12 +26,20 @@ pub struct SendQueue {
 
 impl SendQueue {
     pub(super) fn new(ring: WorkRing<SendWqe>, host: Arc<dyn Host>, qp_handle: u32) -> Self {
-        Self { ring, host, qp_handle }
+        Self {
+            ring,
+            host,
+            qp_handle,
+        }
     }
 }
 
 impl SendRing for SendQueue {
-    unsafe fn stage(&mut self, number: u32, request: &SendRequest<'_>) -> std::result::Result<u32, Refusal> {
+    unsafe fn stage(
+        &mut self,
+        number: u32,
+        request: &SendRequest<'_>,
+    ) -> std::result::Result<u32, Refusal> {
         let key = |rkey| Remote { address: 0, rkey };
         let (opcode, remote) = match (request.op, request.destination) {
             (Op::Send, Destination::Peer) => (Opcode::Send, key(0)),
@@ -106,7 +116,9 @@ fn check(opcode: Opcode, flags: WqeFlags, wqe: &SendWqe) -> std::result::Result<
     if is_unsupported {
         return Err(Refusal::Unsupported);
     }
-    let lengths = wqe.sge[..wqe.num_sge.into()].iter().map(|sge| u64::from(sge.length));
+    let lengths = wqe.sge[..wqe.num_sge.into()]
+        .iter()
+        .map(|sge| u64::from(sge.length));
     match lengths.sum::<u64>() {
         0..=MAX_MESSAGE => Ok(()),
         _ => Err(Refusal::Malformed),

@@ -139,7 +139,9 @@ impl Queues {
 
     /// Fills the work queues with the largest requests that were granted.
     fn fill(&mut self, target: Segment) {
-        let Self { kernel, qp, srq, .. } = self;
+        let Self {
+            kernel, qp, srq, ..
+        } = self;
         let list = |entries: u32| vec![target; entries as usize];
         let (gather, bytes) = (
             list(qp.size.max_send_sge),
@@ -152,7 +154,9 @@ impl Queues {
         for number in 0..qp.size.max_send_wr.min(MAX_POSTS) {
             let (op, data) = match number % 2 {
                 // An iWARP read has one SGE.
-                0 if kernel.driver == Driver::Siw => (Op::Send, Data::Segments(Segments::List(&gather))),
+                0 if kernel.driver == Driver::Siw => {
+                    (Op::Send, Data::Segments(Segments::List(&gather)))
+                }
                 0 => (Op::Read(remote), Data::Segments(Segments::List(&gather))),
                 _ => (Op::Write(remote), Data::Inline(&bytes)),
             };

@@ -171,7 +171,14 @@ impl Kernel {
             ),
             Driver::Siw => {
                 let (num_cqe, cq_key) = self.siw_ring::<siw::Cqe>(entries)?;
-                self.answer(data, siw::CreateCqResponse { cq_id: 0, num_cqe, cq_key });
+                self.answer(
+                    data,
+                    siw::CreateCqResponse {
+                        cq_id: 0,
+                        num_cqe,
+                        cq_key,
+                    },
+                );
             }
             _ if data.output.is_empty() => {}
             _ => self.answer(data, NUMBER),
@@ -201,7 +208,14 @@ impl Kernel {
                 Driver::Rxe => self.answer(data, self.rxe_ring(size.max_wr, RXE_WQE_SHIFT)?),
                 Driver::Siw => {
                     let (num_rqe, srq_key) = self.siw_ring::<siw::RecvWqe>(size.max_wr)?;
-                    self.answer(data, siw::CreateSrqResponse { num_rqe, pad: 0, srq_key });
+                    self.answer(
+                        data,
+                        siw::CreateSrqResponse {
+                            num_rqe,
+                            pad: 0,
+                            srq_key,
+                        },
+                    );
                 }
                 _ => self.answer(data, NUMBER),
             }
@@ -225,8 +239,8 @@ impl Kernel {
             scatter_answers: false,
             thread: None,
             ops: uverbs_providers::Ops::all(),
-as_stock: false,
-device_max_sge: 27,
+            as_stock: false,
+            device_max_sge: 27,
         };
         domain.create_qp(&request, &mut |size, data| {
             match self.driver {
@@ -239,8 +253,10 @@ device_max_sge: 27,
                 }
                 Driver::Siw => {
                     let mut rings = siw::CreateQpResponse::default();
-                    (rings.num_sqe, rings.sq_key) = self.siw_ring::<siw::SendWqe>(size.max_send_wr)?;
-                    (rings.num_rqe, rings.rq_key) = self.siw_ring::<siw::RecvWqe>(size.max_recv_wr)?;
+                    (rings.num_sqe, rings.sq_key) =
+                        self.siw_ring::<siw::SendWqe>(size.max_send_wr)?;
+                    (rings.num_rqe, rings.rq_key) =
+                        self.siw_ring::<siw::RecvWqe>(size.max_recv_wr)?;
                     self.answer(data, rings);
                 }
             }

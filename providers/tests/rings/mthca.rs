@@ -180,8 +180,8 @@ fn inline_data_past_the_firmwares_limit_is_named() {
             scatter_answers: false,
             thread: None,
             ops: uverbs_providers::Ops::all(),
-as_stock: false,
-device_max_sge: 27,
+            as_stock: false,
+            device_max_sge: 27,
         };
         match domain.create_qp(&request, &mut |_, _| Err(Error::Invalid("refused"))) {
             Err(Error::Limit {

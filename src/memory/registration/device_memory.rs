@@ -67,7 +67,12 @@ impl Context {
         Ok(self.device_memory(mapping, command::import_dm(self.channel(), handle), len))
     }
 
-    fn device_memory(&self, mapping: uverbs_providers::DeviceMemory, handle: Handle, len: usize) -> DeviceMemory {
+    fn device_memory(
+        &self,
+        mapping: uverbs_providers::DeviceMemory,
+        handle: Handle,
+        len: usize,
+    ) -> DeviceMemory {
         DeviceMemory(Arc::new(Shared {
             mapping: Mutex::new(mapping),
             handle,

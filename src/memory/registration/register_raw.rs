@@ -57,7 +57,9 @@ impl ProtectionDomain {
         let (addr, Extent { iova, len, access }) = (start.expose_provenance(), extent);
         self.check(addr as u64, extent)?;
         if iova != addr as u64 && self.context().quirks().contains(Quirks::IGNORES_IOVA) {
-            return Err(Error::unsupported("registering memory at another address than its own"));
+            return Err(Error::unsupported(
+                "registering memory at another address than its own",
+            ));
         }
         let source = match may_be_heap {
             true => Source::Heap(addr),

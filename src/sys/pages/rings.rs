@@ -76,7 +76,10 @@ impl Drop for Loan {
             return;
         }
         let ((start, offset), mut arenas) = (self.place, lock(&self.arenas));
-        let Some(index) = arenas.iter().rposition(|arena| arena.mapping.start().addr().get() == start) else {
+        let Some(index) = arenas
+            .iter()
+            .rposition(|arena| arena.mapping.start().addr().get() == start)
+        else {
             return;
         };
         arenas[index].heap.release(offset);
@@ -107,7 +110,8 @@ mod tests {
             let ring = pages.allocate(len).unwrap();
             assert!(ring.size() >= len && ring.start().addr().get().is_multiple_of(page_size()));
             // SAFETY: no adapter has the ring.
-            let bytes = unsafe { std::slice::from_raw_parts_mut(ring.start().as_ptr(), ring.size()) };
+            let bytes =
+                unsafe { std::slice::from_raw_parts_mut(ring.start().as_ptr(), ring.size()) };
             assert!(*bytes == *vec![0; bytes.len()]);
             bytes.fill(1);
             rings.push(ring);

@@ -52,13 +52,16 @@ impl Subject {
 /// The machine's processor.
 pub(super) fn processor() -> Result<String> {
     let cpu = fs::read_to_string("/proc/cpuinfo")?;
-    let [name, family, model, speed] = ["model name", "cpu family", "model", "cpu MHz"].map(|name| {
-        let value = cpu
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.trim_start().strip_prefix(": "));
-        value.unwrap_or("unknown")
-    });
-    Ok(format!("{name} (family {family}, model {model}) at {speed} MHz"))
+    let [name, family, model, speed] =
+        ["model name", "cpu family", "model", "cpu MHz"].map(|name| {
+            let value = cpu
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.trim_start().strip_prefix(": "));
+            value.unwrap_or("unknown")
+        });
+    Ok(format!(
+        "{name} (family {family}, model {model}) at {speed} MHz"
+    ))
 }
 
 /// The benchmark programs, and the libraries that they load.

@@ -37,10 +37,30 @@ enum Quantity {
 /// A title, a program, what it measures, and the target for its ratio to TCP.
 const ROWS: [(&str, &str, Quantity, f64); 5] = [
     ("`ib_send_lat`", "ib_send_lat", Quantity::OneWay, 0.5),
-    ("`ib_write_lat`, which spins on memory", "ib_write_lat", Quantity::OneWay, 3.0),
-    ("`ib_write_bw`, 64 KiB", "ib_write_bw", Quantity::Bandwidth, 1.0),
-    ("`ib_read_bw`, 64 KiB", "ib_read_bw", Quantity::Bandwidth, 1.0),
-    ("`uverbs pingpong --loopback`, round trip", "pingpong", Quantity::RoundTrip, 0.15),
+    (
+        "`ib_write_lat`, which spins on memory",
+        "ib_write_lat",
+        Quantity::OneWay,
+        3.0,
+    ),
+    (
+        "`ib_write_bw`, 64 KiB",
+        "ib_write_bw",
+        Quantity::Bandwidth,
+        1.0,
+    ),
+    (
+        "`ib_read_bw`, 64 KiB",
+        "ib_read_bw",
+        Quantity::Bandwidth,
+        1.0,
+    ),
+    (
+        "`uverbs pingpong --loopback`, round trip",
+        "pingpong",
+        Quantity::RoundTrip,
+        0.15,
+    ),
 ];
 
 /// Builds the programs with this cargo profile, and returns the tables.

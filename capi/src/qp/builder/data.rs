@@ -11,9 +11,16 @@ use crate::qp::Qp;
 use crate::qp::post::{Destination, Header};
 
 /// Adds to a vector, but not past the room that it was made with.
-fn keep<T: Copy>(kept: &mut Vec<T>, more: &[T], excess: fn(usize, u32) -> PostErrorKind) -> Result<()> {
+fn keep<T: Copy>(
+    kept: &mut Vec<T>,
+    more: &[T],
+    excess: fn(usize, u32) -> PostErrorKind,
+) -> Result<()> {
     if more.len() > kept.capacity() - kept.len() {
-        return Err(Failure::Post(excess(kept.len() + more.len(), kept.capacity() as u32)));
+        return Err(Failure::Post(excess(
+            kept.len() + more.len(),
+            kept.capacity() as u32,
+        )));
     }
     kept.extend_from_slice(more);
     Ok(())
@@ -66,7 +73,9 @@ unsafe fn set_entries(qp: &Qp, sends: &mut Sends, entries: &[Sge]) -> Result<()>
     if sends.awaits_address(qp) {
         sends.kept = Some(Kept::Entries);
         sends.entries.clear();
-        return keep(&mut sends.entries, entries, |count, limit| PostErrorKind::TooManyEntries { count, limit });
+        return keep(&mut sends.entries, entries, |count, limit| {
+            PostErrorKind::TooManyEntries { count, limit }
+        });
     }
     // SAFETY: the program keeps its buffers for the adapter.
     unsafe { sends.take_header()?.stage(&mut sends.queue, entries) }
@@ -126,7 +135,14 @@ pub(super) unsafe extern "C" fn set_inline_data_list(
             sends.kept = Some(Kept::Bytes);
             sends.bytes.clear();
             for piece in array(pieces, count)? {
-                keep(&mut sends.bytes, array(piece.addr, piece.length)?, |len, limit| PostErrorKind::TooMuchInline { len: len as u64, limit })?;
+                keep(
+                    &mut sends.bytes,
+                    array(piece.addr, piece.length)?,
+                    |len, limit| PostErrorKind::TooMuchInline {
+                        len: len as u64,
+                        limit,
+                    },
+                )?;
             }
             if sends.awaits_address(qp) {
                 Ok(())

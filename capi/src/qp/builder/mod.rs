@@ -76,14 +76,18 @@ impl Sends {
     #[inline(never)]
     unsafe fn finish(&mut self, qp: &Qp) -> Result<()> {
         if self.awaits_address(qp) {
-            return Err(Failure::invalid("a request lacks its ibv_wr_set_ud_addr or ibv_wr_set_xrc_srqn"));
+            return Err(Failure::invalid(
+                "a request lacks its ibv_wr_set_ud_addr or ibv_wr_set_xrc_srqn",
+            ));
         }
         let header = self.take_header()?;
         // SAFETY: the program keeps its buffers for the adapter.
         unsafe {
             match self.kept.take() {
                 Some(Kept::Entry(entry)) => header.stage(&mut self.queue, entry),
-                Some(Kept::Bytes) if !self.bytes.is_empty() => header.stage(&mut self.queue, &self.bytes[..]),
+                Some(Kept::Bytes) if !self.bytes.is_empty() => {
+                    header.stage(&mut self.queue, &self.bytes[..])
+                }
                 Some(Kept::Entries) => header.stage(&mut self.queue, &self.entries[..]),
                 _ => header.stage(&mut self.queue, &[] as &[Sge]),
             }

@@ -7,7 +7,6 @@ use uverbs_abi::verbs::{GidEntry, GidType, LinkSpeed, PhysState, PortState, Quer
 use super::host::{self, MANAGER_NUMBER};
 use super::{CLASS, DEVICES, Entry, MANAGER, MANAGER_CLASS, PCI_DOMAIN, Place, Tree, VERBS_CLASS};
 use crate::kernel::interface;
-use crate::kernel::model::PCI_VENDOR;
 use crate::kernel::ports::{DEFAULT_PKEY, GID_SLOTS};
 use crate::{Attachment, Config, Device, link};
 
@@ -169,7 +168,7 @@ impl Tree {
 
 fn add_pci_function(folder: &mut Folder<'_>, config: &Config, address: &str) {
     let profile = config.model.profile();
-    let (vendor, device) = (PCI_VENDOR, profile.pci_device);
+    let (vendor, device) = (profile.pci_vendor, profile.pci_device);
     // A network controller, for InfiniBand or Ethernet.
     let subclass = if config.attachment == Attachment::InfiniBand {
         7
@@ -243,7 +242,15 @@ fn in_groups(bytes: &[u8]) -> String {
 
 fn add_adapter(folder: &mut Folder<'_>, config: &Config, name: &str) {
     let profile = config.model.profile();
-    folder.text("node_type", "1: CA");
+    let has_own_fabric = config.dialect().has_own_fabric;
+    folder.text(
+        "node_type",
+        if has_own_fabric {
+            "7: unspecified"
+        } else {
+            "1: CA"
+        },
+    );
     folder.text("node_desc", format!("emulated {name}"));
     folder.text(
         "fw_ver",
@@ -292,14 +299,15 @@ fn add_port(folder: &mut Folder<'_>, config: &Config, port: u8, interface: &str)
     for (name, format) in attributes {
         folder.live(name, move |device| format(device.port(port)?));
     }
-    let is_roce = config.attachment != Attachment::InfiniBand;
-    folder.text(
-        "link_layer",
-        if is_roce { "Ethernet" } else { "InfiniBand" },
-    );
+    let (link_layer, gid_slots) = match config.attachment {
+        _ if config.dialect().has_own_fabric => ("Unknown", 1),
+        Attachment::InfiniBand => ("InfiniBand", GID_SLOTS),
+        _ => ("Ethernet", GID_SLOTS),
+    };
+    folder.text("link_layer", link_layer);
     folder.text("pkeys/0", format!("{DEFAULT_PKEY:#06x}"));
 
-    for index in 0..GID_SLOTS {
+    for index in 0..gid_slots {
         let entry = move |device: &Device| device.gid(port, index);
         folder.live(&format!("gids/{index}"), move |device| {
             let empty = Ipv6Addr::UNSPECIFIED.octets();

@@ -45,7 +45,11 @@ impl Context {
         }
         let index = user_index(command.uidx, self.cqe_version)?;
         let has_receives = request.srq.is_none() && request.service != Service::Xrc;
-        let receives = if has_receives { command.rq_wqe_count } else { 0 };
+        let receives = if has_receives {
+            command.rq_wqe_count
+        } else {
+            0
+        };
         let (shift, blocks) = (command.rq_wqe_shift, command.sq_wqe_count);
         let geometry = Geometry::new(receives, shift, blocks, self.limits.max_qp_wr);
         let geometry = geometry.ok_or(Errno::INVAL)?;
@@ -73,8 +77,8 @@ impl Context {
         });
         request.register = register.map(|register| register.hold);
 
-        let scatters =
-            command.flags.contains(QpFlags::SCATTER_CQE) && matches!(request.service, Service::Rc | Service::Uc);
+        let scatters = command.flags.contains(QpFlags::SCATTER_CQE)
+            && matches!(request.service, Service::Rc | Service::Uc);
         // A response can go into a CQE only if there is sure to be one.
         let signalled = request.signal_all || command.flags.contains(QpFlags::ALLOW_SCATTER_CQE);
         let capacity = |applies, size| {

@@ -28,7 +28,9 @@ impl Context {
         if command.flags.contains(SrqFlags::SIGNATURE) {
             return Err(Errno::OPNOTSUPP);
         }
-        let index = request.is_xrc.then(|| user_index(command.uidx, self.cqe_version));
+        let index = request
+            .is_xrc
+            .then(|| user_index(command.uidx, self.cqe_version));
         let label = index.transpose()?.flatten().unwrap_or(request.number);
         // One WQE always stays free, to end the list.
         let count = (request.max_wr + 1).next_power_of_two();

@@ -50,7 +50,7 @@ fn handler(command: &Command<'_>, id: MethodId) -> Option<Handler> {
         driver::QUERY_PD if is_mlx5 => |command| command.query_pd(),
         driver::QUERY_DM if has_dm => |command| command.query_dm(),
         driver::RUN_FIRMWARE_COMMAND if is_mlx5 => |command| command.run_firmware_command(),
-        driver::QUERY_MR if config.model == Model::Efa => |command| command.query_mr(),
+        driver::QUERY_MR if config.model == Model::Efa => |command| command.query_interconnects(),
         _ => return None,
     })
 }

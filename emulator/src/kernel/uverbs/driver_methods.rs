@@ -222,7 +222,7 @@ impl Command<'_> {
     }
 
     /// The adapter reaches no memory through a link of its own, so no id is valid.
-    pub(super) fn query_mr(&mut self) -> Result<()> {
+    pub(super) fn query_interconnects(&mut self) -> Result<()> {
         self.session
             .handles
             .region(self.handle(AttrId(query_mr::HANDLE))?)?;

@@ -90,7 +90,12 @@ impl Command<'_> {
             .has(SRQ_HANDLE)
             .then(|| self.session.handles.srq(self.handle(SRQ_HANDLE)?));
         let srq = srq.transpose()?;
-        if srq.is_some_and(|srq| self.hca.srqs.get(&srq.number).is_some_and(|srq| srq.xrc.is_some())) {
+        if srq.is_some_and(|srq| {
+            self.hca
+                .srqs
+                .get(&srq.number)
+                .is_some_and(|srq| srq.xrc.is_some())
+        }) {
             return Err(Errno::INVAL);
         }
         let signal_all = self.signals_all(service)?;

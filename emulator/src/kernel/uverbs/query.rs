@@ -197,10 +197,10 @@ impl crate::kernel::Kernel {
                 PortFlags::empty(),
             ),
         };
-        let legacy_resp = QueryPortResp {
+        let mut legacy_resp = QueryPortResp {
             port_cap_flags: caps.bits(),
             max_msg_sz: MAX_MESSAGE_SIZE,
-            gid_tbl_len: GID_SLOTS,
+            gid_tbl_len: ports.gid_slots(),
             pkey_tbl_len: PKEY_SLOTS,
             lid: if is_cabled { ports.address.lid } else { 0 },
             state: state.raw(),
@@ -214,6 +214,7 @@ impl crate::kernel::Kernel {
             flags: flags.bits(),
             ..QueryPortResp::default()
         };
+        (profile.dialect.describe_port)(&mut legacy_resp);
         Ok(QueryPortRespEx {
             legacy_resp,
             active_speed_ex: profile.lane_speed.into(),

@@ -7,16 +7,16 @@ use std::os::fd::{OwnedFd, RawFd};
 use rustix::fs::{Mode, OFlags};
 use uverbs_abi::ioctl::AttrId;
 use uverbs_abi::ioctl::method::create_qp;
-use uverbs_abi::verbs::{QpCap, OpenQp, OpenQpResp, OpenXrcd, OpenXrcdResp, QpType};
+use uverbs_abi::verbs::{OpenQp, OpenQpResp, OpenXrcd, OpenXrcdResp, QpCap, QpType};
 
 use super::arguments::Command;
 use super::handles::{Found, Object};
+use crate::hca::{Qp, QpLinks};
 use crate::kernel::Hca;
 use crate::kernel::events::{Subscriber, inode_of};
 use crate::kernel::model::Features;
 use crate::kernel::queues::{FileId, KernelQp};
 use crate::transport::Service;
-use crate::hca::{Qp, QpLinks};
 use crate::{Errno, Result};
 
 /// An XRC domain.
@@ -122,7 +122,12 @@ impl Hca {
 
     /// Forgets a handle to the queue pair `number`, unless it is the last. Returns how many events
     /// were read through it.
-    pub(super) fn close_shared_qp(&mut self, number: u32, file: FileId, handle: u32) -> Option<u32> {
+    pub(super) fn close_shared_qp(
+        &mut self,
+        number: u32,
+        file: FileId,
+        handle: u32,
+    ) -> Option<u32> {
         let qp = &mut self.qps.get_mut(&number)?.front;
         qp.other_handles = qp.other_handles.checked_sub(1)?;
         let first = (qp.first_handle).take_if(|first| (qp.file, *first) == (file, handle));

@@ -184,11 +184,15 @@ fn validate(context: &mut Context<'_>, work: &SendWork) -> Result<u32, Status> {
     let access = match (work.operation, context.service) {
         (Operation::Invalid(status), _) => return Err(status),
         (Operation::Local, _) => return Ok(0),
-        (Operation::Read(_) | Operation::Atomic(..), Service::Rc | Service::Xrc) => Access::LocalWrite,
+        (Operation::Read(_) | Operation::Atomic(..), Service::Rc | Service::Xrc) => {
+            Access::LocalWrite
+        }
         (Operation::Send(Extra::Invalidate(_)), Service::Uc | Service::Ud) => {
             return Err(Status::LocalQpOperation);
         }
-        (Operation::Send(_) | Operation::Write(..), Service::Rc | Service::Uc | Service::Xrc) => Access::LocalRead,
+        (Operation::Send(_) | Operation::Write(..), Service::Rc | Service::Uc | Service::Xrc) => {
+            Access::LocalRead
+        }
         (Operation::Send(_), Service::Ud) if work.datagram.is_some() => Access::LocalRead,
         _ => return Err(Status::LocalQpOperation),
     };

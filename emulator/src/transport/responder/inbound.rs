@@ -44,7 +44,11 @@ impl Inbound {
     }
 
     /// XRC: turns to the queue that a request names, which can't change within a message.
-    pub(super) fn select_srq(&mut self, context: &mut Context<'_>, srq: u32) -> Result<(), Refusal> {
+    pub(super) fn select_srq(
+        &mut self,
+        context: &mut Context<'_>,
+        srq: u32,
+    ) -> Result<(), Refusal> {
         if self.partial.is_some() && srq != self.srq {
             return Err(Refusal::Invalid);
         }

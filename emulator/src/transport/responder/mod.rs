@@ -189,7 +189,8 @@ impl Responder {
             .check(Access::RemoteRead, &[source])
             .map_err(|_| Refusal::Access)?;
         let packets = sequence::packets(source.length, context.mtu());
-        self.replies.answer_read(self.expected, packets, source, srq);
+        self.replies
+            .answer_read(self.expected, packets, source, srq);
         Ok(packets)
     }
 

@@ -228,9 +228,10 @@ impl Reply {
                     offset.min(source.length.into()) as u32
                 });
                 let path = context.attributes.path;
-                if context.select_srq(srq).is_err() || context
-                    .send_gathered(path, &header, Access::RemoteRead, &[source], from..to)
-                    .is_err()
+                if context.select_srq(srq).is_err()
+                    || context
+                        .send_gathered(path, &header, Access::RemoteRead, &[source], from..to)
+                        .is_err()
                 {
                     return false;
                 }

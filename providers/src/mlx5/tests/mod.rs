@@ -227,8 +227,8 @@ impl Device {
             scatter_answers: false,
             thread: self.thread.as_ref(),
             ops: crate::Ops::all(),
-as_stock: false,
-device_max_sge: 30,
+            as_stock: false,
+            device_max_sge: 30,
         };
         let parts = self.domain.create_qp(&request, &mut |size, data| {
             command = answer(

@@ -12,9 +12,15 @@ const EMPTY_ENTRY: u64 = 5;
 
 /// The names in the table rows whose second cell has `driver`.
 pub(super) fn documented(driver: &str) -> impl Iterator<Item = &'static str> {
-    let rows = MANUAL.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
-    rows.filter(move |(_, rest)| rest.split('|').next().is_some_and(|cell| cell.contains(driver)))
-        .map(|(name, _)| name)
+    let rows = MANUAL
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
+    rows.filter(move |(_, rest)| {
+        rest.split('|')
+            .next()
+            .is_some_and(|cell| cell.contains(driver))
+    })
+    .map(|(name, _)| name)
 }
 
 /// The first of the driver's excuses that covers a difference.
@@ -33,7 +39,10 @@ fn covers(name: &str, it: &Difference) -> bool {
                 || verb == "create_qp" && probe.number("comp_mask") != 1;
             is_extended && stock == "EOPNOTSUPP"
         }
-        "errno" => both_refuse && matches!(stock, "errno-unset" | "-1") || field == "when_full" && stock == "-1",
+        "errno" => {
+            both_refuse && matches!(stock, "errno-unset" | "-1")
+                || field == "when_full" && stock == "-1"
+        }
         "two-faults" => {
             let has_two = match verb {
                 "create_qp" => probe.number("comp_mask") != 1,
@@ -43,25 +52,40 @@ fn covers(name: &str, it: &Difference) -> bool {
             };
             both_refuse && has_two
         }
-        "refused-sooner" => verb == "traffic" && it.stock.accepted() && !it.stock.worked() && !it.ours.accepted(),
+        "refused-sooner" => {
+            verb == "traffic" && it.stock.accepted() && !it.stock.worked() && !it.ours.accepted()
+        }
         "absent-queue" => match field {
             "max_recv_wr" | "max_recv_sge" => probe.get("srq") == "1" || is_zero("recv_wr"),
             "max_send_sge" => is_zero("send_wr"),
             _ => is_zero("send_wr") && is_zero("recv_wr") && it.ours.accepted(),
         },
-        "unusable-address" => verb == "create_ah" && it.stock.accepted() && (probe.get("port") != "1" || probe.number("sgid_index") > 1),
+        "unusable-address" => {
+            verb == "create_ah"
+                && it.stock.accepted()
+                && (probe.get("port") != "1" || probe.number("sgid_index") > 1)
+        }
         "atomic-length" => {
             let is_long = probe.number("opcode") >= COMPARE_SWAP && probe.number("length") > 8;
             verb == "traffic" && is_long && probe.get("wr") == "1" && stock == "1"
         }
-        "negative-inline" => field == "max_inline_data" && stock == (-4_i32).cast_unsigned().to_string(),
+        "negative-inline" => {
+            field == "max_inline_data" && stock == (-4_i32).cast_unsigned().to_string()
+        }
         "srq-spares" => verb.ends_with("_srq") && it.field == "queried.max_wr",
-        "empty-entry" => verb == "traffic" && probe.number("fault") == EMPTY_ENTRY && !it.stock.worked(),
+        "empty-entry" => {
+            verb == "traffic" && probe.number("fault") == EMPTY_ENTRY && !it.stock.worked()
+        }
         "pkey-index" => field == "recv.pkey_index" && ours == "0",
         "one-entry" => is_zero("send_sge") && matches!(field, "max_send_sge" | "max_inline_data"),
         "hollow-qp-ex" => field == "extended" && probe.number("comp_mask") == 5,
         "bad-wr" => field == "bad_wr" && stock == "0",
-        "inline-read" => verb == "traffic" && probe.number("opcode") == READ && probe.number("flags") & INLINE != 0 && !it.ours.accepted(),
+        "inline-read" => {
+            verb == "traffic"
+                && probe.number("opcode") == READ
+                && probe.number("flags") & INLINE != 0
+                && !it.ours.accepted()
+        }
         _ => panic!("the manual lists an unknown difference, `{name}`"),
     }
 }

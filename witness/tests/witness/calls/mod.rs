@@ -27,7 +27,10 @@ fn newest_release() -> PathBuf {
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/witness/calls/program");
     let headers = newest_release().join("include");
-    compile::program(&folder, &["-I".as_ref(), headers.as_ref(), "-libverbs".as_ref()])
+    compile::program(
+        &folder,
+        &["-I".as_ref(), headers.as_ref(), "-libverbs".as_ref()],
+    )
 });
 
 /// What the calls are made on.
@@ -56,7 +59,12 @@ impl Device {
             Self::Kernel(name) => command.arg(name),
             Self::Emulated(model) => command
                 .arg("witness0")
-                .env("LD_PRELOAD", env::current_exe().unwrap().with_file_name("libuverbs_witness.so"))
+                .env(
+                    "LD_PRELOAD",
+                    env::current_exe()
+                        .unwrap()
+                        .with_file_name("libuverbs_witness.so"),
+                )
                 .env("SYSFS_PATH", sysfs.path())
                 .env("WITNESS_MODEL", model),
         };
@@ -65,7 +73,13 @@ impl Device {
         let text = String::from_utf8(output.stdout).unwrap();
         let (first, last) = (text.lines().next().unwrap_or(""), text.lines().last());
         let errors = String::from_utf8_lossy(&output.stderr);
-        assert_eq!(last, Some("end"), "{first}: {}: {:?}", output.status, errors.lines().last());
+        assert_eq!(
+            last,
+            Some("end"),
+            "{first}: {}: {:?}",
+            output.status,
+            errors.lines().last()
+        );
         let is_expected = match libraries {
             Some(folder) => first.contains(folder.to_str().unwrap()),
             None => !first.contains("/target/"),
@@ -77,10 +91,17 @@ impl Device {
 
 /// Fails on a difference that has no excuse, and returns the excuses that were needed.
 fn compare(device: Device, rounds: u32) -> BTreeSet<&'static str> {
-    let libraries = [None, Some(newest_release().join("lib")), run::Library::Ours.folder()];
+    let libraries = [
+        None,
+        Some(newest_release().join("lib")),
+        run::Library::Ours.folder(),
+    ];
     let texts = libraries.map(|folder| device.transcript(folder.as_deref(), rounds));
     let [oldest, newest, ours] = texts.each_ref().map(|text| Report::parse(text));
-    assert!(ours.len() > 1000 && ours.len() > newest.len() / 10 * 9, "too few probes");
+    assert!(
+        ours.len() > 1000 && ours.len() > newest.len() / 10 * 9,
+        "too few probes"
+    );
 
     let (mut needed, mut unexcused) = (BTreeSet::new(), Vec::new());
     for (release, stock, other) in [(44, &oldest, &newest), (65, &newest, &oldest)] {
@@ -93,7 +114,11 @@ fn compare(device: Device, rounds: u32) -> BTreeSet<&'static str> {
         }
     }
     let shown = unexcused[..unexcused.len().min(SHOWN)].join("\n");
-    assert!(unexcused.is_empty(), "{} differences:\n{shown}", unexcused.len());
+    assert!(
+        unexcused.is_empty(),
+        "{} differences:\n{shown}",
+        unexcused.len()
+    );
     needed
 }
 
@@ -102,7 +127,9 @@ fn compare_all(devices: &[Device], rounds: u32) {
     let needed: BTreeSet<_> = thread::scope(|scope| {
         let start = |&device| scope.spawn(move || compare(device, rounds));
         let runs: Vec<_> = devices.iter().map(start).collect();
-        runs.into_iter().flat_map(|run| run.join().unwrap()).collect()
+        runs.into_iter()
+            .flat_map(|run| run.join().unwrap())
+            .collect()
     });
     if env::var_os("WITNESS_SEED").is_none() {
         assert_eq!(needed, excuses::documented(devices[0].driver()).collect());
@@ -125,9 +152,13 @@ fn every_call_answers_as_stock_does_on_mthca() {
 #[test]
 #[ignore = "needs a C compiler, rdma-core, `cargo xtask peers` and `cargo xtask dist`"]
 fn pci_atomic_capabilities_come_from_the_firmware() {
-    let ours = Device::Emulated("mlx5-infiniband").transcript(run::Library::Ours.folder().as_deref(), 0);
+    let ours =
+        Device::Emulated("mlx5-infiniband").transcript(run::Library::Ours.folder().as_deref(), 0);
     for expected in ["fetch_add=3", "swap=1", "compare_swap=6"] {
-        assert!(ours.contains(&format!(" pci_atomic_caps.{expected} ")), "no {expected}");
+        assert!(
+            ours.contains(&format!(" pci_atomic_caps.{expected} ")),
+            "no {expected}"
+        );
     }
 }
 

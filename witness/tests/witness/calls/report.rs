@@ -45,7 +45,11 @@ pub(super) struct Report<'a>(BTreeMap<Words<'a>, Words<'a>>);
 impl<'a> Report<'a> {
     pub(super) fn parse(text: &'a str) -> Self {
         let lines = text.lines().filter_map(|line| line.split_once(" =>"));
-        Self(lines.map(|(probe, answer)| (Words(probe), Words(answer))).collect())
+        Self(
+            lines
+                .map(|(probe, answer)| (Words(probe), Words(answer)))
+                .collect(),
+        )
     }
 
     pub(super) fn len(&self) -> usize {
@@ -68,12 +72,22 @@ impl<'a> Report<'a> {
             let Some(&ours) = ours.0.get(&probe) else {
                 continue;
             };
-            let differs = |name: &&str| stock.get(name) != "unset" && stock.get(name) != ours.get(name);
+            let differs =
+                |name: &&str| stock.get(name) != "unset" && stock.get(name) != ours.get(name);
             let fields: Vec<_> = match ["result", "send.status"].into_iter().find(differs) {
                 Some(outcome) => vec![outcome],
-                None => stock.fields().map(|field| field.0).filter(differs).collect(),
+                None => stock
+                    .fields()
+                    .map(|field| field.0)
+                    .filter(differs)
+                    .collect(),
             };
-            found.extend(fields.into_iter().map(|field| Difference { probe, field, stock, ours }));
+            found.extend(fields.into_iter().map(|field| Difference {
+                probe,
+                field,
+                stock,
+                ours,
+            }));
         }
         found
     }
@@ -107,7 +121,11 @@ impl<'a> Difference<'a> {
 impl fmt::Display for Difference<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (stock, ours) = self.values();
-        write!(f, "{}: {} is {stock} on stock, {ours} on ours", self.probe.0, self.field)
+        write!(
+            f,
+            "{}: {} is {stock} on stock, {ours} on ours",
+            self.probe.0, self.field
+        )
     }
 }
 
@@ -119,6 +137,9 @@ fn a_result_hides_the_fields_after_it_and_an_unset_field_matches_anything() {
     let found: Vec<_> = found.iter().map(Difference::to_string).collect();
     assert_eq!(
         found,
-        ["a: result is ok on stock, EINVAL on ours", "b x=1: n is 1 on stock, 3 on ours"]
+        [
+            "a: result is ok on stock, EINVAL on ours",
+            "b x=1: n is 1 on stock, 3 on ours"
+        ]
     );
 }
