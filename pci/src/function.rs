@@ -69,6 +69,11 @@ impl Counters {
     pub const OFFSET: usize = 0xe0;
 }
 
+/// Adds one to a counter.
+pub(crate) fn count(counter: &mut U32) {
+    counter.set(counter.get().wrapping_add(1));
+}
+
 // Offsets in configuration space.
 const VENDOR: usize = 0x00;
 const DEVICE: usize = 0x02;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use clap::{Parser, ValueEnum};
 use log::{LevelFilter, Log, Metadata, Record};
-use uverbs_pci::{Function, Guest, LinkLayer, Mlx5, Server};
+use uverbs_pci::{Efa, Function, Guest, LinkLayer, Mlx5, Server};
 
 /// Serves an emulated RDMA adapter as a PCI device over vfio-user, until its client goes.
 #[derive(Parser)]
@@ -28,6 +28,8 @@ enum Device {
     Mlx5Ib,
     /// A ConnectX-5 on Ethernet
     Mlx5Roce,
+    /// An Elastic Fabric Adapter
+    Efa,
 }
 
 impl Device {
@@ -35,6 +37,7 @@ impl Device {
         Ok(match self {
             Self::Mlx5Ib => Box::new(Mlx5::new(guest, LinkLayer::InfiniBand)?),
             Self::Mlx5Roce => Box::new(Mlx5::new(guest, LinkLayer::Ethernet)?),
+            Self::Efa => Box::new(Efa::new(guest)),
         })
     }
 }

@@ -16,7 +16,9 @@ fn only_the_control_path_makes_events(device: impl FnOnce() -> Device) {
         return assert!(stderr.contains("ModifyQp"), "{stderr}");
     }
     let file = Arc::new(tempfile::tempfile().unwrap());
-    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+    let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_max_level(tracing::Level::TRACE);
     subscriber.with_writer(Arc::clone(&file)).init();
     let log = || {
         let mut text = String::new();

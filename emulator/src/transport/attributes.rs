@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use uverbs_abi::verbs::QpState;
+
 use crate::link::Path;
 
 /// The state of a queue pair.
@@ -22,6 +24,30 @@ pub enum State {
     Sqe,
     /// Flushes everything.
     Error,
+}
+
+const STATES: [(QpState, State); 7] = [
+    (QpState::Reset, State::Reset),
+    (QpState::Init, State::Init),
+    (QpState::Rtr, State::Rtr),
+    (QpState::Rts, State::Rts),
+    (QpState::Sqd, State::Sqd),
+    (QpState::Sqe, State::Sqe),
+    (QpState::Err, State::Error),
+];
+
+impl From<State> for QpState {
+    fn from(state: State) -> Self {
+        let pair = STATES.iter().find(|pair| pair.1 == state);
+        pair.map_or(Self::Err, |pair| pair.0)
+    }
+}
+
+impl From<QpState> for State {
+    fn from(state: QpState) -> Self {
+        let pair = STATES.iter().find(|pair| pair.0 == state);
+        pair.map_or(Self::Error, |pair| pair.1)
+    }
 }
 
 /// What `modify_qp` sets. Timers and retry counts have their InfiniBand encodings.

@@ -52,7 +52,7 @@ use uverbs_emulator::mlx5::Clock;
 use uverbs_emulator::transport::Transport;
 
 use crate::cable::Cable;
-use crate::function::read_register;
+use crate::function::{count, read_register};
 use crate::{Counters, Description, Function, Guest};
 
 const PCI_VENDOR: u16 = 0x15b3;
@@ -231,9 +231,4 @@ impl fmt::Debug for Mlx5 {
         let mut device = f.debug_struct("Mlx5");
         device.field("stage", &self.stage).finish_non_exhaustive()
     }
-}
-
-/// Adds one to a counter.
-fn count(counter: &mut zerocopy::little_endian::U32) {
-    counter.set(counter.get().wrapping_add(1));
 }

@@ -1,6 +1,8 @@
 //! The firmware, under a driver that gets things wrong. The lab runs it under Linux's own.
 
 mod driver;
+mod efa;
+mod efa_driver;
 
 use driver::rig::{CQ_RING, DATA, PAGE, RAM, RAM_SIZE, RECORDS, Rig, command, naming};
 use uverbs_abi::mlx5::cqe::{Cqe, ErrorCqe, Syndrome};

@@ -21,6 +21,8 @@ pub(crate) enum Device {
     Mlx5Roce,
     /// Software iWARP: siw0, on a veth with 192.0.2.1
     Siw,
+    /// efa_0: Linux's efa driver on an emulated EFA
+    Efa,
 }
 
 impl Device {
@@ -30,6 +32,7 @@ impl Device {
             Self::Rxe => "rxe",
             Self::Mlx5Ib | Self::Mlx5Roce => "mlx5",
             Self::Siw => "siw",
+            Self::Efa => "efa",
         }
     }
 
@@ -39,6 +42,7 @@ impl Device {
             Self::Rxe => &["crc32_generic", "rdma_rxe"],
             Self::Mlx5Ib | Self::Mlx5Roce => &["ib_umad", "mlx5_ib"],
             Self::Siw => &["crc32c_generic", "libcrc32c", "siw"],
+            Self::Efa => &["efa"],
         }
     }
 
@@ -46,6 +50,7 @@ impl Device {
     pub(super) fn unpackaged_driver(self) -> Option<Driver> {
         let (folder, option) = match self {
             Self::Siw => ("sw/siw", "CONFIG_RDMA_SIW"),
+            Self::Efa => ("hw/efa", "CONFIG_INFINIBAND_EFA"),
             _ => return None,
         };
         Some(Driver { folder, option })
@@ -56,7 +61,7 @@ impl Device {
         match self {
             Self::Rxe => &[Series::V6_1, Series::V5_10, Series::Odp],
             Self::Mlx5Ib | Self::Mlx5Roce => &[Series::V6_1, Series::V5_10, Series::Odp],
-            Self::Siw => &[Series::V6_12],
+            Self::Siw | Self::Efa => &[Series::V6_12],
         }
     }
 
@@ -85,6 +90,10 @@ impl Device {
                 rdma link add siw0 type siw netdev veth0
                 export UVERBS_TEST_DEVICE=siw0"
             }
+            Self::Efa => {
+                "await test -e /dev/infiniband/uverbs0
+                export UVERBS_TEST_DEVICE=efa_0"
+            }
         }
     }
 
@@ -92,7 +101,7 @@ impl Device {
     pub(super) fn qemu(self, scratch: &Path) -> Result<(Command, Option<pci::Server>)> {
         match self {
             Self::Rxe | Self::Siw => Ok((Command::new("qemu-system-x86_64"), None)),
-            Self::Mlx5Ib | Self::Mlx5Roce => {
+            Self::Mlx5Ib | Self::Mlx5Roce | Self::Efa => {
                 pci::attach(self, scratch).map(|(qemu, server)| (qemu, Some(server)))
             }
         }
@@ -100,9 +109,6 @@ impl Device {
 
     /// Whether the kernel test at `path` runs on it. One with `on_DRIVER` in its path runs only there.
     pub(crate) fn runs(self, path: &str) -> bool {
-        if path.contains("on_efa") {
-            return false;
-        }
         let is_named = |device: &Self| path.contains(&format!("on_{}", device.driver()));
         if Self::value_variants().iter().any(is_named) {
             let other_link = match self {
@@ -114,6 +120,7 @@ impl Device {
         }
         match self {
             Self::Rxe => true,
+            Self::Efa => false,
             Self::Mlx5Ib | Self::Mlx5Roce | Self::Siw => path.starts_with("conformance::"),
         }
     }

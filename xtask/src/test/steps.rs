@@ -61,6 +61,8 @@ pub(super) enum Step {
     Mlx5,
     /// The conformance suite and the drop-in on software iWARP, in the lab
     Siw,
+    /// EFA's conformance suite and the drop-in, on Linux's efa driver over the emulated PCI device
+    Efa,
     /// Each example, on the emulator and in the lab
     Examples,
     /// The conformance suite's core and the C drop-in, under valgrind
@@ -91,6 +93,13 @@ impl Step {
             Self::Kernel => [PEERS, lab::PACKAGES].concat(),
             Self::Mlx5 => [PEERS, lab::PACKAGES, &["ucx-utils"]].concat(),
             Self::Siw => [PEERS, lab::PACKAGES, lab::DRIVER_PACKAGES].concat(),
+            Self::Efa => [
+                PEERS,
+                lab::PACKAGES,
+                lab::DRIVER_PACKAGES,
+                &["libfabric-bin"],
+            ]
+            .concat(),
             Self::Examples => lab::PACKAGES.to_vec(),
             Self::Fuzz => vec!["g++"],
             Self::Install => vec!["binutils", "ibverbs-utils", "libc6-dev"],
@@ -106,11 +115,17 @@ impl Step {
     pub(super) fn run(self, args: &Args) -> Result<()> {
         if matches!(
             self,
-            Self::Host | Self::Kernel | Self::Mlx5 | Self::Siw | Self::Valgrind | Self::Install
+            Self::Host
+                | Self::Kernel
+                | Self::Mlx5
+                | Self::Siw
+                | Self::Efa
+                | Self::Valgrind
+                | Self::Install
         ) {
             cargo(&["xtask", "dist"]).run()?;
         }
-        if matches!(self, Self::Host | Self::Kernel | Self::Mlx5)
+        if matches!(self, Self::Host | Self::Kernel | Self::Mlx5 | Self::Efa)
             && let Err(error) = peers::fetch_all()
         {
             eprintln!("{error:#}; the tests that need it will fail");
@@ -135,6 +150,7 @@ impl Step {
             )),
             Self::Mlx5 => suites::run_mlx5(&args.kernel),
             Self::Siw => suites::run_kernel(&KernelArgs::everything_on(&[lab::Device::Siw], &[])),
+            Self::Efa => suites::run_kernel(&KernelArgs::everything_on(&[lab::Device::Efa], &[])),
             Self::Examples => examples::run(),
             Self::Valgrind => suites::run_valgrind(),
             Self::Fuzz => fuzz::run(args.fuzz_seconds),

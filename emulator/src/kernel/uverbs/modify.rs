@@ -18,21 +18,6 @@ const RETRIES: u8 = (1 << 3) - 1;
 /// Q_Keys with this bit are the kernel's own.
 const CONTROLLED_QKEY: u32 = 1 << 31;
 
-const STATES: [(QpState, State); 7] = [
-    (QpState::Reset, State::Reset),
-    (QpState::Init, State::Init),
-    (QpState::Rtr, State::Rtr),
-    (QpState::Rts, State::Rts),
-    (QpState::Sqd, State::Sqd),
-    (QpState::Sqe, State::Sqe),
-    (QpState::Err, State::Error),
-];
-
-fn verbs_state(state: State) -> QpState {
-    let pair = STATES.iter().find(|pair| pair.1 == state);
-    pair.map_or(QpState::Err, |pair| pair.0)
-}
-
 /// Copies into `settings` the attributes that `mask` selects.
 fn merge(settings: &mut ModifyQp, request: &ModifyQp, mask: Mask) {
     macro_rules! copy {
@@ -128,12 +113,11 @@ impl Command<'_> {
         let (kind, mut settings) = (qp.kind, qp.settings);
         let mask = mask - ignored_attributes(kind);
         let mut live = self.transport.query(number).ok_or(Errno::NOENT)?;
-        let from = verbs_state(live.state);
+        let from = QpState::from(live.state);
         settings.qp_state = from.raw();
         merge(&mut settings, request, mask);
-        let (to, state) = *STATES
-            .get(usize::from(settings.qp_state))
-            .ok_or(Errno::INVAL)?;
+        let to = QpState::from_raw(settings.qp_state).ok_or(Errno::INVAL)?;
+        let state = State::from(to);
 
         self.check_values(&settings, mask)?;
         if mask.contains(Mask::AV) {
@@ -202,7 +186,7 @@ impl Command<'_> {
         let (number, qp) = self.qp(request.qp_handle)?;
         let (settings, capacity, signal_all) = (qp.settings, qp.capacity, qp.signal_all);
         let live = self.transport.query(number).ok_or(Errno::NOENT)?;
-        let state = verbs_state(live.state).raw();
+        let state = QpState::from(live.state).raw();
         Ok(QueryQpResp {
             dest: settings.dest,
             alt_dest: settings.alt_dest,
