@@ -8,10 +8,11 @@
 
 /* These match the Rust benchmark. */
 enum { ROUND = 256, BATCH = 32, POLL_BATCH = 16, INLINE_BYTES = 64, MESSAGE_BYTES = 8 };
+enum { SRD_INLINE_BYTES = 32 };
 
 /* How a row's queues are made. GATHERING has room for two entries, and EXTENDED for ibv_wr_* and
  * ibv_start_poll. */
-enum kind { PLAIN, GATHERING, EXTENDED, DATAGRAM };
+enum kind { PLAIN, GATHERING, EXTENDED, DATAGRAM, SRD };
 
 /* A round is `before`, `timed` and `after`. Only `timed` counts, and does ROUND operations. */
 struct row {
@@ -23,7 +24,7 @@ struct row {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct row library_rows[], further_rows[], floor_rows[];
+extern const struct row library_rows[], further_rows[], srd_rows[], floor_rows[];
 
 /* Ends the program unless `condition` holds. */
 #define REQUIRE(condition) (__builtin_expect(!!(condition), 1) ? (void)0 : fail(#condition))

@@ -1,4 +1,5 @@
-/* One binary for any libibverbs.so.1: `bench ROUNDS ROW...`, where `floor:ROW` uses no library. */
+/* One binary for any libibverbs.so.1: `bench ROUNDS ROW...`, where `floor:ROW` uses no library and
+ * `srd:ROW` is for an EFA. */
 
 #include <errno.h>
 #include <stdio.h>
@@ -79,7 +80,7 @@ static void run_row(const struct row *row, int rounds)
 
 int main(int argc, char **argv)
 {
-	static const char floor[] = "floor:";
+	static const char floor[] = "floor:", srd[] = "srd:";
 	int rounds = argc > 2 ? atoi(argv[1]) : 0;
 
 	REQUIRE(rounds > 0);
@@ -92,6 +93,8 @@ int main(int argc, char **argv)
 			measure_memory();
 		else if (!strncmp(*name, floor, strlen(floor)))
 			run_row(find(floor_rows, *name + strlen(floor)), rounds);
+		else if (!strncmp(*name, srd, strlen(srd)))
+			run_row(find(srd_rows, *name + strlen(srd)), rounds);
 		else
 			run_row(find(library_rows, *name) ?: find(further_rows, *name), rounds);
 	}

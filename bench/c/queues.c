@@ -1,6 +1,7 @@
 /* Posting and polling through the library. */
 
 #include <dlfcn.h>
+#include <infiniband/efadv.h>
 #include <stdlib.h>
 
 #include "queues.h"
@@ -45,8 +46,19 @@ struct ibv_qp *create_qp(struct ibv_pd *domain, struct ibv_cq *queue, uint32_t d
 		.pd = domain,
 		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
 	};
-	struct ibv_qp *qp = ibv_create_qp_ex(domain->context, &wanted);
+	struct ibv_qp *qp;
 
+	if (kind == SRD) {
+		struct efadv_qp_init_attr srd = { .driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD };
+
+		wanted.qp_type = IBV_QPT_DRIVER;
+		wanted.cap.max_inline_data = SRD_INLINE_BYTES;
+		wanted.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+		wanted.send_ops_flags = IBV_QP_EX_WITH_SEND;
+		qp = efadv_create_qp_ex(domain->context, &wanted, &srd, sizeof(srd));
+	} else {
+		qp = ibv_create_qp_ex(domain->context, &wanted);
+	}
 	REQUIRE(qp);
 	return qp;
 }
@@ -82,7 +94,7 @@ static void connect_to_itself(struct ibv_qp *qp)
 		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY,
 		[IBV_QPS_RTS] = IBV_QP_SQ_PSN,
 	};
-	const int *steps = qp->qp_type == IBV_QPT_UD ? datagram : connected;
+	const int *steps = qp->qp_type == IBV_QPT_RC ? connected : datagram;
 
 	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
 		REQUIRE(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | steps[attr.qp_state]));
@@ -101,7 +113,7 @@ void set_up_queues(int count, enum kind kind)
 	} else {
 		REQUIRE(cq = ibv_create_cq(context, ROUND, NULL, NULL, 0));
 	}
-	if (kind == DATAGRAM) {
+	if (kind == DATAGRAM || kind == SRD) {
 		struct ibv_ah_attr path = path_to_itself();
 
 		REQUIRE(address = ibv_create_ah(pd, &path));
@@ -188,7 +200,7 @@ static inline void poll_in(int step)
 	__asm__ volatile("" : : "r"(cookies));
 }
 
-static void poll_singly(void)
+void poll_singly(void)
 {
 	poll_in(1);
 }
@@ -198,7 +210,7 @@ void poll_batches(void)
 	poll_in(POLL_BATCH);
 }
 
-static void poll_empty(void)
+void poll_empty(void)
 {
 	struct ibv_wc completion;
 	struct ibv_cq *queue = cq;
@@ -218,7 +230,7 @@ void retire_sends(void)
 	poll_batches();
 }
 
-static void retire_receives(void)
+void retire_receives(void)
 {
 	complete_round(false);
 	poll_batches();

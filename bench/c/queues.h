@@ -18,6 +18,9 @@ void complete_round(bool sends);
 
 /* Parts of rows. */
 void post_receives(void);
+void poll_singly(void);
 void poll_batches(void);
+void poll_empty(void);
 void fill_cq(void);
 void retire_sends(void);
+void retire_receives(void);

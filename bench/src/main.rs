@@ -13,21 +13,22 @@ use std::hint::black_box;
 use std::time::Instant;
 use std::{env, process};
 
-use queues::{Buffered, Flavor, Queues, ROUND, Unbuffered};
+use queues::{Buffered, Flavor, Queues, ROUND, Unbuffered, Wiring};
+use uverbs::{Device, Rc, Srd};
 
 const WARM_UP_ROUNDS: usize = 8;
 
-type Part<F> = fn(&mut Queues<F>);
+type Part<T, F> = fn(&mut Queues<T, F>);
 
 /// A round is `before`, `timed` and `after`. Only `timed` counts, and does [`ROUND`] operations.
-struct Row<F: Flavor> {
+struct Row<T: Wiring, F: Flavor> {
     qps: usize,
-    before: Part<F>,
-    timed: Part<F>,
-    after: Part<F>,
+    before: Part<T, F>,
+    timed: Part<T, F>,
+    after: Part<T, F>,
 }
 
-impl<F: Flavor> Row<F> {
+impl<T: Wiring, F: Flavor> Row<T, F> {
     fn named(name: &str) -> Option<Self> {
         let posting = |timed, after| Self {
             qps: 1,
@@ -92,9 +93,18 @@ fn end_of_row() {
     black_box(());
 }
 
-fn run<F: Flavor>(rounds: &str, names: &[String]) -> Result<(), Box<dyn std::error::Error>> {
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+fn run<F: Flavor>(rounds: &str, names: &[String]) -> Outcome {
+    match Device::first()?.driver() {
+        "efa" => run_on::<Srd, F>(rounds, names),
+        _ => run_on::<Rc, F>(rounds, names),
+    }
+}
+
+fn run_on<T: Wiring, F: Flavor>(rounds: &str, names: &[String]) -> Outcome {
     for name in names {
-        let row = Row::<F>::named(name).ok_or_else(|| format!("there is no row {name:?}"))?;
+        let row = Row::<T, F>::named(name).ok_or_else(|| format!("there is no row {name:?}"))?;
         let times = row.run(rounds.parse()?)?;
         let times: Vec<_> = times.iter().map(|time| format!("{time:.3}")).collect();
         println!("{name} {}", times.join(" "));

@@ -6,18 +6,62 @@ use std::mem;
 use uverbs::memory::{BufMut, LKey, RKey, RemoteBuf};
 use uverbs::{
     Completion, CompletionQueue, Context, Device, Level, Payload, ProtectionDomain, QueuePair, Raw,
-    Rc, Request, Result, Safe, SendBatch, Sge, Status, Target,
+    Rc, Request, Result, Safe, SendBatch, Sge, Srd, SrdPeer, Status, Target, Transport,
 };
 
 /// These match the C benchmark.
 pub(crate) const ROUND: usize = 256;
 const BATCH: usize = 32;
 const POLL_BATCH: usize = 16;
-const INLINE_BYTES: usize = 64;
 const MESSAGE_BYTES: usize = 8;
 const SPREAD_DEPTH: usize = 16;
 
-type Qp<F> = QueuePair<Rc, <F as Flavor>::Level>;
+type Qp<T, F> = QueuePair<T, <F as Flavor>::Level>;
+
+/// What differs between the transports.
+pub(crate) trait Wiring: Transport + Sized {
+    const INLINE_BYTES: usize;
+    type Peer;
+
+    /// Makes `qp` ready to send to itself.
+    fn connect<L: Level>(qp: &QueuePair<Self, L>) -> Result<Self::Peer>;
+    fn request<P>(peer: &Self::Peer, payload: P) -> Request<'_, Self, P>;
+}
+
+/// Its requests are writes.
+impl Wiring for Rc {
+    const INLINE_BYTES: usize = 64;
+    type Peer = RemoteBuf;
+
+    fn connect<L: Level>(qp: &QueuePair<Self, L>) -> Result<RemoteBuf> {
+        qp.connect(&qp.endpoint()?)?;
+        Ok(RemoteBuf::new(
+            0x1_0000,
+            Self::INLINE_BYTES,
+            RKey::new(0x1234),
+        ))
+    }
+
+    #[inline(always)]
+    fn request<P>(remote: &RemoteBuf, payload: P) -> Request<'_, Self, P> {
+        Request::write(payload, *remote)
+    }
+}
+
+/// Its requests are sends, since older releases of libefa have no writes.
+impl Wiring for Srd {
+    const INLINE_BYTES: usize = 32;
+    type Peer = SrdPeer;
+
+    fn connect<L: Level>(qp: &QueuePair<Self, L>) -> Result<SrdPeer> {
+        qp.peer(&qp.endpoint()?)
+    }
+
+    #[inline(always)]
+    fn request<P>(peer: &SrdPeer, payload: P) -> Request<'_, Self, P> {
+        peer.send(payload)
+    }
+}
 
 /// What differs between the levels.
 pub(crate) trait Flavor: Sized {
@@ -30,12 +74,15 @@ pub(crate) trait Flavor: Sized {
     fn recycle(&mut self, completion: Completion<Self::Level>);
 
     /// These say whether the request was taken.
-    fn post<P: Payload<Self::Level>>(qp: &mut Qp<Self>, request: Request<'_, Rc, P>) -> bool;
-    fn push(
-        batch: &mut SendBatch<'_, Rc, Self::Level>,
-        request: Request<'_, Rc, Self::Buffer>,
+    fn post<T: Transport, P: Payload<Self::Level>>(
+        qp: &mut Qp<T, Self>,
+        request: Request<'_, T, P>,
     ) -> bool;
-    fn post_recv(qp: &mut Qp<Self>, cookie: u64, buffer: Self::Buffer) -> bool;
+    fn push<T: Transport>(
+        batch: &mut SendBatch<'_, T, Self::Level>,
+        request: Request<'_, T, Self::Buffer>,
+    ) -> bool;
+    fn post_recv<T: Transport>(qp: &mut Qp<T, Self>, cookie: u64, buffer: Self::Buffer) -> bool;
 }
 
 /// The raw level, which posts one entry over and over.
@@ -66,19 +113,22 @@ impl Flavor for Unbuffered {
     fn recycle(&mut self, _: Completion<Raw>) {}
 
     #[inline(always)]
-    fn post<P: Payload<Raw>>(qp: &mut Qp<Self>, request: Request<'_, Rc, P>) -> bool {
+    fn post<T: Transport, P: Payload<Raw>>(
+        qp: &mut Qp<T, Self>,
+        request: Request<'_, T, P>,
+    ) -> bool {
         // SAFETY: no adapter runs, so no memory is touched.
         unsafe { qp.post_send(request) }.is_ok()
     }
 
     #[inline(always)]
-    fn push(batch: &mut SendBatch<'_, Rc, Raw>, request: Request<'_, Rc, Sge>) -> bool {
+    fn push<T: Transport>(batch: &mut SendBatch<'_, T, Raw>, request: Request<'_, T, Sge>) -> bool {
         // SAFETY: as above.
         unsafe { batch.push(request) }.is_ok()
     }
 
     #[inline(always)]
-    fn post_recv(qp: &mut Qp<Self>, cookie: u64, buffer: Sge) -> bool {
+    fn post_recv<T: Transport>(qp: &mut Qp<T, Self>, cookie: u64, buffer: Sge) -> bool {
         // SAFETY: as above.
         unsafe { qp.post_recv(cookie, buffer) }.is_ok()
     }
@@ -117,17 +167,20 @@ impl Flavor for Buffered {
     }
 
     #[inline(always)]
-    fn post<P: Payload<Safe>>(qp: &mut Qp<Self>, request: Request<'_, Rc, P>) -> bool {
+    fn post<T: Transport, P: Payload<Safe>>(
+        qp: &mut Qp<T, Self>,
+        request: Request<'_, T, P>,
+    ) -> bool {
         qp.post_send(request).is_ok()
     }
 
     #[inline(always)]
-    fn push(batch: &mut SendBatch<'_>, request: Request<'_, Rc, BufMut>) -> bool {
+    fn push<T: Transport>(batch: &mut SendBatch<'_, T>, request: Request<'_, T, BufMut>) -> bool {
         batch.push(request).is_ok()
     }
 
     #[inline(always)]
-    fn post_recv(qp: &mut Qp<Self>, cookie: u64, buffer: BufMut) -> bool {
+    fn post_recv<T: Transport>(qp: &mut Qp<T, Self>, cookie: u64, buffer: BufMut) -> bool {
         qp.post_recv(cookie, buffer).is_ok()
     }
 }
@@ -135,18 +188,19 @@ impl Flavor for Buffered {
 /// The stand-in for the adapter: writes CQEs for the next requests of a QP.
 type Complete = unsafe extern "C" fn(qp_number: u32, sends: bool, count: u32) -> bool;
 
-pub(crate) struct Queues<F: Flavor> {
+pub(crate) struct Queues<T: Wiring, F: Flavor> {
     flavor: F,
     cq: CompletionQueue<F::Level>,
-    qps: Vec<Qp<F>>,
+    qps: Vec<Qp<T, F>>,
     next_qp: usize,
-    remote: RemoteBuf,
+    /// That of the first QP. The others' requests go nowhere either.
+    peer: T::Peer,
     /// The compiler doesn't know its length, as it doesn't in C.
     message: Vec<u8>,
     complete: Complete,
 }
 
-impl<F: Flavor> Queues<F> {
+impl<T: Wiring, F: Flavor> Queues<T, F> {
     pub(crate) fn new(qps: usize) -> Result<Self> {
         // SAFETY: the symbol, if it is there, is the witness library's, and has this type.
         let complete: Option<Complete> = unsafe {
@@ -164,18 +218,16 @@ impl<F: Flavor> Queues<F> {
         let builder = builder
             .max_send_sge(1)
             .max_recv_sge(1)
-            .max_inline(INLINE_BYTES as u32);
-        let connected = |_| {
-            let qp: Qp<F> = builder.build()?;
-            qp.connect(&qp.endpoint()?).map(|()| qp)
-        };
+            .max_inline(T::INLINE_BYTES as u32);
+        let qps: Vec<Qp<T, F>> = (0..qps).map(|_| builder.build()).collect::<Result<_>>()?;
+        let mut peers = qps.iter().map(T::connect).collect::<Result<Vec<_>>>()?;
         Ok(Self {
             flavor: F::new(&pd)?,
-            qps: (0..qps).map(connected).collect::<Result<_>>()?,
+            qps,
             cq,
             next_qp: 0,
-            remote: RemoteBuf::new(0x1_0000, INLINE_BYTES, RKey::new(0x1234)),
-            message: vec![0; INLINE_BYTES],
+            peer: peers.swap_remove(0),
+            message: vec![0; T::INLINE_BYTES],
             complete,
         })
     }
@@ -185,7 +237,7 @@ impl<F: Flavor> Queues<F> {
         for cookie in 0..ROUND as u64 {
             assert!(F::post(
                 qp,
-                Request::write(self.flavor.buffer(), self.remote).cookie(cookie)
+                T::request(&self.peer, self.flavor.buffer()).cookie(cookie)
             ));
         }
     }
@@ -195,7 +247,7 @@ impl<F: Flavor> Queues<F> {
         for cookie in 0..ROUND as u64 {
             assert!(F::post(
                 qp,
-                Request::write(&self.message[..], self.remote).cookie(cookie)
+                T::request(&self.peer, &self.message[..]).cookie(cookie)
             ));
         }
     }
@@ -205,7 +257,7 @@ impl<F: Flavor> Queues<F> {
         for _ in 0..ROUND / BATCH {
             let mut batch = queue.batch();
             for cookie in 0..BATCH as u64 {
-                let request = Request::write(self.flavor.buffer(), self.remote).cookie(cookie);
+                let request = T::request(&self.peer, self.flavor.buffer()).cookie(cookie);
                 assert!(F::push(&mut batch, request));
             }
         }
@@ -268,10 +320,7 @@ impl<F: Flavor> Queues<F> {
     pub(crate) fn fill_cq(&mut self) {
         for _ in 0..ROUND {
             let qp = &mut self.qps[self.next_qp];
-            assert!(F::post(
-                qp,
-                Request::write(self.flavor.buffer(), self.remote)
-            ));
+            assert!(F::post(qp, T::request(&self.peer, self.flavor.buffer())));
             self.complete(self.next_qp, true, 1);
             self.next_qp = (self.next_qp + 1) % self.qps.len();
         }

@@ -17,6 +17,8 @@ pub(crate) struct Habits {
     pub(crate) checks_atomics: bool,
     /// Whether its extended CQ has every field, and checks its flags and its parent domain.
     pub(crate) rich_cq: bool,
+    /// Whether `ibv_wr_*` marks a request with no bytes of inline data as inline.
+    pub(crate) marks_empty_inline: bool,
     /// Whether a shared receive queue may have a depth of zero.
     pub(crate) takes_empty_srq: bool,
     /// Whether it checks the depth, and the entries, of a receive queue that an SRQ replaces.
@@ -31,6 +33,7 @@ impl Habits {
         no_room_in_batch: None,
         checks_atomics: false,
         rich_cq: false,
+        marks_empty_inline: false,
         takes_empty_srq: false,
         checks_unused_receives: (false, false),
         idle_ops: (Ops::empty(), Ops::empty()),
@@ -43,6 +46,10 @@ impl Habits {
                 rich_cq: true,
                 takes_empty_srq: true,
                 checks_unused_receives: (true, false),
+                ..Self::USUAL
+            },
+            "efa" => &Self {
+                marks_empty_inline: true,
                 ..Self::USUAL
             },
             "mthca" => &Self {

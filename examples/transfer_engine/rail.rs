@@ -73,7 +73,8 @@ impl Rail {
         // receive posted is only busy, and is asked again after 1.28 ms.
         let options = ConnectOptions::new()
             .ack_timeout(Duration::from_millis(200))
-            .retry_count(5);
+            .retry_count(5)
+            .min_rnr_timer(14);
         Ok(self.qp.connect_with(peer, &options)?)
     }
 

@@ -82,6 +82,11 @@ impl SharedRing for AnySharedRing {
         dispatch!(AnySharedRing, self, ring => unsafe { ring.release(slot) });
     }
 
+    unsafe fn stage_again(&mut self, slot: u32) -> Option<u32> {
+        // SAFETY: the caller's promises are passed on.
+        dispatch!(AnySharedRing, self, ring => unsafe { ring.stage_again(slot) })
+    }
+
     fn resize(
         &mut self,
         max_wr: u32,

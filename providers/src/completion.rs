@@ -99,6 +99,12 @@ pub trait Entry: Copy {
         None
     }
 
+    /// Whether it hands back a shared receive unused, since its pages were absent.
+    #[inline(always)]
+    fn lacked_pages(&self) -> bool {
+        false
+    }
+
     /// Whether it completes a send request, and not a receive.
     fn is_send(&self) -> bool;
 

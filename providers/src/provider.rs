@@ -110,8 +110,9 @@ bitflags::bitflags! {
         const POSTS_ONLY_WHEN_READY = 1 << 17;
         /// Only sends can have inline data.
         const NO_INLINE_WRITES = 1 << 18;
-        /// The stock provider reports a read as a send, and C programs rely on it.
-        const READS_COMPLETE_AS_SENDS = 1 << 19;
+        /// The stock provider reports a read as a send and omits that a request had immediate
+        /// data, and C programs may rely on it.
+        const TERSE_COMPLETIONS = 1 << 19;
     }
 }
 

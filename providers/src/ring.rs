@@ -106,6 +106,15 @@ pub trait SharedRing: Debug + Send {
     /// `slot` is in use, and the adapter is done with it.
     unsafe fn release(&mut self, slot: u32);
 
+    /// Stages a copy of the WQE in `slot`, on an adapter that [hands requests back](crate::Entry::lacked_pages).
+    ///
+    /// # Safety
+    ///
+    /// `slot` was released, nothing has been staged since, and the adapter may write its segments.
+    unsafe fn stage_again(&mut self, _slot: u32) -> Option<u32> {
+        None
+    }
+
     /// Makes room for `max_wr` requests, and returns the number granted. Nothing is staged.
     fn resize(
         &mut self,

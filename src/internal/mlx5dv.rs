@@ -34,7 +34,7 @@ pub fn cq(cq: &CompletionQueue<Raw>) -> Result<Cq> {
 /// The ring of the queue, with every completed WQE back on its free list.
 pub fn srq(srq: &mut SharedReceiveQueue<Raw>) -> Result<Srq> {
     srq.free_slots();
-    Ok(provider::srq(srq.for_provider())?)
+    Ok(srq.poster.hold(|poster| provider::srq(&poster.ring))?)
 }
 
 /// The address as a datagram's WQE states it.

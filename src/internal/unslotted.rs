@@ -31,8 +31,10 @@ pub unsafe fn receive_shared<P: Target<Raw>>(
     cookie: u64,
     target: P,
 ) -> Result<(), PostError<P>> {
-    let (depth, ring) = (queue.depth(), &mut queue.ring);
-    let post = |list: Segments<'_>| depth != 0 && unslotted::receive_shared(ring, cookie, list);
+    let (depth, poster) = (queue.depth(), &mut queue.poster);
+    let post = |list: Segments<'_>| {
+        depth != 0 && poster.hold(|it| unslotted::receive_shared(&mut it.ring, cookie, list))
+    };
     queue.gather.post_with(depth, target, post)
 }
 

@@ -7,6 +7,8 @@
 //!   if key is CLOSED, take the mutex    wait while inside
 //! ```
 //!
+//! A shared receive queue's poster uses one in the same way.
+//!
 //! The fences make at least one side see the other's store. Only the poller opens the gate again,
 //! under the mutex, so a visitor that finds it closed has no fence to pay for.
 
@@ -120,6 +122,12 @@ impl<T> Pass<T> {
             let _ = (gate.key).fetch_update(Relaxed, Relaxed, |old| Some(old & DIVERTED | key));
         }
         result
+    }
+
+    /// The same, for a gate that has one key.
+    #[inline(always)]
+    pub(crate) fn hold<R>(&mut self, action: impl FnOnce(&mut T) -> R) -> R {
+        self.with(action, |_| Some(0))
     }
 }
 

@@ -47,7 +47,7 @@ pub(super) enum Resolved<'r, L: Level> {
     Own(Completion<L>, Decoded<'r>),
     /// That of an older request of the same queue, which it retires too. The CQE stays.
     Older(Completion<L>),
-    /// Nothing yet: see [`late_reads`].
+    /// Nothing yet: its request was posted again, or waits for [`late_reads`].
     HeldBack(Decoded<'r>),
 }
 
@@ -191,8 +191,15 @@ fn resolve_recv<'r, A: Provider, L: Level>(
     } else if let Some(receives) = unordered_receives {
         (receives.take(entry.tag())?, Some(receives.release()), None)
     } else {
-        let (slot, claim) = shared.as_ref()?.take(entry.shared_slot(view))?;
-        (slot, None, Some(claim))
+        let shared = shared.as_ref()?;
+        let (slot, claim) = shared.table.take(entry.shared_slot(view))?;
+        if !entry.lacked_pages() {
+            (slot, None, Some(claim))
+        } else if let Some(slot) = shared.post_again(slot, claim) {
+            (slot, None, None)
+        } else {
+            return Some(Resolved::HeldBack(Decoded::ALONE));
+        }
     };
     // SAFETY: the slot is not released yet.
     let scattered = !*is_gone && unsafe { scatter::<L>(entry, view, slot.tag) };

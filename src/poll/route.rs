@@ -1,10 +1,9 @@
 //! The poller's ends of the slot tables of one QP or SRQ.
 
-use std::sync::Arc;
-
 use uverbs_providers::AnyView;
 
-use crate::slots::{Consumer, RecvSlot, SendSlot, SharedTable, Unordered};
+use super::SharedReceives;
+use crate::slots::{Consumer, RecvSlot, SendSlot, Unordered};
 
 /// The work queues of one owner that report to this CQ. With its key, it fills a cache line.
 #[derive(Debug)]
@@ -20,7 +19,7 @@ pub(crate) struct Route<H> {
 pub(super) struct Rest<H> {
     pub(super) unordered_sends: Option<Unordered<SendSlot<H>>>,
     pub(super) unordered_receives: Option<Unordered<RecvSlot<H>>>,
-    pub(super) shared: Option<Arc<SharedTable<RecvSlot<H>>>>,
+    pub(super) shared: Option<SharedReceives<H>>,
     pub(super) view: AnyView,
     /// False for the C interface.
     pub(super) typed: bool,
@@ -34,7 +33,7 @@ pub(super) struct Rest<H> {
 #[derive(Debug)]
 pub(crate) enum Receives<H> {
     Own(Consumer<RecvSlot<H>>),
-    Shared(Arc<SharedTable<RecvSlot<H>>>),
+    Shared(SharedReceives<H>),
 }
 
 impl<H> Route<H> {

@@ -281,7 +281,9 @@ fn an_xrc_receive_is_routed_by_its_srq() {
     let mut rig = Rig::<ORDERED>::new();
     rig.detach(Ending::Gone);
     let (table, mut slots) = SharedTable::new(4);
-    let route = Route::new(None, Some(Receives::Shared(table)), AnyView::None, true);
+    let poster = std::sync::Weak::new();
+    let shared = super::SharedReceives { table, poster };
+    let route = Route::new(None, Some(Receives::Shared(shared)), AnyView::None, true);
     // QPs and SRQs may have the same numbers.
     rig.poller.attach(Owner::Srq(QP), route);
     slots.fill(

@@ -223,7 +223,9 @@ fn slot_of<T: Transport, H: Held>(
         H::set_filled(&mut held, len as usize);
     }
     let reported = match header.op {
-        Op::Read(_) if !T::TYPED && quirks.contains(Quirks::READS_COMPLETE_AS_SENDS) => Op::Send,
+        op if T::TYPED || !quirks.contains(Quirks::TERSE_COMPLETIONS) => op,
+        Op::Read(_) | Op::SendWithImmediate(_) => Op::Send,
+        Op::WriteWithImmediate(remote, _) => Op::Write(remote),
         op => op,
     };
     SendSlot {

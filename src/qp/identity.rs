@@ -70,7 +70,7 @@ impl<L: Level> Identity<L> {
 
         let mut send_end = Some(send_end);
         let mut recv_end = Some(match &self.srq {
-            Some(srq) => Receives::Shared(Arc::clone(srq.table())),
+            Some(srq) => Receives::Shared(srq.receives()),
             None => Receives::Own(recv_end),
         });
         for cq in self.cqs() {

@@ -8,7 +8,7 @@ use uverbs_providers::{AnyView, Backing, DriverData};
 
 use super::XrcParts;
 use crate::command::{self, Handle};
-use crate::poll::{Ending, Owner, Receives, Route};
+use crate::poll::{Ending, Gate, Owner, Poster, Receives, Route, SharedReceives};
 use crate::slots::{RecvSlot, SharedTable};
 use crate::sys::Epoch;
 use crate::{Error, ErrorKind, Level, ObjectId, ProtectionDomain, Result, Safe};
@@ -23,6 +23,7 @@ struct Shared<L: Level> {
     /// `None` once destroyed.
     kernel: Option<(Handle, Backing)>,
     table: Arc<SharedTable<RecvSlot<L::Held>>>,
+    poster: Arc<Gate<Poster<L::Held>>>,
     view: AnyView,
     xrc: Option<XrcParts<L>>,
     pd: ProtectionDomain,
@@ -35,23 +36,26 @@ impl<L: Level> SrqHandle<L> {
         id: ObjectId,
         kernel: (Handle, Backing),
         table: Arc<SharedTable<RecvSlot<L::Held>>>,
+        poster: Arc<Gate<Poster<L::Held>>>,
         view: AnyView,
         xrc: Option<XrcParts<L>>,
     ) -> Self {
-        if let Some(XrcParts { cq, number, .. }) = &xrc {
-            let receives = Receives::Shared(Arc::clone(&table));
-            let route = Route::new(None, Some(receives), view.clone(), true);
-            cq.attach(Owner::Srq(*number), route);
-        }
-        Self(Arc::new(Shared {
+        let handle = Self(Arc::new(Shared {
             id,
             kernel: Some(kernel),
             table,
+            poster,
             view,
             xrc,
             pd: pd.clone(),
             epoch: Epoch::current(),
-        }))
+        }));
+        if let Some(XrcParts { cq, number, .. }) = &handle.0.xrc {
+            let receives = Receives::Shared(handle.receives());
+            let route = Route::new(None, Some(receives), handle.view().clone(), true);
+            cq.attach(Owner::Srq(*number), route);
+        }
+        handle
     }
 
     /// The name by which events refer to the queue.
@@ -112,8 +116,11 @@ impl<L: Level> SrqHandle<L> {
         command::modify_srq(self.pd().context().channel(), &change, data)
     }
 
-    pub(crate) fn table(&self) -> &Arc<SharedTable<RecvSlot<L::Held>>> {
-        &self.0.table
+    pub(crate) fn receives(&self) -> SharedReceives<L::Held> {
+        SharedReceives {
+            table: Arc::clone(&self.0.table),
+            poster: Arc::downgrade(&self.0.poster),
+        }
     }
 
     pub(crate) fn xrc_number(&self) -> Option<u32> {

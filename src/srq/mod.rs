@@ -5,18 +5,19 @@
 mod handle;
 mod xrc;
 
-use std::mem;
+use std::sync::Arc;
 
 use uverbs_abi::verbs::SrqAttrMask;
-use uverbs_providers::{AnySharedRing, DriverData, SharedRing, SrqSize};
+use uverbs_providers::{DriverData, SharedRing, SrqSize};
 
 pub use handle::SrqHandle;
 use xrc::XrcParts;
 
 use crate::command;
 use crate::memory::Held;
+use crate::poll::{Pass, Poster};
 use crate::post::Gather;
-use crate::slots::{RecvSlot, SharedProducer, SharedTable};
+use crate::slots::{RecvSlot, SharedTable};
 use crate::sys::memlock::pinning_rings;
 use crate::{
     Buffers, Error, ErrorKind, Level, ObjectId, PostError, PostErrorKind, ProtectionDomain, Raw,
@@ -45,9 +46,7 @@ use crate::{
 #[derive(Debug)]
 #[repr(align(64))]
 pub struct SharedReceiveQueue<L: Level = Safe> {
-    pub(crate) ring: AnySharedRing,
-    slots: SharedProducer<RecvSlot<L::Held>>,
-    staged: u32,
+    pub(crate) poster: Pass<Poster<L::Held>>,
     size: SrqSize,
     pub(crate) gather: Gather,
     handle: SrqHandle<L>,
@@ -135,13 +134,17 @@ impl<L: Level> SharedReceiveQueue<L> {
         }
 
         let (table, slots) = SharedTable::new(new.ring.slots());
-        Ok(Self {
+        let poster = Pass::new(Poster {
             ring: new.ring,
             slots,
             staged: 0,
+        });
+        let gate = Arc::clone(poster.gate());
+        Ok(Self {
+            poster,
             size: new.size,
             gather: Gather::new::<L>(pd.id(), new.size.max_sge),
-            handle: SrqHandle::new(pd, id, (handle, new.backing), table, new.view, xrc),
+            handle: SrqHandle::new(pd, id, (handle, new.backing), table, gate, new.view, xrc),
         })
     }
 
@@ -154,10 +157,8 @@ impl<L: Level> SharedReceiveQueue<L> {
     /// How many more requests fit before completions have to be polled.
     #[inline]
     pub fn free_slots(&mut self) -> u32 {
-        let ring = &mut self.ring;
-        // SAFETY: a poller gives a slot back only for its CQE, and once.
-        self.slots.reclaim(|slot| unsafe { ring.release(slot) });
-        self.size.max_wr.saturating_sub(self.slots.in_use())
+        let in_use = self.poster.hold(Poster::reclaim);
+        self.size.max_wr.saturating_sub(in_use)
     }
 
     /// The number of requests that it holds.
@@ -176,8 +177,6 @@ impl<L: Level> SharedReceiveQueue<L> {
     #[doc(alias = "ibv_modify_srq")]
     pub fn resize(&mut self, depth: u32) -> Result<()> {
         check_depth(self.handle.pd(), depth)?;
-        self.ring_doorbell();
-        self.free_slots();
         let handle = &self.handle;
         let max_wr = &mut self.size.max_wr;
         let submit = &mut |data: DriverData<'_>| {
@@ -186,8 +185,14 @@ impl<L: Level> SharedReceiveQueue<L> {
             *max_wr = 0;
             Ok(())
         };
-        self.size.max_wr = self.ring.resize(depth, submit)?;
-        self.slots.grow(self.ring.slots());
+        let granted = self.poster.hold(|poster| {
+            poster.ring_doorbell();
+            poster.reclaim();
+            let granted = poster.ring.resize(depth, submit);
+            poster.slots.grow(poster.ring.slots());
+            granted
+        });
+        self.size.max_wr = granted?;
         Ok(())
     }
 
@@ -201,10 +206,6 @@ impl<L: Level> SharedReceiveQueue<L> {
         &self.handle
     }
 
-    pub(crate) fn for_provider(&self) -> &AnySharedRing {
-        &self.ring
-    }
-
     /// Like `close`, but the queue stays usable after a failure.
     pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()?;
@@ -216,28 +217,21 @@ impl<L: Level> SharedReceiveQueue<L> {
     /// At the raw level, the adapter may write the target until the request has completed.
     #[inline(always)]
     unsafe fn stage<P: Target<L>>(&mut self, cookie: u64, target: P) -> Result<(), PostError<P>> {
-        if self.free_slots() == 0 {
-            let depth = self.size.max_wr;
-            return Err(PostError::new(PostErrorKind::Full { depth }, target));
-        }
-        let tag = match self.gather.scatter(&target) {
-            // SAFETY: a slot is free and the segments are few enough. Buffers go into the slot
-            // below; raw memory is the caller's promise.
-            Ok(segments) => unsafe { self.ring.stage(segments) },
-            Err(kind) => return Err(PostError::new(kind, target)),
-        };
-        let held = P::hold(target);
-        self.slots.fill(tag, RecvSlot { cookie, tag, held });
-        self.staged += 1;
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn ring_doorbell(&mut self) {
-        if self.staged != 0 {
-            // SAFETY: that many were staged.
-            unsafe { self.ring.ring(mem::take(&mut self.staged)) };
-        }
+        let (depth, gather) = (self.size.max_wr, &mut self.gather);
+        self.poster.hold(|poster| {
+            if poster.reclaim() >= depth {
+                return Err(PostError::new(PostErrorKind::Full { depth }, target));
+            }
+            let tag = match gather.scatter(&target) {
+                // SAFETY: a slot is free and the segments are few enough. Buffers go into the slot
+                // below; raw memory is the caller's promise.
+                Ok(segments) => unsafe { poster.ring.stage(segments) },
+                Err(kind) => return Err(PostError::new(kind, target)),
+            };
+            let held = P::hold(target);
+            poster.keep(RecvSlot { cookie, tag, held });
+            Ok(())
+        })
     }
 }
 
@@ -266,7 +260,7 @@ impl SharedReceiveQueue<Safe> {
             Held::set_filled(&mut held, 0);
             (cookie, held)
         };
-        Ok(self.slots.take_all().map(unused).collect())
+        Ok((self.poster).hold(|poster| poster.slots.take_all().map(unused).collect()))
     }
 }
 
@@ -336,7 +330,7 @@ impl SrqBatch<'_, Raw> {
 impl<L: Level> Drop for SrqBatch<'_, L> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.ring_doorbell();
+        self.0.poster.hold(Poster::ring_doorbell);
     }
 }
 

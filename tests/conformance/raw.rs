@@ -7,7 +7,7 @@ use uverbs::internal::prelude::*;
 use uverbs::internal::{Destination, InlineSges, Op, SendFlags, Service};
 use uverbs::memory::{Access, LKey, Mr, WindowType};
 use uverbs::{Connected, DEFAULT_QKEY, FlushScope, GRH_LEN, Operation, PostErrorKind, QpBuilder};
-use uverbs::{Raw, Rc, Request, Sge, Status, Transport, Uc, Ud};
+use uverbs::{Mtu, QpState, Raw, Rc, Request, Sge, Status, Transport, Uc, Ud};
 
 use crate::rig::{End, Feature, Rig, Side};
 use crate::support::{connect, done, next, pattern};
@@ -336,6 +336,34 @@ fn inline_pieces_are_added_up_in_64_bits(rig: &Rig) {
         .qp_builder(&cq)
         .build_untyped(Service::Rc, false)
         .unwrap();
+    // As libmlx5 does, that layer refuses a send until the QP is ready.
+    if rig.driver() == "mlx5" {
+        let port = rig.a.context.default_port().unwrap().number();
+        let own = rig.a.end::<Rc>(|builder| builder).qp;
+        let address = own.address_of(&own.endpoint().unwrap()).unwrap();
+        let to = |state| uverbs::QpChanges::new().state(state);
+        for changes in [
+            to(QpState::Init)
+                .port(port)
+                .pkey_index(0)
+                .access(Access::empty()),
+            (to(QpState::ReadyToReceive)
+                .address(&address)
+                .path_mtu(Mtu::Bytes256))
+            .peer_qp_number(own.number())
+            .recv_psn(0)
+            .peer_read_depth(1)
+            .min_rnr_timer(1),
+            to(QpState::ReadyToSend)
+                .send_psn(0)
+                .read_depth(1)
+                .timeout(14)
+                .retry_count(1)
+                .rnr_retry(1),
+        ] {
+            qp.modify(&changes).unwrap();
+        }
+    }
     let limit = qp.limits().max_inline;
     let bytes = vec![0u8; limit as usize];
     for len in [limit, 1 << 31] {

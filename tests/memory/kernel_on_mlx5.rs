@@ -1,8 +1,10 @@
 //! Page faults that Linux's mlx5 driver serves.
 
+use std::collections::BTreeSet;
+
 use rustix::param::page_size;
 use uverbs::memory::{Access, VolatileBuf};
-use uverbs::{Request, Status};
+use uverbs::{Rc, Request, Status};
 
 use crate::firmware::counted;
 use crate::pages::Pages;
@@ -91,4 +93,42 @@ fn an_implicit_key_follows_the_address_space_and_fails_at_a_hole() {
         link.cq.wait(PATIENCE).unwrap().status(),
         Status::LocalProtection
     );
+}
+
+#[test]
+#[ignore = "needs the lab's mlx5 device"]
+fn a_shared_receive_that_meets_a_page_fault_is_posted_again() {
+    let rig = Rig::kernel();
+    let context = rig.pd.context();
+    let (mut sent, mut received) = (context.create_cq(8).unwrap(), context.create_cq(8).unwrap());
+    let mut srq = rig.pd.create_srq(3, 1).unwrap();
+    let server = rig
+        .pd
+        .qp_builder(&received)
+        .srq(&srq)
+        .build::<Rc>()
+        .unwrap();
+    let mut client = rig.pd.create_qp(&sent).unwrap();
+    client.connect(&server.endpoint().unwrap()).unwrap();
+    server.connect(&client.endpoint().unwrap()).unwrap();
+
+    // The queue is full each time, so the copy has only the spare WQE to go to.
+    for round in 0..2 {
+        let rooms: Vec<_> = (0..srq.depth()).map(|_| absent(&rig)).collect();
+        for (cookie, room) in (0..).zip(&rooms) {
+            srq.post(cookie, room.clone()).unwrap();
+        }
+        let mut cookies = BTreeSet::new();
+        faults(|| {
+            for message in (0..srq.depth() as u8).map(|number| [round, number, 0xa5]) {
+                client.post_send(Request::send(&message[..])).unwrap();
+                let done = received.wait(PATIENCE).unwrap();
+                done.check().unwrap();
+                assert_eq!(rooms[done.cookie() as usize].to_vec()[..3], message);
+                assert!(cookies.insert(done.cookie()));
+                sent.wait(PATIENCE).unwrap().check().unwrap();
+            }
+        });
+        assert_eq!(srq.free_slots(), srq.depth());
+    }
 }

@@ -25,6 +25,8 @@ pub(crate) enum Peer {
     Debian13,
     /// The internal headers of Linux 6.12, which describe mlx5's firmware commands
     LinuxHeaders,
+    /// Linux 6.12's `drivers/infiniband`, whose headers describe the EFA
+    LinuxDrivers,
 }
 
 #[derive(clap::Args)]
@@ -58,6 +60,7 @@ impl Peer {
                 wrap_programs(tree, |program| program.starts_with("ib_"))
             }),
             Self::LinuxHeaders => workspace::cached(name, linux_headers),
+            Self::LinuxDrivers => lab::driver_sources(),
         };
         link(&tree.with_context(|| format!("can't fetch {name}"))?, name)
     }

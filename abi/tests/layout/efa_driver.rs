@@ -1,4 +1,4 @@
-//! What an EFA exchanges with its driver and a provider. `CPATH` must lead to the driver's source.
+//! What an EFA exchanges with its driver and a provider. `cargo xtask peers` fetches the driver.
 
 use uverbs_abi::efa::admin::*;
 use uverbs_abi::efa::io::{self, Address, Buffer, Cqe, RxDescriptor, TxMeta};

@@ -124,6 +124,11 @@ impl Oracle {
                 env!("CARGO_MANIFEST_DIR"),
                 "/tests/layout/kernel"
             ))
+            .arg(concat!(
+                "-idirafter",
+                env!("CARGO_MANIFEST_DIR"),
+                "/../target/peers/linux-drivers/hw/efa"
+            ))
             .current_dir(&directory)
             .env("LC_ALL", "C")
             .output()

@@ -1,7 +1,9 @@
 //! Unmodified C programs on the libraries in `target/dist`, with the stock ones as the witness.
 
 mod compile;
+mod costs;
 mod direct;
+mod efa;
 mod emulated;
 mod endings;
 mod extras;

@@ -1,6 +1,7 @@
 //! Programs built against newer releases than the system's: rdma-core 65's, and Debian 13's perftest.
 
-use crate::process::Library::{self, Emulating};
+use crate::firmware;
+use crate::process::Library::{self, Emulating, Ours};
 use crate::process::peer;
 use crate::tools::{self, End};
 
@@ -77,4 +78,30 @@ fn debian_13s_perftest_works() {
         "ib_atomic_lat -A CMP_AND_SWAP",
     ];
     perftests(&commands, SERVER, CLIENT);
+}
+
+/// Each run takes seconds in the lab, so the two links share them.
+#[test]
+#[ignore = "needs the lab's mlx5 device, and target/peers"]
+fn kernel_odp_on_mlx5_they_work_on_linuxs_driver() {
+    let details = describe(Ours, "ibv_devinfo", &["-v"]);
+    assert!(details.contains("PORT_ACTIVE (4)"), "{details}");
+    let (server, client) = ((Ours, ""), (Ours, "127.0.0.1"));
+    if firmware::is_roce() {
+        let commands = ["ib_write_bw -R -s 4096", "ib_send_lat -R"];
+        perftests(&commands, server, (Ours, "192.0.2.1"));
+        return tools::pingpong(
+            &tool("rdma-core-65", "ibv_rc_pingpong -g 3 -e -N"),
+            server,
+            client,
+        );
+    }
+    pingpongs("-e", server, client);
+    let commands = [
+        "ib_send_bw -s 4096 -c XRC",
+        "ib_write_bw -s 4096 --use-null-mr",
+        "ib_read_bw -s 4096",
+        "ib_atomic_bw",
+    ];
+    perftests(&commands, server, client);
 }

@@ -177,14 +177,20 @@ impl Process {
         );
     }
 
-    pub(crate) fn finish(&mut self) -> ExitStatus {
+    /// Waits for its end, whichever library it loaded.
+    pub(crate) fn wait(&mut self) -> ExitStatus {
         assert!(
             wait_until(|| self.status().is_some()),
             "it hangs: {}",
             self.describe()
         );
-        self.confirm_library();
         self.child.wait().unwrap()
+    }
+
+    pub(crate) fn finish(&mut self) -> ExitStatus {
+        let status = self.wait();
+        self.confirm_library();
+        status
     }
 
     pub(crate) fn succeed(mut self) -> Self {

@@ -5,24 +5,41 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::process::Library;
+use crate::process::Library::{self, Ours, Stock};
 
 const SUITE: &str = "/usr/share/doc/rdma-core/tests";
-const ADAPTER_SPECIFIC: [&str; 3] = ["test_mlx5", "test_efa", "test_cuda"];
+
+/// Which of its tests to run, and where.
+pub(crate) struct Selection<'a> {
+    /// The EFA's tests, in place of the generic ones.
+    pub(crate) of_efa: bool,
+    /// Those that choose the device.
+    pub(crate) flags: &'a str,
+    /// Without a device everything is skipped, and the suite still says "OK".
+    pub(crate) fewest: usize,
+}
+
+const ON_RXE: Selection<'_> = Selection {
+    of_efa: false,
+    flags: "--dev rxe0 --gid 1",
+    fewest: 80,
+};
 
 /// The suite picks sizes at random. Seeded, it asks the same of both libraries.
 const SEEDED: &str = "import random, runpy, sys; random.seed(1); sys.path.insert(0, sys.argv[1]); \
     runpy.run_path(sys.argv.pop(1) + '/run_tests.py', run_name='__main__')";
 
-/// Copies the generic tests into `folder`.
-fn unpack(folder: &Path) {
+/// Copies the selected tests into `folder`.
+fn unpack(folder: &Path, of_efa: bool) {
     fs::create_dir(folder).unwrap();
     for entry in fs::read_dir(SUITE).expect("python3-pyverbs is installed, with its documents") {
         let name = entry.unwrap().file_name().into_string().unwrap();
-        if !ADAPTER_SPECIFIC
-            .iter()
-            .any(|prefix| name.starts_with(prefix))
-        {
+        let is_wanted = match name.strip_prefix("test_") {
+            Some(subject) if subject.starts_with("mlx5") || subject.starts_with("cuda") => false,
+            Some(subject) => subject.starts_with("efa") == of_efa,
+            None => true,
+        };
+        if is_wanted {
             fs::copy(Path::new(SUITE).join(&name), folder.join(&name)).unwrap();
         }
     }
@@ -37,13 +54,18 @@ fn unpack(folder: &Path) {
 }
 
 /// Runs the named tests, or all, and returns those that passed and the whole report.
-fn run(library: Library, folder: &Path, names: &[&String]) -> (BTreeSet<String>, String) {
+fn run(
+    library: Library,
+    (folder, flags): (&Path, &str),
+    names: &[&String],
+) -> (BTreeSet<String>, String) {
     let launch = library
         .launch("/usr/bin/python3")
         .args(["-c", SEEDED])
         .args([folder]);
     let mut python = launch
-        .args(["--dev", "rxe0", "--gid", "1", "-v"])
+        .args(flags.split_whitespace())
+        .args(["-v"])
         .args(names)
         .spawn();
     python.finish();
@@ -66,17 +88,17 @@ fn run(library: Library, folder: &Path, names: &[&String]) -> (BTreeSet<String>,
     (passed, report)
 }
 
-fn compare() {
-    // Without a device everything is skipped, and the suite still says "OK".
-    const FEWEST_ON_STOCK: usize = 80;
+/// Each test that passes on the first library must pass on the second.
+pub(crate) fn compare(on_stock: Library, on_ours: Library, selection: &Selection<'_>) {
     const REPEATS: usize = 3;
 
     let temporary = tempfile::tempdir().unwrap();
     let folder = temporary.path().join("tests");
-    unpack(&folder);
-    let (stock, report) = run(Library::Stock, &folder, &[]);
-    assert!(stock.len() >= FEWEST_ON_STOCK, "{report}");
-    let (ours, report) = run(Library::Ours, &folder, &[]);
+    unpack(&folder, selection.of_efa);
+    let place = (&*folder, selection.flags);
+    let (stock, report) = run(on_stock, place, &[]);
+    assert!(stock.len() >= selection.fewest, "{report}");
+    let (ours, report) = run(on_ours, place, &[]);
     println!(
         "{} pass on stock, and {} of those on ours; {} more pass on ours",
         stock.len(),
@@ -91,8 +113,7 @@ fn compare() {
         let names: Vec<_> = missed.iter().collect();
         if !names.is_empty() {
             println!("repeating {names:?}");
-            missed =
-                &run(Library::Stock, &folder, &names).0 - &run(Library::Ours, &folder, &names).0;
+            missed = &run(on_stock, place, &names).0 - &run(on_ours, place, &names).0;
         }
     }
     assert!(missed.is_empty(), "only stock passes {missed:#?}\n{report}");
@@ -101,11 +122,21 @@ fn compare() {
 #[test]
 #[ignore = "needs the lab"]
 fn on_kernel_6_1_what_passes_on_stock_passes_on_ours() {
-    compare();
+    compare(Stock, Ours, &ON_RXE);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn on_kernel_odp_what_passes_on_stock_passes_on_ours() {
-    compare();
+    compare(Stock, Ours, &ON_RXE);
+}
+
+#[test]
+#[ignore = "needs the lab's mlx5 device"]
+fn kernel_odp_on_mlx5_what_passes_on_stock_passes_on_ours() {
+    let flags = match crate::firmware::is_roce() {
+        true => "--dev mlx5_0 --gid 3",
+        false => "--dev mlx5_0",
+    };
+    compare(Stock, Ours, &Selection { flags, ..ON_RXE });
 }

@@ -41,7 +41,12 @@ pub(crate) fn rdma_cm_listens(port: u16) -> bool {
 pub(crate) fn start_both(command: &str, server: End, client: End) -> [Process; 2] {
     let port = free_port();
     let start = |(library, flags): End| {
-        let line = format!("{command} -p {port} {flags}");
+        let port_flag = match command.starts_with("fi_pingpong") {
+            true if flags.is_empty() => "-B",
+            true => "-P",
+            false => "-p",
+        };
+        let line = format!("{command} {port_flag} {port} {flags}");
         let mut words = line.split_whitespace();
         let launch = library.launch(words.next().unwrap()).args(words);
         launch.env(&[("IBV_SHOW_WARNINGS", "1")]).spawn()

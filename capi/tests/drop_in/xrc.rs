@@ -22,6 +22,7 @@ fn a_program_behaves_as_it_does_on_stock() {
     for library in [Emulating("mlx5"), StockOnShim] {
         program::tests(library, &["xrc"]).run();
     }
+    program::tests(Emulating("mlx5"), &["xrc-reopened"]).run();
     program::tests(Emulating("mthca-arbel"), &["no-xrc"]).run();
 }
 
@@ -76,4 +77,5 @@ fn kernel_odp_on_mlx5_roce_a_program_behaves_as_it_does_on_stock() {
     for library in [Ours, Stock] {
         program::tests(library, &["xrc"]).run();
     }
+    program::tests(Ours, &["xrc-reopened"]).run();
 }

@@ -98,7 +98,9 @@ fn rsockets_carry_datagrams() {
 #[ignore = "needs perftest and target/dist"]
 fn perftest_connects_through_it() {
     let sandbox = Sandbox::new();
+    let newest = format!("{}/ib_write_bw", sandbox.peer("debian-13"));
     for program in [
+        &newest,
         "ib_write_bw -q 2",
         "ib_read_lat",
         "ib_send_bw",

@@ -3,10 +3,12 @@
 use crate::sandbox::{ADDRESS, Port, Sandbox, assert_has};
 use crate::verbs::assert_reports;
 
-/// Each transport, and what selects it under UCP, which connects `rc_verbs` by datagrams.
-const TRANSPORTS: [(&str, &str); 2] = [
+/// Each transport, and what selects it under UCP, which connects RC by datagrams.
+const TRANSPORTS: [(&str, &str); 4] = [
     ("rc_verbs", "rc_verbs,ud_verbs:aux"),
     ("ud_verbs", "ud_verbs"),
+    ("rc_mlx5", "rc_mlx5,ud_mlx5:aux"),
+    ("ud_mlx5", "ud_mlx5"),
 ];
 
 fn ucx_perftest(sandbox: &Sandbox, program: &str) {
@@ -23,13 +25,13 @@ fn ucx_perftest(sandbox: &Sandbox, program: &str) {
 
 #[test]
 #[ignore = "needs ucx-utils and target/dist"]
-fn debians_ucx_runs_over_both_transports() {
+fn debians_ucx_runs_over_each_transport() {
     ucx_perftest(&Sandbox::new(), "ucx_perftest");
 }
 
 #[test]
 #[ignore = "needs target/dist and target/peers"]
-fn the_newest_ucx_runs_over_both_transports() {
+fn the_newest_ucx_runs_over_each_transport() {
     let sandbox = Sandbox::new();
     ucx_perftest(
         &sandbox,
@@ -42,7 +44,7 @@ fn the_newest_ucx_runs_over_both_transports() {
 fn four_ranks_of_open_mpi_check_their_collectives() {
     let sandbox = Sandbox::new();
     sandbox.compile("collectives", &["mpicc"]);
-    for (_, selection) in TRANSPORTS {
+    for (_, selection) in &TRANSPORTS[..3] {
         let line = format!(
             "mpirun -np 4 --oversubscribe --mca pml ucx --mca pml_ucx_tls any \
              --mca pml_ucx_devices any -x UCX_TLS={selection},self ./collectives"

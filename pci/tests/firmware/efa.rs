@@ -21,36 +21,37 @@ fn a_wrong_command_gets_its_own_status_and_changes_nothing() {
         cq_ba: (RAM + RAM_SIZE).into(),
         ..rig.cq
     };
-    let cases: [(&[u8], _); 8] = [
-        (&[0, 0, 0x42], Failure::BadOpcode),
+    let cases: [(Vec<u8>, _); 8] = [
+        (vec![0, 0, 0x42], Failure::BadOpcode),
         (
-            &naming(Opcode::GetFeature, 0).as_bytes().to_vec(),
+            naming(Opcode::GetFeature, 0).as_bytes().to_vec(),
             Failure::Unsupported,
         ),
-        (outside.as_bytes(), Failure::IllegalParameter),
+        (outside.as_bytes().to_vec(), Failure::IllegalParameter),
+        (rig.region(5).as_bytes().to_vec(), Failure::IllegalParameter),
         (
-            &rig.region(5).as_bytes().to_vec(),
+            rig.entering(QpState::Rtr).as_bytes().to_vec(),
             Failure::IllegalParameter,
         ),
         (
-            &rig.entering(QpState::Rtr).as_bytes().to_vec(),
+            naming(Opcode::DeregMr, rig.key + 1).as_bytes().to_vec(),
             Failure::IllegalParameter,
         ),
         (
-            &naming(Opcode::DeregMr, rig.key + 1).as_bytes().to_vec(),
-            Failure::IllegalParameter,
-        ),
-        (
-            &naming(Opcode::DestroyCq, rig.cq_number).as_bytes().to_vec(),
+            naming(Opcode::DestroyCq, rig.cq_number).as_bytes().to_vec(),
             Failure::Busy,
         ),
         (
-            &naming(Opcode::DeallocPd, rig.pd.into()).as_bytes().to_vec(),
+            naming(Opcode::DeallocPd, rig.pd.into()).as_bytes().to_vec(),
             Failure::Busy,
         ),
     ];
-    for (bytes, failure) in cases {
-        assert_eq!(rig.run::<AnswerHeader>(bytes), Err(failure), "{bytes:?}");
+    for (bytes, failure) in &cases {
+        assert_eq!(
+            rig.run::<AnswerHeader>(&bytes[..]),
+            Err(*failure),
+            "{bytes:?}"
+        );
     }
     assert_eq!(rig.device.counters().refused, cases.len() as u32);
     rig.play(&rig.sending(rig.key, 8));

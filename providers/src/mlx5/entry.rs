@@ -91,6 +91,14 @@ impl Entry for Completion<'_> {
     }
 
     #[inline(always)]
+    fn lacked_pages(&self) -> bool {
+        self.failure().is_some_and(|failure| {
+            (failure.status, failure.vendor_error)
+                == (WcStatus::RemoteAborted.raw(), ErrorCqe::PAGE_FAULT)
+        })
+    }
+
+    #[inline(always)]
     fn is_send(&self) -> bool {
         matches!(
             self.op_own.kind(),

@@ -149,6 +149,22 @@ impl SharedQueue {
     }
 
     #[inline(always)]
+    fn take_head(&mut self) -> u32 {
+        let head = self.wqes.wqe(self.head).cast::<SrqNext>().as_ptr();
+        // SAFETY: the queue keeps the ring, and the adapter never writes to it.
+        let next = unsafe { (*head).next_wqe_index };
+        std::mem::replace(&mut self.head, self.wqes.slot(next.get().into()))
+    }
+
+    /// The entries of a WQE, and how many there is room for.
+    #[inline(always)]
+    fn scatter_list(&self, slot: u32) -> (NonNull<Unit>, usize) {
+        // SAFETY: every WQE is longer than its header.
+        let list = unsafe { self.wqes.wqe(slot).add(SRQ_HEADER_UNITS) };
+        (list, self.wqes.units_per_wqe() - SRQ_HEADER_UNITS)
+    }
+
+    #[inline(always)]
     fn append(&mut self, slot: u32) {
         let tail = self.wqes.wqe(self.tail).cast::<SrqNext>().as_ptr();
         // SAFETY: the queue keeps the ring, and the adapter doesn't own the tail.
@@ -164,16 +180,19 @@ impl SharedRing for SharedQueue {
 
     #[inline(always)]
     unsafe fn stage(&mut self, segments: Segments<'_>) -> u32 {
-        let slot = self.head;
-        let wqe = self.wqes.wqe(slot);
-        let room = self.wqes.units_per_wqe() - SRQ_HEADER_UNITS;
+        let slot = self.take_head();
+        let (list, room) = self.scatter_list(slot);
         // SAFETY: the caller says that a slot is free, so the head is, and that the segments fit.
-        unsafe {
-            let next = (*wqe.cast::<SrqNext>().as_ptr()).next_wqe_index;
-            self.head = self.wqes.slot(next.get().into());
-            write_scatter_list(wqe.add(SRQ_HEADER_UNITS), room, segments);
-        }
+        unsafe { write_scatter_list(list, room, segments) };
         slot
+    }
+
+    unsafe fn stage_again(&mut self, slot: u32) -> Option<u32> {
+        let new = self.take_head();
+        let ((from, room), (to, _)) = (self.scatter_list(slot), self.scatter_list(new));
+        // SAFETY: a slot was released, so the head is free, and both lists are in the ring.
+        unsafe { from.copy_to(to, room) };
+        Some(new)
     }
 
     #[inline(always)]

@@ -24,7 +24,14 @@ pub(crate) const TAVOR: Driver = Driver::Mthca {
 pub(crate) const ARBEL: Driver = Driver::Mthca {
     pci_device: Generation::Arbel.parts()[0],
 };
-pub(crate) const DRIVERS: [Driver; 5] = [Driver::Mlx5, TAVOR, ARBEL, Driver::Rxe, Driver::Siw];
+pub(crate) const DRIVERS: [Driver; 6] = [
+    Driver::Mlx5,
+    TAVOR,
+    ARBEL,
+    Driver::Rxe,
+    Driver::Siw,
+    Driver::Efa,
+];
 
 const WIDE: u8 = 1;
 const SHARED: u8 = 2;
@@ -71,7 +78,8 @@ pub(crate) fn run(input: &[u8]) -> Result<usize> {
         lkey: 1,
     };
 
-    let mut queues = Queues::new(kernel, wide, options & SHARED != 0)?;
+    let shared = driver != Driver::Efa && options & SHARED != 0;
+    let mut queues = Queues::new(kernel, wide, shared)?;
     queues.fill(target);
     let polled = steps
         .chunks(STEP)
@@ -103,6 +111,8 @@ impl Queues {
                 &*adapter,
                 CqRequest {
                     wide_entries,
+                    has_channel: true,
+                    source_gids: kernel.driver == Driver::Efa,
                     ..CqRequest::new(7)
                 },
             )
@@ -153,18 +163,26 @@ impl Queues {
         };
         for number in 0..qp.size.max_send_wr.min(MAX_POSTS) {
             let (op, data) = match number % 2 {
-                // An iWARP read has one SGE.
-                0 if kernel.driver == Driver::Siw => {
+                // Their reads have one SGE.
+                0 if matches!(kernel.driver, Driver::Siw | Driver::Efa) => {
                     (Op::Send, Data::Segments(Segments::List(&gather)))
                 }
                 0 => (Op::Read(remote), Data::Segments(Segments::List(&gather))),
+                _ if kernel.driver == Driver::Efa => (Op::Send, Data::Inline(&bytes)),
                 _ => (Op::Write(remote), Data::Inline(&bytes)),
             };
             let request = SendRequest {
                 op,
                 flags: SendFlags::SIGNALED,
                 data,
-                destination: Destination::Peer,
+                destination: match kernel.driver {
+                    Driver::Efa => Destination::Datagram {
+                        address: &AnyAddress::Efa(1),
+                        qp_number: 1,
+                        qkey: 1,
+                    },
+                    _ => Destination::Peer,
+                },
             };
             // SAFETY: within what was granted, and `target` outlives the queues.
             unsafe {
@@ -253,6 +271,7 @@ fn drain(
             entry.timestamp(),
             entry.names_receive(0),
             entry.srq_number(),
+            entry.lacked_pages(),
         ));
         assert!(entry.failure().is_none_or(|failure| failure.status != 0));
         let tag = match entry.is_send() {

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use uverbs_abi::{mlx5, mthca, rxe, siw};
+use uverbs_abi::{efa, mlx5, mthca, rxe, siw};
 use uverbs_providers::*;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -22,6 +22,7 @@ pub(crate) enum Driver {
     Mthca { pci_device: u16 },
     Rxe,
     Siw,
+    Efa,
 }
 
 #[repr(align(4096))]
@@ -129,12 +130,19 @@ impl Kernel {
         Ok((len, self.memories.lock().unwrap().len() as u64 - 1))
     }
 
+    /// Returns its key.
+    fn efa_page(&self) -> Result<u64> {
+        self.memory(PAGE)?;
+        Ok(self.memories.lock().unwrap().len() as u64 - 1)
+    }
+
     pub(crate) fn open(self: &Arc<Self>) -> Result<Box<dyn Adapter>> {
         let (driver, abi_version, pci_device) = match self.driver {
             Driver::Mlx5 => (Mlx5::DRIVER, 1, None),
             Driver::Mthca { pci_device } => (Mthca::DRIVER, 1, Some(pci_device)),
             Driver::Rxe => (Rxe::DRIVER, 2, None),
             Driver::Siw => (Siw::DRIVER, 1, None),
+            Driver::Efa => (Efa::DRIVER, 1, None),
         };
         let request = OpenRequest {
             driver,
@@ -156,6 +164,17 @@ impl Kernel {
                         },
                     );
                 }
+                Driver::Efa => self.answer(
+                    data,
+                    efa::command::AllocContextResponse {
+                        cmds_supp_udata_mask: efa::command::Answers::all().bits(),
+                        sub_cqs_per_cq: 2,
+                        inline_buf_size: 32,
+                        max_llq_size: 1 << 12,
+                        max_tx_batch: 2,
+                        ..Default::default()
+                    },
+                ),
                 Driver::Rxe | Driver::Siw => {}
             }
             Ok(())
@@ -179,6 +198,16 @@ impl Kernel {
                         cq_key,
                     },
                 );
+            }
+            Driver::Efa => {
+                let response = efa::command::CreateCqResponse {
+                    comp_mask: efa::command::CqResponseMask::DB_OFF.bits(),
+                    q_mmap_key: self.efa_page()?,
+                    q_mmap_size: PAGE as u64,
+                    db_mmap_key: self.efa_page()?,
+                    ..Default::default()
+                };
+                self.answer(data, response);
             }
             _ if data.output.is_empty() => {}
             _ => self.answer(data, NUMBER),
@@ -232,7 +261,11 @@ impl Kernel {
         srq: Option<&AnyView>,
     ) -> Result<NewQp> {
         let request = QpRequest {
-            service: Service::Rc,
+            service: if self.driver == Driver::Efa {
+                Service::Srd
+            } else {
+                Service::Rc
+            },
             size,
             srq,
             scatter_to_cqe: true,
@@ -246,6 +279,16 @@ impl Kernel {
             match self.driver {
                 Driver::Mlx5 => self.answer(data, mlx5::command::CreateQpResponse::default()),
                 Driver::Mthca { .. } => {}
+                Driver::Efa => {
+                    let response = efa::command::CreateQpResponse {
+                        rq_mmap_key: self.efa_page()?,
+                        rq_db_mmap_key: self.efa_page()?,
+                        sq_db_mmap_key: self.efa_page()?,
+                        llq_desc_mmap_key: self.efa_page()?,
+                        ..Default::default()
+                    };
+                    self.answer(data, response);
+                }
                 Driver::Rxe => {
                     let rq_mi = self.rxe_ring(size.max_recv_wr, RXE_WQE_SHIFT)?;
                     let sq_mi = self.rxe_ring(size.max_send_wr, RXE_WQE_SHIFT)?;
@@ -302,7 +345,7 @@ impl Host for Kernel {
     }
 
     fn map(&self, offset: u64, len: usize, _: Protection) -> Result<Pages> {
-        let (Driver::Rxe | Driver::Siw) = self.driver else {
+        let (Driver::Rxe | Driver::Siw | Driver::Efa) = self.driver else {
             return self.allocate(len);
         };
         let pages = self
@@ -318,6 +361,19 @@ impl Host for Kernel {
 
     fn doorbell_tap(&self) -> Option<DoorbellTap> {
         None
+    }
+
+    fn query_device(&self, data: DriverData<'_>) -> Result<()> {
+        let response = efa::command::QueryDeviceResponse {
+            max_sq_wr: 64,
+            max_rq_wr: 64,
+            max_sq_sge: 2,
+            max_rq_sge: 2,
+            device_caps: efa::command::Capabilities::all().bits(),
+            ..Default::default()
+        };
+        self.answer(data, response);
+        Ok(())
     }
 
     fn call(&self, _: u16, _: u16, _: &mut [Attribute<'_>]) -> Result<()> {

@@ -9,7 +9,7 @@ mod peer;
 mod wiring;
 mod world;
 
-use uverbs::{Raw, Rc, Safe};
+use uverbs::{Raw, Rc, Safe, Srd};
 
 use custody::{Custody, ROOM};
 use wiring::Wiring;
@@ -21,17 +21,28 @@ const MOST_QUEUES: usize = 2;
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     const STEPS: usize = 200;
+    const ON_RC: u8 = 120;
+    const ON_SRD: u8 = 40;
     let program = |seed: u8| {
         let steps = book::pattern(seed.into(), 3 * STEPS);
-        [&[seed / 2, seed % 2], &steps[..]].concat()
+        [
+            &[seed / 2, seed % 2 + 2 * u8::from(seed >= ON_RC)],
+            &steps[..],
+        ]
+        .concat()
     };
-    (0..120).map(program).collect()
+    (0..ON_RC + ON_SRD).map(program).collect()
 }
 
 /// The first byte chooses the device, the second the transport and level, and each three after
 /// those a step.
 pub(crate) fn check(input: &[u8]) {
-    const RUNS: [fn(u8, &[u8]); 2] = [run::<Rc, Safe>, run::<Rc, Raw>];
+    const RUNS: [fn(u8, &[u8]); 4] = [
+        run::<Rc, Safe>,
+        run::<Rc, Raw>,
+        run::<Srd, Safe>,
+        run::<Srd, Raw>,
+    ];
     if let [device, kind, steps @ ..] = input {
         RUNS[usize::from(*kind) % RUNS.len()](*device, steps);
     }

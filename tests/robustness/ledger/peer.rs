@@ -61,7 +61,7 @@ pub(crate) struct Peer<T: Wiring> {
 impl<T: Wiring> Peer<T> {
     /// A new peer of `near`, and the route to it.
     pub(crate) fn connect<L: Level>(far: &FarDevice, near: &QpControl<T, L>) -> (Self, T::Route) {
-        let cq = far.pd.context().create_cq(2 * DEPTH).unwrap();
+        let cq = far.pd.context().create_cq(2 * DEPTH * T::CQ_SCALE).unwrap();
         let builder = far.pd.qp_builder(&cq).send_depth(DEPTH).recv_depth(DEPTH);
         let qp = builder.build::<T>().unwrap();
         let (route, back) = (T::connect(&qp, near), T::connect(near, &qp));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use uverbs::memory::RemoteBuf;
-use uverbs::{ConnectOptions, Level, QpControl, Rc, Request, Target, Transport};
+use uverbs::{ConnectOptions, Level, QpControl, Rc, Request, Srd, SrdPeer, Target, Transport};
 use uverbs_emulator::{Attachment, Config, Model};
 
 pub(crate) trait Wiring: Transport + Sized {
@@ -11,14 +11,16 @@ pub(crate) trait Wiring: Transport + Sized {
     const IN_ORDER: bool;
     /// Whether its queue pairs can have a shared receive queue, and their CQs be resized.
     const HAS_SRQ_AND_RESIZE: bool;
+    /// How many times deeper a CQ must be than for the shallowest of RC's queues.
+    const CQ_SCALE: u32;
 
     /// What a request needs to name the peer.
     type Route;
 
-    /// One of the devices that have this transport, on a link that stays in the process.
+    /// One of the devices that have this transport.
     fn device(choice: u8) -> Config;
 
-    /// Makes `from` ready to send to `to`. No timer may start a retransmission.
+    /// Makes `from` ready to send to `to`.
     fn connect<L: Level, M: Level>(
         from: &QpControl<Self, L>,
         to: &QpControl<Self, M>,
@@ -36,6 +38,7 @@ pub(crate) trait Wiring: Transport + Sized {
 impl Wiring for Rc {
     const IN_ORDER: bool = true;
     const HAS_SRQ_AND_RESIZE: bool = true;
+    const CQ_SCALE: u32 = 1;
 
     type Route = ();
 
@@ -48,6 +51,7 @@ impl Wiring for Rc {
     }
 
     fn connect<L: Level, M: Level>(from: &QpControl<Self, L>, to: &QpControl<Self, M>) {
+        // No timer may start a retransmission.
         let options = ConnectOptions::new().ack_timeout(Duration::from_secs(3600));
         from.connect_with(&to.endpoint().unwrap(), &options.rnr_retry(0))
             .unwrap();
@@ -59,5 +63,35 @@ impl Wiring for Rc {
 
     fn read<L: Level, P: Target<L>>((): &(), target: P, remote: RemoteBuf) -> Request<'_, Self, P> {
         Request::read(target, remote)
+    }
+}
+
+impl Wiring for Srd {
+    const IN_ORDER: bool = false;
+    const HAS_SRQ_AND_RESIZE: bool = false;
+    const CQ_SCALE: u32 = 8;
+
+    type Route = SrdPeer;
+
+    fn device(choice: u8) -> Config {
+        let mut config = Config::new(Model::Efa);
+        config.reorder_seed = Some(choice.into());
+        config
+    }
+
+    fn connect<L: Level, M: Level>(from: &QpControl<Self, L>, to: &QpControl<Self, M>) -> SrdPeer {
+        from.peer(&to.endpoint().unwrap()).unwrap()
+    }
+
+    fn send<P>(peer: &SrdPeer, payload: P) -> Request<'_, Self, P> {
+        peer.send(payload)
+    }
+
+    fn read<L: Level, P: Target<L>>(
+        peer: &SrdPeer,
+        target: P,
+        remote: RemoteBuf,
+    ) -> Request<'_, Self, P> {
+        peer.read(target, remote)
     }
 }

@@ -71,7 +71,7 @@ impl<T: Wiring, L: Custody> World<T, L> {
     }
 
     pub(crate) fn add_cq(&mut self, capacity: u32) -> usize {
-        let builder = L::cq(self.pd.context().cq_builder(capacity));
+        let builder = L::cq(self.pd.context().cq_builder(capacity * T::CQ_SCALE));
         let cq = builder.build().unwrap();
         self.book.pollable.push(cq.id());
         self.cqs.push(cq);

@@ -21,6 +21,7 @@ use crate::workspace::root;
 use subject::{Programs, Subject};
 
 const MLX5: &str = "mlx5";
+const EFA: &str = "efa";
 const MTHCA: [&str; 2] = ["mthca-tavor", "mthca-arbel"];
 
 /// Rounds of each row in one process.
@@ -89,7 +90,10 @@ pub(crate) struct Args {
     /// Measure only the emulator's wire, which takes under a minute
     #[arg(long)]
     wire: bool,
-    /// The cargo profile for that
+    /// Measure all but the wire
+    #[arg(long, conflicts_with = "wire")]
+    data_path: bool,
+    /// The cargo profile for the wire
     #[arg(long, default_value = "dist", requires = "wire")]
     profile: String,
     /// Only count instructions, which needs no idle machine
@@ -137,10 +141,12 @@ impl Results {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let tables = wire::measure(&args.profile, args.passes.min(wire::ROUNDS))?;
-    println!("{tables}");
-    if args.record {
-        record("docs/wire.md", &tables)?;
+    if !args.instructions && !args.data_path {
+        let tables = wire::measure(&args.profile, args.passes.min(wire::ROUNDS))?;
+        println!("{tables}");
+        if args.record {
+            record("docs/wire.md", &tables)?;
+        }
     }
     if args.wire {
         return Ok(());
@@ -188,8 +194,8 @@ fn measure(programs: &Programs, passes: u32, results: &mut Results) -> Result<()
         for subject in report::FURTHER_SUBJECTS {
             time(MLX5, subject, &FURTHER.map(|(name, _)| name))?;
         }
-        for model in MTHCA {
-            for subject in report::MTHCA_SUBJECTS {
+        for model in MTHCA.into_iter().chain([EFA]) {
+            for subject in report::LOCKING_SUBJECTS {
                 time(model, subject, &rows)?;
             }
         }

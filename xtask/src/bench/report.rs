@@ -3,14 +3,14 @@
 use std::fmt::{self, Write};
 
 use super::subject::Subject::{self, *};
-use super::{FURTHER, FURTHER_TARGET, MLX5, MTHCA, ROWS, Results, Row, SPREAD};
+use super::{EFA, FURTHER, FURTHER_TARGET, MLX5, MTHCA, ROWS, Results, Row, SPREAD};
 
 pub(super) const SPREAD_SUBJECTS: [Subject; 4] =
     [StockSingleThreaded, Raw, Safe, DropInSingleThreaded];
 pub(super) const FURTHER_SUBJECTS: [Subject; 4] =
     [StockSingleThreaded, DropInSingleThreaded, Stock, DropIn];
-/// libmthca always locks.
-pub(super) const MTHCA_SUBJECTS: [Subject; 4] = [Stock, Raw, Safe, DropIn];
+/// libmthca and libefa always lock.
+pub(super) const LOCKING_SUBJECTS: [Subject; 4] = [Stock, Raw, Safe, DropIn];
 
 /// Each of our subjects, with the stock one that it is held against.
 const PAIRS: [(Subject, Subject); 4] = [
@@ -63,6 +63,7 @@ pub(super) fn render(results: &Results, machine: &str) -> Result<String, fmt::Er
     further(&mut out, results)?;
     out += &render_instructions(results)?;
     mthca(&mut out, results)?;
+    efa(&mut out, results)?;
     scaling(&mut out, results)?;
     set_up(&mut out, results)?;
     Ok(out)
@@ -145,7 +146,7 @@ fn further(out: &mut String, results: &Results) -> fmt::Result {
 
 fn mthca(out: &mut String, results: &Results) -> fmt::Result {
     let ours = |model| {
-        MTHCA_SUBJECTS[1..]
+        LOCKING_SUBJECTS[1..]
             .iter()
             .map(move |&subject| (model, subject))
     };
@@ -167,6 +168,24 @@ fn mthca(out: &mut String, results: &Results) -> fmt::Result {
             judged(time(subject) / time(Stock), 1.0)
         },
     )
+}
+
+fn efa(out: &mut String, results: &Results) -> fmt::Result {
+    let caption = "EFA: stock's nanoseconds, and our time over that. Requests are sends of SRD, \
+                   with 32 bytes inline, and C posts them through `ibv_wr_*`.";
+    heading(
+        out,
+        caption,
+        &LOCKING_SUBJECTS.map(|subject| subject.title().to_owned()),
+    )?;
+    for row in &ROWS {
+        let [stock, raw, safe, c] = LOCKING_SUBJECTS.map(|it| results.minimum(EFA, it, row.name));
+        let ratios =
+            [(raw, 0.6), (safe, 0.6), (c, 0.85)].map(|(ours, target)| judged(ours / stock, target));
+        let title = row.title.replace("write", "send").replace("64", "32");
+        writeln!(out, "| {title} | {stock:.1} | {} |", ratios.join(" | "))?;
+    }
+    Ok(())
 }
 
 fn scaling(out: &mut String, results: &Results) -> fmt::Result {

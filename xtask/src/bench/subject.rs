@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{MLX5, ROUNDS};
+use super::{EFA, MLX5, ROUNDS};
 use crate::process::Bounded;
 use crate::workspace::{cargo, root, target};
 
@@ -86,13 +86,20 @@ impl Programs {
         .run()?;
 
         let c = target().join("release/data-path-c");
-        let sources = ["main.c", "queues.c", "further.c", "floor.c", "setup.c"];
+        let sources = [
+            "main.c",
+            "queues.c",
+            "further.c",
+            "srd.c",
+            "floor.c",
+            "setup.c",
+        ];
         Command::new("cc")
             .current_dir(root().join("bench/c"))
             .args(["-O2", "-Wall", "-Werror", "-o"])
             .arg(&c)
             .args(sources)
-            .arg("-libverbs")
+            .args(["-libverbs", "-lefa"])
             .run()?;
         Ok(Self {
             c,
@@ -127,10 +134,10 @@ impl Programs {
             Subject::Safe => (&self.rust, Some("safe")),
             _ => (&self.c, None),
         };
-        let prefix = if run.subject == Subject::Floor {
-            "floor:"
-        } else {
-            ""
+        let prefix = match run.subject {
+            Subject::Floor => "floor:",
+            _ if run.model == EFA && level.is_none() => "srd:",
+            _ => "",
         };
         let libraries = match run.subject {
             Subject::DropIn | Subject::DropInSingleThreaded => Some(root().join("target/dist/lib")),

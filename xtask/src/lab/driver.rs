@@ -42,6 +42,11 @@ pub(super) fn unpack_sources(tree: &Path) -> Result<()> {
     Ok(fs::write(makefile, text)?)
 }
 
+/// `drivers/infiniband` of the kernel that drivers are built for.
+pub(crate) fn driver_sources() -> Result<PathBuf> {
+    Ok(super::Series::V6_12.tree()?.join(SOURCES))
+}
+
 fn headers(tree: &Path) -> Result<PathBuf> {
     let folders = fs::read_dir(tree.join("usr/src"))?.flatten();
     let mut folders = folders.map(|entry| entry.path());

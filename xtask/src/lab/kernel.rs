@@ -47,7 +47,7 @@ impl Series {
     }
 
     /// Its unpacked packages, in the cache.
-    fn tree(self) -> Result<PathBuf> {
+    pub(super) fn tree(self) -> Result<PathBuf> {
         let name = format!("linux-{}-packages", self.name());
         workspace::cached(&name, |tree| self.download(tree))
     }

@@ -20,6 +20,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub(crate) use device::Device;
+pub(crate) use driver::driver_sources;
 pub(crate) use guest::Script;
 pub(crate) use kernel::{Kernel, Series, numbers};
 

@@ -88,7 +88,7 @@ impl Step {
     /// The Debian packages that the step needs.
     pub(super) fn packages(self) -> Vec<&'static str> {
         match self {
-            Self::Host => [PEERS, PROGRAMS].concat(),
+            Self::Host => [PEERS, PROGRAMS, &["xz-utils"]].concat(),
             Self::Valgrind => PEERS.to_vec(),
             Self::Kernel => [PEERS, lab::PACKAGES].concat(),
             Self::Mlx5 => [PEERS, lab::PACKAGES, &["ucx-utils"]].concat(),

@@ -85,7 +85,7 @@ impl Sends {
         unsafe {
             match self.kept.take() {
                 Some(Kept::Entry(entry)) => header.stage(&mut self.queue, entry),
-                Some(Kept::Bytes) if !self.bytes.is_empty() => {
+                Some(Kept::Bytes) if !self.bytes.is_empty() || qp.habits.marks_empty_inline => {
                     header.stage(&mut self.queue, &self.bytes[..])
                 }
                 Some(Kept::Entries) => header.stage(&mut self.queue, &self.entries[..]),

@@ -112,7 +112,7 @@ static struct ibv_qp *open_target(struct rig *rig, struct ibv_xrcd *xrcd, uint32
 	return ibv_open_qp(rig->context, &attr);
 }
 
-void test_xrc(void)
+static void use_xrc(bool reopens)
 {
 	struct rig rig = open_rig();
 	CHECK(rig.device.device_cap_flags & IBV_DEVICE_XRC);
@@ -143,12 +143,14 @@ void test_xrc(void)
 	connect_qp(&rig, pair.to, pair.from->qp_num);
 	exchange(&rig, pair, inboxes);
 
-	/* A second handle keeps the target alive. */
 	uint32_t number = pair.to->qp_num;
-	struct ibv_qp *opened = open_target(&rig, same, number);
-	CHECK(opened && opened->qp_num == number && opened->state == IBV_QPS_UNKNOWN);
-	CHECK(!ibv_destroy_qp(pair.to));
-	pair.to = opened;
+	if (reopens) {
+		/* A second handle keeps the target alive. */
+		struct ibv_qp *opened = open_target(&rig, same, number);
+		CHECK(opened && opened->qp_num == number && opened->state == IBV_QPS_UNKNOWN);
+		CHECK(!ibv_destroy_qp(pair.to));
+		pair.to = opened;
+	}
 	write_and_read_back(&rig, pair.from, inboxes[0].number);
 
 	CHECK(ibv_close_xrcd(xrcd) == EBUSY && ibv_destroy_cq(inboxes[0].cq) == EBUSY);
@@ -158,6 +160,17 @@ void test_xrc(void)
 		CHECK(!ibv_destroy_srq(inboxes[i].srq) && !ibv_destroy_cq(inboxes[i].cq));
 	CHECK(!ibv_close_xrcd(xrcd) && !ibv_close_xrcd(same) && !ibv_destroy_cq(cq));
 	close_rig(&rig);
+}
+
+void test_xrc(void)
+{
+	use_xrc(false);
+}
+
+/* libmlx5 crashes when it destroys what ibv_open_qp gave. */
+void test_xrc_reopened(void)
+{
+	use_xrc(true);
 }
 
 void test_no_xrc(void)

@@ -12,7 +12,10 @@ const EMPTY_ENTRY: u64 = 5;
 
 /// The names in the table rows whose second cell has `driver`.
 pub(super) fn documented(driver: &str) -> impl Iterator<Item = &'static str> {
-    let rows = MANUAL
+    let (_, section) = MANUAL
+        .split_once("## Where it differs")
+        .expect("the section exists");
+    let rows = section
         .lines()
         .filter_map(|line| line.strip_prefix("| `")?.split_once("` | "));
     rows.filter(move |(_, rest)| {

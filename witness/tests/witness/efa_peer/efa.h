@@ -13,6 +13,7 @@ struct efa_pair {
 	bool writes; /* Version 44 of libefa has none. */
 	bool builds; /* The sender also has ibv_wr_*, without which it can only send. */
 	bool signal_all;
+	bool has_events; /* Of the send CQ. efadv_create_cq of libefa leaves its `channel` null. */
 	struct ibv_qp *sender, *receiver;
 	struct ibv_cq *send_cq, *recv_cq; /* Perhaps the same. */
 	struct ibv_qp_cap cap; /* As granted. */

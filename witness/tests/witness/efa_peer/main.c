@@ -38,9 +38,9 @@ static void open_efa(struct device *device)
 	require(device->mr = ibv_reg_mr(device->pd, device->arena, sizeof(struct arena), access));
 }
 
-static struct ibv_cq *create_cq(const struct device *device, uint32_t entries)
+static struct ibv_cq *create_cq(const struct device *device, uint32_t entries, bool has_events)
 {
-	struct ibv_cq_init_attr_ex attr = { .cqe = entries, .channel = one_in(2) ? device->channel : NULL };
+	struct ibv_cq_init_attr_ex attr = { .cqe = entries, .channel = has_events ? device->channel : NULL };
 	struct efadv_cq_init_attr extra = { .wc_flags = one_in(2) ? EFADV_WC_EX_WITH_SGID : 0 };
 	struct ibv_cq_ex *cq = efadv_create_cq(device->context, &attr, &extra, sizeof extra);
 	require(cq);
@@ -91,8 +91,9 @@ static void create_efa_pair(struct efa_pair *pair, struct device *device, bool r
 	asked.max_inline_data = one_in(2) ? limits.inline_buf_size : between(0, limits.inline_buf_size);
 
 	/* A batch is no longer than the receive queue, which may be granted up to twice. */
-	pair->send_cq = create_cq(device, 4 * asked.max_recv_wr);
-	pair->recv_cq = one_in(2) ? pair->send_cq : create_cq(device, 2 * asked.max_recv_wr);
+	pair->has_events = one_in(2);
+	pair->send_cq = create_cq(device, 4 * asked.max_recv_wr, pair->has_events);
+	pair->recv_cq = one_in(2) ? pair->send_cq : create_cq(device, 2 * asked.max_recv_wr, one_in(2));
 	pair->cap = asked;
 	pair->sender = create_qp(pair, &pair->cap);
 	pair->receiver = create_qp(pair, &asked);

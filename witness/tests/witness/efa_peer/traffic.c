@@ -249,7 +249,7 @@ uint32_t efa_exchange(const struct efa_pair *pair, unsigned long *one_sided)
 	const struct ibv_qp_cap *cap = &pair->cap;
 	uint32_t deepest = cap->max_send_wr < cap->max_recv_wr ? cap->max_send_wr : cap->max_recv_wr;
 	uint32_t count = mostly_small(1, deepest), arrivals = 0;
-	bool building = pair->builds && !one_in(4), armed = pair->send_cq->channel && one_in(4);
+	bool building = pair->builds && !one_in(4), armed = pair->has_events && one_in(4);
 
 	for (uint32_t i = 0; i < count; i++) {
 		struct request *request = &requests[i];
