@@ -63,6 +63,11 @@ impl<T> Lock<T> {
         Some(Guard(self))
     }
 
+    /// The same, for a caller whom the program's promise doesn't cover.
+    pub(crate) fn try_lock_unpromised(&self) -> Option<Guard<'_, T>> {
+        self.threading.locked.then(|| self.try_lock()).flatten()
+    }
+
     /// The value of a lock that an earlier call left held.
     ///
     /// # Safety

@@ -48,6 +48,8 @@ impl Depths {
 #[derive(Debug)]
 pub(super) struct Exchange {
     id: Id,
+    /// What came with the peer's request or response.
+    pub(super) peer_ece: cm::Ece,
     accepted: bool,
     ended: bool,
 }
@@ -56,6 +58,7 @@ impl Exchange {
     pub(super) fn new(id: Id) -> Self {
         Self {
             id,
+            peer_ece: cm::Ece::default(),
             accepted: false,
             ended: false,
         }
@@ -87,7 +90,9 @@ impl Exchange {
         send.timeout = options.timeout_exponent();
         send.retry_cnt = options.retry_count;
         send.rnr_retry = options.rnr_retry;
-        for change in [init, receive, send] {
+        local.qp.modify(&QpChanges::from_raw(init))?;
+        local.offer_ece(self.peer_ece)?;
+        for change in [receive, send] {
             local.qp.modify(&QpChanges::from_raw(change))?;
         }
         Ok(Depths {
@@ -113,7 +118,8 @@ impl Exchange {
 
     /// Sends a request.
     pub(super) fn request(&mut self, local: &Local, data: &[u8]) -> Result<()> {
-        self.id.connect(parameters(local, Depths::of(local), data))
+        self.id
+            .connect(parameters(local, Depths::of(local), data), local.ece())
     }
 
     /// Makes the queue pair ready, and accepts the peer's request.
@@ -123,8 +129,13 @@ impl Exchange {
             false => self.make_ready(local)?,
         };
         self.accepted = true;
+        // The response repeats the request's vendor.
+        let ece = cm::Ece {
+            vendor_id: self.peer_ece.vendor_id,
+            ..local.ece()
+        };
         self.id
-            .accept(parameters(local, depths, data))
+            .accept(parameters(local, depths, data), ece)
             .map_err(or_gave_up)
     }
 
@@ -142,8 +153,11 @@ impl Exchange {
         let answer = || private_data(&event.param.conn, cm::ACCEPT_DATA_SIZE);
         match kind {
             EventKind::ConnectResponse => {
+                self.peer_ece = event.ece;
                 self.make_ready(local)?;
-                self.id.accept(ConnParam::default()).map_err(or_gave_up)?;
+                self.id
+                    .accept(ConnParam::default(), cm::Ece::default())
+                    .map_err(or_gave_up)?;
                 Ok(Some(answer()))
             }
             // A peer can be done with the connection before its confirmation has got through.

@@ -141,16 +141,18 @@ impl Id {
         .map(Into::into)
     }
 
-    pub(super) fn connect(&self, conn_param: cm::ConnParam) -> Result<()> {
+    pub(super) fn connect(&self, conn_param: cm::ConnParam, ece: cm::Ece) -> Result<()> {
         self.tell(cm::Connect {
+            ece,
             conn_param,
             id: self.number,
             ..Default::default()
         })
     }
 
-    pub(super) fn accept(&self, conn_param: cm::ConnParam) -> Result<()> {
+    pub(super) fn accept(&self, conn_param: cm::ConnParam, ece: cm::Ece) -> Result<()> {
         self.tell(cm::Accept {
+            ece,
             uid: UID,
             conn_param,
             id: self.number,

@@ -2,7 +2,10 @@
 
 use std::fmt::Debug;
 
-use crate::{ConnectOptions, Context, Level, QpChanges, QpControl, QpState, Rc, Result};
+use uverbs_abi::cm;
+use uverbs_providers::Ece;
+
+use crate::{ConnectOptions, Context, ErrorKind, Level, QpChanges, QpControl, QpState, Rc, Result};
 
 /// A reliable queue pair of either level.
 pub(super) trait Pair: Debug + Send + Sync {
@@ -12,6 +15,8 @@ pub(super) trait Pair: Debug + Send + Sync {
     fn modify(&self, changes: &QpChanges) -> Result<()>;
     fn abort(&self) -> Result<()>;
     fn resets(&self) -> Result<u64>;
+    fn ece(&self) -> Result<Ece>;
+    fn offer_ece(&self, ece: Ece) -> Result<()>;
 
     /// Whether it has left the states from which it can be connected.
     fn is_engaged(&self) -> Result<bool>;
@@ -42,6 +47,14 @@ impl<L: Level> Pair for QpControl<Rc, L> {
         self.resets()
     }
 
+    fn ece(&self) -> Result<Ece> {
+        self.ece()
+    }
+
+    fn offer_ece(&self, ece: Ece) -> Result<()> {
+        self.offer_ece(ece)
+    }
+
     fn is_engaged(&self) -> Result<bool> {
         Ok(!matches!(
             self.query()?.state(),
@@ -60,6 +73,30 @@ pub(super) struct Local {
 }
 
 impl Local {
+    /// The vendor's options for the connection, or zeros on a device that has none.
+    pub(super) fn ece(&self) -> cm::Ece {
+        self.qp.ece().map_or(cm::Ece::default(), |ece| cm::Ece {
+            vendor_id: ece.vendor,
+            attr_mod: ece.options,
+        })
+    }
+
+    /// Limits the queue pair to the options that the peer has too. Another vendor's has none.
+    pub(super) fn offer_ece(&self, peer: cm::Ece) -> Result<()> {
+        let Ok(Ece { vendor, .. }) = self.qp.ece() else {
+            return Ok(());
+        };
+        let options = if peer.vendor_id == vendor {
+            peer.attr_mod
+        } else {
+            0
+        };
+        match self.qp.offer_ece(Ece { vendor, options }) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Aborts the queue pair, unless it was closed, never connected, or has been reset since and
     /// so may serve another connection.
     pub(super) fn abort(&self) -> Result<()> {

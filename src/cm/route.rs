@@ -212,7 +212,8 @@ impl Listening {
             if kind != EventKind::ConnectRequest {
                 return Err(self.failure.insert(failure(kind, &event)).clone());
             }
-            let route = describe(self.id.adopt(event.id)?)?;
+            let mut route = describe(self.id.adopt(event.id)?)?;
+            route.exchange.peer_ece = event.ece;
             if self.only.as_ref().is_none_or(|only| *only == route.device) {
                 return Ok(Some((
                     route,

@@ -180,6 +180,11 @@ impl<L: Level> CompletionQueue<L> {
         self.try_close()
     }
 
+    /// Spares the making or ending of one of its QPs a system call, if no poll comes first.
+    pub(crate) fn expect_visit(&mut self) {
+        self.reader.close_gate();
+    }
+
     /// Like `close`, but the CQ stays usable after a failure.
     pub(crate) fn try_close(&mut self) -> Result<()> {
         self.handle.destroy()

@@ -109,6 +109,7 @@ expose! {
         fn allocator(self: Self, allocator: Arc<dyn RingAllocator>) -> Self;
     }
     impl[L: Level] CompletionQueueExt for CompletionQueue<L> {
+        fn expect_visit(self: &mut Self);
         fn try_close(self: &mut Self) -> Result<()>;
     }
     impl[L: Level] CqHandleExt for CqHandle<L> {
@@ -140,6 +141,8 @@ expose! {
         fn ops(self: &Self) -> Ops;
         fn modify_paced(self: &Self, changes: &QpChanges, limit: RateLimit) -> Result<()>;
         fn begin_reset(self: &Self, changes: &QpChanges) -> Result<()>;
+    }
+    impl[T: crate::Transport, L: Level] EceExt for QpControl<T, L> {
         fn ece(self: &Self) -> Result<Ece>;
         fn offer_ece(self: &Self, ece: Ece) -> Result<()>;
     }

@@ -88,6 +88,12 @@ impl<T> Pass<T> {
         &self.0
     }
 
+    /// Closes the gate, which spares the next visitor its fence.
+    pub(crate) fn close(&mut self) {
+        let _guard = lock(&self.0.mutex);
+        self.0.key.fetch_or(CLOSED, Relaxed);
+    }
+
     /// Goes in, to find out whether it may stay.
     #[inline(always)]
     pub(crate) fn enter(&mut self) -> Inside<'_, T> {

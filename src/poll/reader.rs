@@ -105,6 +105,11 @@ impl<L: Level> Reader<L> {
         self.pass.gate()
     }
 
+    /// As [`Pass::close`].
+    pub(crate) fn close_gate(&mut self) {
+        self.pass.close();
+    }
+
     /// The next completion.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Option<Completion<L>> {

@@ -97,7 +97,7 @@ impl ConnectOptions {
     }
 
     /// The number of routers that a packet may pass, on a path that has a GID. The default is 64,
-    /// or through [`cm`](crate::cm) the route's.
+    /// or through [`cm`](crate::cm) the route's. On RoCE, Linux always puts its route's in its place.
     pub fn hop_limit(mut self, hops: u8) -> Self {
         self.hop_limit = Some(hops);
         self

@@ -14,9 +14,15 @@ pub(crate) fn light_fence() {
     compiler_fence(Ordering::SeqCst);
 }
 
+/// Spares each new queue the question, until a fence fails.
+static HEAVY_FENCE_WORKS: AtomicBool = AtomicBool::new(false);
+
 /// Whether the kernel offers [`heavy_fence`]. A seccomp filter may deny it.
 pub(crate) fn has_heavy_fence() -> bool {
-    membarrier_query().contains(MembarrierQuery::PRIVATE_EXPEDITED)
+    let offered = HEAVY_FENCE_WORKS.load(Ordering::Relaxed)
+        || membarrier_query().contains(MembarrierQuery::PRIVATE_EXPEDITED);
+    HEAVY_FENCE_WORKS.store(offered, Ordering::Relaxed);
+    offered
 }
 
 /// Makes every running thread of the process execute a full fence.
@@ -27,6 +33,7 @@ pub(crate) fn heavy_fence() {
         .or_else(|it| register(it).and_then(|()| fence()))
         .is_err()
     {
+        HEAVY_FENCE_WORKS.store(false, Ordering::Relaxed);
         // A filter was installed since, or the kernel is out of memory. No CPU keeps a store to
         // itself for this long.
         std::sync::atomic::fence(Ordering::SeqCst);

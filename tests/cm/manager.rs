@@ -11,10 +11,11 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 use uverbs::cm::{Handshake, Listener, Options, Peer};
 use uverbs::emulator::{Emulator, Model};
 use uverbs::internal::prelude::*;
+use uverbs::internal::providers::Ece;
 use uverbs::{ConnectOptions, Context, ErrorKind, Mtu, QueuePair};
 
 use crate::support::{eventually, fails_with};
-use crate::{PATIENCE, Site, emulated};
+use crate::{PATIENCE, Site, emulated, queues};
 
 /// More than a listener answers at once.
 const CROWD: usize = 300;
@@ -258,5 +259,25 @@ fn removing_the_device_ends_its_listeners_and_connections() {
     }
     for _ in 0..2 {
         assert_eq!(idle.accept().unwrap_err().kind(), ErrorKind::DeviceGone);
+    }
+}
+
+#[test]
+fn both_ends_keep_only_the_ece_options_that_both_have() {
+    let site = Site::emulated(Model::Mlx5);
+    for client_has_them in [true, false] {
+        let mut listener = site.server.listen((site.ip, 0)).unwrap();
+        let outgoing = site.client.resolve(listener.local_addr()).unwrap();
+        let accepting = thread::spawn(move || listener.accept().unwrap());
+        let (qp, _cq) = queues(outgoing.device());
+        let all = qp.ece().unwrap();
+        assert_ne!(all.options, 0);
+        if !client_has_them {
+            qp.offer_ece(Ece { options: 0, ..all }).unwrap();
+        }
+        let _connection = outgoing.connect(&qp, b"").unwrap();
+        let server = accepting.join().unwrap();
+        let agreed = [qp.ece(), server.qp.ece()].map(|ece| ece.unwrap().options);
+        assert_eq!(agreed, [all.options * u32::from(client_has_them); 2]);
     }
 }

@@ -301,7 +301,11 @@ fn the_options_reach_both_queue_pairs(site: &Site) {
         // Within an InfiniBand subnet, packets have no header for the other two.
         match peer.qp.query().unwrap().raw().dest.is_global {
             0 => assert_eq!(tuning(&peer.qp).0, wanted.0),
-            _ => assert_eq!(tuning(&peer.qp), wanted),
+            _ if peer.qp.pd().context().device().is_emulated() => {
+                assert_eq!(tuning(&peer.qp), wanted)
+            }
+            // On RoCE, Linux takes the hop limit from its route.
+            _ => assert_eq!(tuning(&peer.qp), (wanted.0, 64, wanted.2)),
         }
     }
 }

@@ -53,6 +53,13 @@ impl Cq {
             action(&mut self.polling.lock().queue)
         }
     }
+
+    /// Comes before one of its QPs is made or ended, to spare that a `membarrier`.
+    pub(crate) fn expect_visit(&self) {
+        if let Some(mut polling) = self.polling.try_lock_unpromised() {
+            polling.queue.expect_visit();
+        }
+    }
 }
 
 impl Object for Cq {

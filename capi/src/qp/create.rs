@@ -112,7 +112,9 @@ fn make(
         builder = builder.send_ops(Ops::from_bits_truncate(ops as u16));
     }
     let (recv_cq, srq) = receive_side(attributes)?;
+    send_cq.expect_visit();
     if let Some(recv_cq) = recv_cq {
+        recv_cq.expect_visit();
         builder = builder.recv_cq(&recv_cq.handle()?);
     }
     if let Some(srq) = srq {

@@ -85,6 +85,16 @@ impl Qp {
         action(&self.sends.lock().queue)
     }
 
+    fn expect_visit(&self) {
+        let Parents {
+            send_cq, recv_cq, ..
+        } = &self.parents;
+        send_cq
+            .iter()
+            .chain(recv_cq)
+            .for_each(|cq| cq.expect_visit());
+    }
+
     pub(crate) fn with_recv_queue<T>(&self, action: impl FnOnce(&RecvQueue) -> T) -> T {
         action(&self.receives.lock())
     }
@@ -98,6 +108,7 @@ impl Object for Qp {
     fn retire(&self) -> Result<()> {
         let hide = |hidden| self.events.hides_last_wqe.store(hidden, Relaxed);
         hide(true);
+        self.expect_visit();
         self.control.try_close().inspect_err(|_| hide(false))?;
         self.registry().sources().remove(&self.events);
         Ok(())
@@ -137,6 +148,7 @@ extern "C" fn ibv_modify_qp(qp: Option<&Qp>, attributes: Option<&c::QpAttr>, mas
             if mask != QpAttrMask::STATE {
                 qp.control.begin_reset(&changes)?;
             }
+            qp.expect_visit();
             QueuePair::reset_halves(&mut qp.sends.lock().queue, &mut qp.receives.lock())?;
         } else {
             let mut limit = RateLimit::default();

@@ -21,7 +21,9 @@ pub(crate) fn program(folder: &Path, flags: &[&OsStr]) -> PathBuf {
     let program =
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("verbs-{:x}", hasher.finish()));
     if !program.exists() {
-        let unfinished = program.with_extension(std::process::id().to_string());
+        // Guests that run side by side share the folder.
+        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let unfinished = scratch.path().join("program");
         sources.retain(|path| path.extension() == Some("c".as_ref()));
         let status = Command::new("cc")
             .args(["-g", "-Wall", "-Werror", "-pthread", "-o"])

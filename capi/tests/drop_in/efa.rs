@@ -6,18 +6,21 @@ use crate::{newer, tools};
 
 const EFA_TESTS: Selection<'_> = Selection {
     of_efa: true,
-    flags: "",
-    fewest: 10,
+    flags: "--dev efa_0",
+    fewest: 50,
 };
 
 fn perftests(server: Library, client: Library) {
     let (server, client) = ((server, ""), (client, "127.0.0.1"));
-    let commands = ["ib_send_bw -c SRD -s 4096", "ib_read_bw -c SRD -s 20000"];
+    let commands = [
+        "ib_send_bw -c SRD -x 0 -s 4096",
+        "ib_read_bw -c SRD -x 0 -s 20000",
+    ];
     for command in commands {
         tools::perftest(command, server, client);
     }
     if (server.0, client.0) != (Stock, Ours) {
-        newer::perftests(&["ib_write_bw -c SRD -s 20000"], server, client);
+        newer::perftests(&["ib_write_bw -c SRD -x 0 -s 20000"], server, client);
     }
 }
 
@@ -53,7 +56,9 @@ fn kernel_on_efa_the_programs_work_with_stock_at_the_other_end() {
 #[test]
 #[ignore = "needs the lab's EFA"]
 fn kernel_on_efa_the_python_tests_that_pass_on_stock_pass_on_ours_and_on_the_emulator() {
-    let on = |flags| Selection { flags, ..EFA_TESTS };
-    python::compare(Stock, Ours, &on("--dev efa_0"));
-    python::compare(Stock, Emulating("efa"), &on(""));
+    let ours = [
+        (Ours, EFA_TESTS.flags),
+        (Emulating("efa"), "--dev efa_emu0"),
+    ];
+    python::compare(&EFA_TESTS, &ours);
 }

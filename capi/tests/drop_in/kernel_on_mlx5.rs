@@ -9,20 +9,15 @@ use crate::{program, tools};
 #[ignore = "needs the lab's mlx5 device"]
 fn the_c_program_passes_on_both_libraries() {
     for library in [Stock, Ours] {
-        let names = [
-            "loopback",
-            "lists",
-            "extended",
-            "memory",
-            "conventions",
-            "events",
-        ];
+        let names = ["loopback", "extended", "memory", "conventions", "events"];
         let pushed = counted(
             |counters| counters.pushed_wqes,
             || drop(program::tests(library, &names).run()),
         );
         assert_ne!(pushed, 0, "{library:?} had no BlueFlame");
     }
+    // It has null lists, on which stock crashes.
+    program::tests(Ours, &["lists"]).run();
 }
 
 #[test]

@@ -11,23 +11,24 @@ const SUITE: &str = "/usr/share/doc/rdma-core/tests";
 
 /// Which of its tests to run, and where.
 pub(crate) struct Selection<'a> {
-    /// The EFA's tests, in place of the generic ones.
+    /// The EFA's tests, besides the generic ones.
     pub(crate) of_efa: bool,
-    /// Those that choose the device.
+    /// Those that choose the device for the stock library.
     pub(crate) flags: &'a str,
     /// Without a device everything is skipped, and the suite still says "OK".
     pub(crate) fewest: usize,
 }
 
-const ON_RXE: Selection<'_> = Selection {
-    of_efa: false,
-    flags: "--dev rxe0 --gid 1",
-    fewest: 80,
-};
+const ON_RXE: &str = "--dev rxe0 --gid 1";
 
-/// The suite picks sizes at random. Seeded, it asks the same of both libraries.
-const SEEDED: &str = "import random, runpy, sys; random.seed(1); sys.path.insert(0, sys.argv[1]); \
+/// The suite picks sizes at random. With a seed for each test, it asks the same of both libraries.
+const SEEDED: &str = "import random, runpy, sys, unittest; run = unittest.TestCase.run; \
+    unittest.TestCase.run = lambda test, *rest: random.seed(test.id()) or run(test, *rest); \
+    sys.path.insert(0, sys.argv[1]); \
     runpy.run_path(sys.argv.pop(1) + '/run_tests.py', run_name='__main__')";
+
+/// Raw packet QPs are among the documented limits.
+const LIMIT: &str = ".test_create_raw_qp_";
 
 /// Copies the selected tests into `folder`.
 fn unpack(folder: &Path, of_efa: bool) {
@@ -36,7 +37,7 @@ fn unpack(folder: &Path, of_efa: bool) {
         let name = entry.unwrap().file_name().into_string().unwrap();
         let is_wanted = match name.strip_prefix("test_") {
             Some(subject) if subject.starts_with("mlx5") || subject.starts_with("cuda") => false,
-            Some(subject) => subject.starts_with("efa") == of_efa,
+            Some(subject) => of_efa || !subject.starts_with("efa"),
             None => true,
         };
         if is_wanted {
@@ -88,47 +89,58 @@ fn run(
     (passed, report)
 }
 
-/// Each test that passes on the first library must pass on the second.
-pub(crate) fn compare(on_stock: Library, on_ours: Library, selection: &Selection<'_>) {
+/// Each test that passes on stock must pass on each of `ours`, a library and its flags.
+pub(crate) fn compare(selection: &Selection<'_>, ours: &[(Library, &str)]) {
     const REPEATS: usize = 3;
 
     let temporary = tempfile::tempdir().unwrap();
     let folder = temporary.path().join("tests");
     unpack(&folder, selection.of_efa);
-    let place = (&*folder, selection.flags);
-    let (stock, report) = run(on_stock, place, &[]);
+    let on_stock = |names: &[&String]| run(Stock, (&folder, selection.flags), names);
+    let (mut stock, report) = on_stock(&[]);
     assert!(stock.len() >= selection.fewest, "{report}");
-    let (ours, report) = run(on_ours, place, &[]);
-    println!(
-        "{} pass on stock, and {} of those on ours; {} more pass on ours",
-        stock.len(),
-        (&stock & &ours).len(),
-        (&ours - &stock).len()
-    );
+    stock.retain(|name| !name.contains(LIMIT));
+    for &(library, flags) in ours {
+        let (passed, report) = run(library, (&folder, flags), &[]);
+        let both = (&stock & &passed).len();
+        println!(
+            "{} pass on stock, and {both} of those on {library:?}",
+            stock.len()
+        );
 
-    // `test_resize_cq` races with the kernel on either library. A miss is excused only by a repeat
-    // in which ours passes too, or stock fails too.
-    let mut missed = &stock - &ours;
-    for _ in 0..REPEATS {
-        let names: Vec<_> = missed.iter().collect();
-        if !names.is_empty() {
-            println!("repeating {names:?}");
-            missed = &run(on_stock, place, &names).0 - &run(on_ours, place, &names).0;
+        // `test_resize_cq` races with the kernel on either library. A miss is excused only by a
+        // repeat in which ours passes too, or stock fails too.
+        let mut missed = &stock - &passed;
+        for _ in 0..REPEATS {
+            let names: Vec<_> = missed.iter().collect();
+            if !names.is_empty() {
+                println!("repeating {names:?}");
+                missed = &on_stock(&names).0 - &run(library, (&folder, flags), &names).0;
+            }
         }
+        assert!(missed.is_empty(), "only stock passes {missed:#?}\n{report}");
     }
-    assert!(missed.is_empty(), "only stock passes {missed:#?}\n{report}");
+}
+
+fn compare_generic(flags: &str) {
+    let selection = Selection {
+        of_efa: false,
+        flags,
+        fewest: 80,
+    };
+    compare(&selection, &[(Ours, flags)]);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn on_kernel_6_1_what_passes_on_stock_passes_on_ours() {
-    compare(Stock, Ours, &ON_RXE);
+    compare_generic(ON_RXE);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn on_kernel_odp_what_passes_on_stock_passes_on_ours() {
-    compare(Stock, Ours, &ON_RXE);
+    compare_generic(ON_RXE);
 }
 
 #[test]
@@ -138,5 +150,5 @@ fn kernel_odp_on_mlx5_what_passes_on_stock_passes_on_ours() {
         true => "--dev mlx5_0 --gid 3",
         false => "--dev mlx5_0",
     };
-    compare(Stock, Ours, &Selection { flags, ..ON_RXE });
+    compare_generic(flags);
 }

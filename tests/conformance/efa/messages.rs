@@ -62,12 +62,16 @@ fn every_message_arrives_once_and_out_of_order(rig: &Rig) {
         arrived.push(u64::from_le_bytes(room[..].try_into().unwrap()));
         b.qp.post_recv(0, room).unwrap();
     };
-    for number in 0..MESSAGES {
-        if a.qp.send_queue().free_slots() == 0 {
+    // In pairs, which a model that is slow to reach can still swap.
+    for first in (0..MESSAGES).step_by(2) {
+        while a.qp.send_queue().free_slots() < 2 {
             retire(&mut a);
         }
-        let message = buffer_of(&rig.a.pd, &number.to_le_bytes());
-        a.qp.post_send(to_b.send(message).cookie(number)).unwrap();
+        let mut batch = a.qp.send_queue().batch();
+        for number in [first, first + 1] {
+            let message = buffer_of(&rig.a.pd, &number.to_le_bytes());
+            batch.push(to_b.send(message).cookie(number)).unwrap();
+        }
     }
     (0..DEPTH).for_each(|_| retire(&mut a));
     for mut order in [completed, arrived] {

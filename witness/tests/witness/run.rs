@@ -22,7 +22,10 @@ static EFA_PEER: LazyLock<PathBuf> =
 fn compile(folder: &str, more: &[&str]) -> PathBuf {
     let here = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/witness"));
     let sources = fs::read_dir(here.join(folder)).unwrap();
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("witness-{folder}"));
+    // Guests that run side by side share the folder.
+    let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let name = format!("witness-{folder}-{}", kernel.trim());
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     let status = Command::new("cc")
         .current_dir(here)
         .args(["-g", "-O1", "-Wall", "-Werror", "-o"])

@@ -1,6 +1,7 @@
 //! One boot: the commands go in as a script, and their output and status come out.
 
 use std::ffi::OsStr;
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -24,17 +25,21 @@ const BOOTS: u32 = 3;
 
 /// The commands of one boot. All of them run; the status is that of the last to fail.
 #[derive(Default)]
-pub(crate) struct Script(Vec<u8>);
+pub(crate) struct Script {
+    commands: Vec<u8>,
+    /// Shows the output only at the end, so that it isn't mixed with another guest's.
+    pub(crate) holds_output: bool,
+}
 
 impl Script {
     /// Adds a command that runs in `folder`. No word of it is interpreted.
     pub(crate) fn command(&mut self, folder: &Path, words: &[impl AsRef<OsStr>]) {
-        self.0.extend(b"(cd");
-        self.0.extend(quoted(folder.as_os_str()));
-        self.0.extend(b" && exec --");
-        self.0
+        self.commands.extend(b"(cd");
+        self.commands.extend(quoted(folder.as_os_str()));
+        self.commands.extend(b" && exec --");
+        self.commands
             .extend(words.iter().flat_map(|word| quoted(word.as_ref())));
-        self.0.extend(b") || status=$?\n");
+        self.commands.extend(b") || status=$?\n");
     }
 
     /// Boots `kernel` with `device` and the folder `writable` shared, and returns the commands' status.
@@ -101,7 +106,13 @@ impl Script {
             &share("writable", writable),
         ]);
 
-        let status = relay_output(qemu, limit).map(|()| {
+        let status = relay_output(
+            qemu,
+            limit,
+            self.holds_output
+                .then(|| format!("kernel {kernel} with {device}")),
+        )
+        .map(|()| {
             let status = fs::read_to_string(job.join("status")).ok();
             status.and_then(|text| text.trim().parse().ok())
         });
@@ -119,7 +130,7 @@ impl Script {
                 text.extend([b"export".as_slice(), &quoted(&assignment), b"\n"].concat());
             }
         }
-        [&text, &self.0, b"exit $status\n".as_slice()].concat()
+        [&text, &self.commands, b"exit $status\n".as_slice()].concat()
     }
 }
 
@@ -180,9 +191,17 @@ fn option(path: &Path) -> String {
 }
 
 /// Runs QEMU with its output on a pipe, since it reopens it, which a socket wouldn't allow.
-fn relay_output(mut qemu: Command, limit: Duration) -> Result<()> {
+/// With a `title`, the output is shown at the end, under that.
+fn relay_output(mut qemu: Command, limit: Duration, title: Option<String>) -> Result<()> {
     let (mut reader, writer) = io::pipe()?;
-    let relay = thread::spawn(move || io::copy(&mut reader, &mut io::stdout().lock()));
+    let relay = thread::spawn(move || match title {
+        None => io::copy(&mut reader, &mut io::stdout().lock()).map(drop),
+        Some(title) => {
+            let mut output = format!("\nThe output of {title}:\n").into_bytes();
+            reader.read_to_end(&mut output)?;
+            io::stdout().write_all(&output)
+        }
+    });
     let status = qemu.stdout(writer).status_within(limit);
     drop(qemu);
     // A reader that has gone away, such as `head`, doesn't change the result.

@@ -23,7 +23,7 @@ use steps::Step;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Run the extra steps too, which each need one particular toolchain
+    /// Run the extra steps too, every kernel, and the Python suite
     #[arg(long, conflicts_with = "steps")]
     all: bool,
     /// The kernels of the `kernel` and `mlx5` steps: 5.10, 6.1, odp or a path [default: Debian's]
@@ -37,6 +37,11 @@ pub(crate) struct Args {
 }
 
 impl Args {
+    /// Whether neither everything nor any step in particular was asked for.
+    fn is_brief(&self) -> bool {
+        !self.all && self.steps.is_empty()
+    }
+
     fn steps(&self) -> Vec<Step> {
         if !self.steps.is_empty() {
             return self.steps.clone();
@@ -72,6 +77,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         summary += &line;
     }
     eprint!("\n{summary}");
+    if args.is_brief() {
+        eprintln!(
+            "Skipped: the extra steps, the other kernels and the Python suite. `--all` runs them."
+        );
+    }
     ensure!(
         failed.is_empty(),
         "to repeat what failed: cargo xtask test {}",

@@ -67,9 +67,9 @@ pub(super) enum Step {
     Examples,
     /// The conformance suite's core and the C drop-in, under valgrind
     Valgrind,
-    /// Each fuzz target, briefly
+    /// Each fuzz target, briefly (extra)
     Fuzz,
-    /// Each way of installing, followed by a ping-pong outside the checkout
+    /// Each way of installing, followed by a ping-pong outside the checkout (extra)
     Install,
     /// The public API against its snapshot (extra)
     Api,
@@ -80,9 +80,12 @@ pub(super) enum Step {
 }
 
 impl Step {
-    /// Whether the step depends on one particular toolchain, and so runs only on request.
+    /// Whether the step builds everything anew in another way, and so runs only on request.
     pub(super) fn is_extra(self) -> bool {
-        matches!(self, Self::Api | Self::Msrv | Self::Aarch64)
+        matches!(
+            self,
+            Self::Fuzz | Self::Install | Self::Api | Self::Msrv | Self::Aarch64
+        )
     }
 
     /// The Debian packages that the step needs.
@@ -130,6 +133,7 @@ impl Step {
         {
             eprintln!("{error:#}; the tests that need it will fail");
         }
+        let brief = args.is_brief();
         match self {
             Self::Format => {
                 cargo(&["fmt", "--all", "--check"]).run()?;
@@ -147,10 +151,15 @@ impl Step {
             Self::Kernel => suites::run_kernel(&KernelArgs::everything_on(
                 &[lab::Device::Rxe],
                 &args.kernel,
+                brief,
             )),
-            Self::Mlx5 => suites::run_mlx5(&args.kernel),
-            Self::Siw => suites::run_kernel(&KernelArgs::everything_on(&[lab::Device::Siw], &[])),
-            Self::Efa => suites::run_kernel(&KernelArgs::everything_on(&[lab::Device::Efa], &[])),
+            Self::Mlx5 => suites::run_mlx5(&args.kernel, brief),
+            Self::Siw => {
+                suites::run_kernel(&KernelArgs::everything_on(&[lab::Device::Siw], &[], brief))
+            }
+            Self::Efa => {
+                suites::run_kernel(&KernelArgs::everything_on(&[lab::Device::Efa], &[], brief))
+            }
             Self::Examples => examples::run(),
             Self::Valgrind => suites::run_valgrind(),
             Self::Fuzz => fuzz::run(args.fuzz_seconds),

@@ -2,14 +2,16 @@
 
 use std::ffi::OsString;
 use std::process::Command;
-use std::time::Duration;
+use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
 use super::binaries::{Binary, Place};
 use crate::lab::{Device, Kernel, Script, Series};
 use crate::process::Bounded;
-use crate::workspace;
+use crate::{apt, lab, workspace};
 
 /// Every step builds the same, so that nothing is built twice.
 pub(super) const EVERYTHING: [&str; 2] = ["--workspace", "--all-features"];
@@ -36,14 +38,21 @@ pub(crate) struct KernelArgs {
     /// What `cargo test` should build, such as `-p uverbs --test memory` [default: everything]
     #[arg(last = true)]
     cargo: Vec<String>,
+    /// Leaves out rdma-core's Python suite.
+    #[arg(skip)]
+    brief: bool,
 }
 
-const GUEST_SECONDS: u64 = 1200;
+const GUEST_SECONDS: u64 = 1800;
+/// Each may take 3 GiB.
+const MOST_GUESTS: usize = 3;
 
 impl KernelArgs {
-    /// Every kernel test of `devices`, on `kernels` or else on all that suit each.
-    pub(super) fn everything_on(devices: &[Device], kernels: &[Kernel]) -> Self {
+    /// Every kernel test of `devices`, on `kernels` or else on all that suit each. A `brief` run
+    /// takes only the first of those, and leaves out the Python suite.
+    pub(super) fn everything_on(devices: &[Device], kernels: &[Kernel], brief: bool) -> Self {
         Self {
+            brief,
             kernel: kernels.to_vec(),
             device: devices.to_vec(),
             timeout: GUEST_SECONDS,
@@ -59,7 +68,15 @@ impl KernelArgs {
         for &device in &self.device {
             let mut kernels = self.kernel.clone();
             if kernels.is_empty() {
-                kernels.extend(device.kernels().iter().copied().map(Kernel::Debian));
+                let most = if self.brief { 1 } else { usize::MAX };
+                kernels.extend(
+                    device
+                        .kernels()
+                        .iter()
+                        .take(most)
+                        .copied()
+                        .map(Kernel::Debian),
+                );
             }
             guests.extend(kernels.into_iter().map(|kernel| (kernel, device)));
         }
@@ -74,6 +91,7 @@ impl KernelArgs {
         };
         belongs
             && device.runs(path)
+            && !(self.brief && path.contains("python"))
             && (self.filters.is_empty() || self.filters.iter().any(|part| path.contains(part)))
     }
 
@@ -108,41 +126,72 @@ impl KernelArgs {
 
 /// Runs the selected kernel tests, in one boot per kernel and device.
 pub(crate) fn run_kernel(args: &KernelArgs) -> Result<()> {
-    let binaries = build(&args.cargo)?;
-    let limit = Duration::from_secs(args.timeout);
-    let (mut booted, mut failed) = (false, Vec::new());
-    for (kernel, device) in args.guests() {
-        let guest = format!("kernel {kernel} with {device}");
-        let Some(script) = args.script(&binaries, &kernel, device)? else {
-            eprintln!("No selected test is for {guest}");
-            continue;
-        };
-        eprintln!("Booting {guest}");
-        booted = true;
-        match script.run(&kernel, device, workspace::root(), limit) {
-            Ok(0) => {}
-            Ok(_) => failed.push(format!("tests failed on {guest}")),
-            Err(error) => failed.push(format!("{guest}: {error:#}")),
+    run_guests(std::slice::from_ref(args))
+}
+
+/// A guest mostly keeps one CPU busy, so as many run at once as there are CPUs.
+fn run_guests(selections: &[KernelArgs]) -> Result<()> {
+    let mut guests = Vec::new();
+    for args in selections {
+        let binaries = build(&args.cargo)?;
+        for (kernel, device) in args.guests() {
+            match args.script(&binaries, &kernel, device)? {
+                Some(script) => guests.push((script, kernel, device, args)),
+                None => eprintln!("No selected test is for kernel {kernel} with {device}"),
+            }
         }
     }
-    ensure!(booted, "no kernel test was selected");
-    ensure!(failed.is_empty(), "{}", failed.join("; "));
+    ensure!(!guests.is_empty(), "no kernel test was selected");
+    apt::install(lab::PACKAGES)?;
+    let at_once = match selections.iter().any(|args| args.nocapture) {
+        true => 1,
+        false => guests
+            .len()
+            .min(thread::available_parallelism()?.get())
+            .min(MOST_GUESTS),
+    };
+    let waiting = Mutex::new(guests.into_iter());
+    let work = || {
+        let mut failures = Vec::new();
+        while let Some((mut script, kernel, device, args)) =
+            waiting.lock().ok().and_then(|mut it| it.next())
+        {
+            let (guest, start) = (format!("kernel {kernel} with {device}"), Instant::now());
+            eprintln!("Booting {guest}");
+            script.holds_output = at_once > 1;
+            let limit = Duration::from_secs(args.timeout);
+            match script.run(&kernel, device, workspace::root(), limit) {
+                Ok(0) => eprintln!("Passed in {} s: {guest}", start.elapsed().as_secs()),
+                Ok(_) => failures.push(format!("tests failed on {guest}")),
+                Err(error) => failures.push(format!("{guest}: {error:#}")),
+            }
+        }
+        failures
+    };
+    let failures: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..at_once).map(|_| scope.spawn(work)).collect();
+        let outcomes = workers.into_iter().map(|worker| worker.join());
+        outcomes
+            .flat_map(|it| it.unwrap_or_else(|_| vec!["the lab panicked".into()]))
+            .collect()
+    });
+    ensure!(failures.is_empty(), "{}", failures.join("; "));
     Ok(())
 }
 
 /// Runs the tests of Linux's mlx5 driver on both links, on `kernels` or else on the two newest. The
 /// oldest then runs just the tests that are for it alone.
-pub(super) fn run_mlx5(kernels: &[Kernel]) -> Result<()> {
+pub(super) fn run_mlx5(kernels: &[Kernel], brief: bool) -> Result<()> {
     let links = [Device::Mlx5Ib, Device::Mlx5Roce];
-    if !kernels.is_empty() {
-        return run_kernel(&KernelArgs::everything_on(&links, kernels));
+    let on = |links, series| KernelArgs::everything_on(links, &[Kernel::Debian(series)], false);
+    if brief || !kernels.is_empty() {
+        return run_kernel(&KernelArgs::everything_on(&links, kernels, brief));
     }
-    let newest = [Series::V6_1, Series::Odp].map(Kernel::Debian);
-    let outcome = run_kernel(&KernelArgs::everything_on(&links, &newest));
-    outcome.and(run_kernel(&KernelArgs {
+    let oldest = KernelArgs {
         filters: vec!["kernel_5_10".into()],
-        ..KernelArgs::everything_on(&links[..1], &[Kernel::Debian(Series::V5_10)])
-    }))
+        ..on(&links[..1], Series::V5_10)
+    };
+    run_guests(&[on(&links, Series::Odp), on(&links, Series::V6_1), oldest])
 }
 
 /// Runs the ignored tests that need no kernel.

@@ -74,6 +74,7 @@ static void connection(struct rig *rig)
 	MEASURE("create_cq", cq = create_cq(rig));
 	struct ibv_qp_init_attr_ex attributes = qp_attributes(rig, IBV_QPT_RC, cq, cq);
 	attributes.cap.max_inline_data = 128;
+	CHECK(!ibv_poll_cq(cq, 1, &(struct ibv_wc){}));
 	MEASURE("create_qp", CHECK(qp = ibv_create_qp_ex(rig->context, &attributes)));
 	MEASURE("modify_qp, from RESET to RTS", connect_qp(rig, qp, qp->qp_num));
 	MEASURE("post_recv", post_receive(qp, 0, data));

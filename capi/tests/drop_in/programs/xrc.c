@@ -1,7 +1,9 @@
 /* XRC: domains, their queues and targets, and both ways to post. */
+#define _GNU_SOURCE
 #include "common.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 enum { SOURCE = 0, ROOM = 8192, WORD = 16384, LENGTH = 3000 };
 
@@ -116,7 +118,8 @@ static void use_xrc(bool reopens)
 {
 	struct rig rig = open_rig();
 	CHECK(rig.device.device_cap_flags & IBV_DEVICE_XRC);
-	FILE *file = tmpfile();
+	FILE *file = fdopen(memfd_create("xrcd", 0), "w");
+	CHECK(file);
 	CHECK(!open_domain(&rig, fileno(file), 0) && errno == EAGAIN);
 	struct ibv_xrcd *xrcd = open_domain(&rig, fileno(file), O_CREAT | O_EXCL);
 	CHECK(xrcd && xrcd->context == rig.context);
