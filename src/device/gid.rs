@@ -214,7 +214,10 @@ impl Context {
     #[doc(alias = "ibv_query_gid_table")]
     pub fn gid_table(&self, port: u8) -> Result<Vec<GidEntry>> {
         let mut entries = self.whole_gid_table(port)?;
-        entries.retain(GidEntry::is_assigned);
+        // An iWARP GID is a MAC address, padded with zeros.
+        if !self.port_constants(port)?.is_ethernet {
+            entries.retain(GidEntry::is_assigned);
+        }
         Ok(entries)
     }
 

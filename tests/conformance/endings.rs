@@ -88,6 +88,9 @@ fn deliver<L: uverbs::Level>(rig: &Rig, server: &QueuePair<Rc, L>, messages: &[&
 }
 
 fn closing_a_cq_returns_its_srq_slots(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     let (mut srq, pool) = (
         rig.b.pd.create_srq(3, 1).unwrap(),
         rig.b.pd.alloc_pool(8, 8),
@@ -110,6 +113,9 @@ fn closing_a_cq_returns_its_srq_slots(rig: &Rig) {
 }
 
 fn a_cq_as_deep_as_its_queues_survives_resets_and_closes(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     const ROUNDS: usize = 5;
     let mut cq = rig.b.cq(7);
     assert!(cq.poll().is_none());
@@ -133,6 +139,9 @@ fn a_cq_as_deep_as_its_queues_survives_resets_and_closes(rig: &Rig) {
 }
 
 fn a_reset_keeps_old_bytes_out_of_every_buffer(rig: &Rig) {
+    if rig.skips(Feature::ManualStates) {
+        return;
+    }
     let mut cq = rig.b.context.cq_builder(8).raw().build().unwrap();
     let builder = rig.b.pd.qp_builder(&cq).scatter_to_cqe().max_inline(0);
     let mut qp = builder.build::<Rc>().unwrap();

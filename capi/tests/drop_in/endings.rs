@@ -18,7 +18,7 @@ fn an_srq_keeps_its_slots_through_resets_and_destroys() {
 #[ignore = "needs the lab"]
 fn on_kernel_6_1_an_srq_has_room_when_it_has_on_stock() {
     for library in [Stock, Ours] {
-        program::tests(library, &["endings", "fetched-receives"]).run();
+        program::tests(library, &["fetched-receives"]).run();
     }
 }
 

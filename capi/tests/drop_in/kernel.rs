@@ -104,16 +104,7 @@ fn on_kernel_odp_the_rc_pingpong_works_with_prefetched_on_demand_paging() {
 #[ignore = "needs the lab"]
 fn rping_works_through_the_stock_librdmacm() {
     for (server, client) in PAIRINGS {
-        let [_, client] = tools::exchange(
-            "rping -a 192.0.2.1 -C 3 -V -v",
-            (server, "-s"),
-            (client, "-c"),
-        );
-        assert!(
-            client.stdout().contains("rdma-ping-2"),
-            "{}",
-            client.describe()
-        );
+        tools::rping("192.0.2.1", server, client);
     }
 }
 
@@ -145,11 +136,7 @@ fn on_kernel_6_1_perftest_works_through_the_connection_manager() {
         "ib_atomic_bw",
     ];
     at_one_end_and_both(&commands, |command, (server, client)| {
-        tools::perftest(
-            &format!("{command} -R -d rxe0"),
-            (server, ""),
-            (client, "192.0.2.1"),
-        );
+        tools::perftest_through_cm(&format!("{command} -d rxe0"), "192.0.2.1", server, client);
     });
 }
 
@@ -223,7 +210,7 @@ fn on_kernel_6_1_only_a_batch_of_sends_and_arming_take_a_system_call_as_on_stock
 
 #[test]
 #[ignore = "needs the lab"]
-fn no_verb_takes_more_than_8_kib_of_stack() {
+fn on_kernel_6_1_no_verb_takes_more_than_8_kib_of_stack() {
     crate::stack::every_verb_fits(Ours);
 }
 

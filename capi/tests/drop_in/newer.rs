@@ -88,8 +88,9 @@ fn kernel_odp_on_mlx5_they_work_on_linuxs_driver() {
     assert!(details.contains("PORT_ACTIVE (4)"), "{details}");
     let (server, client) = ((Ours, ""), (Ours, "127.0.0.1"));
     if firmware::is_roce() {
-        let commands = ["ib_write_bw -R -s 4096", "ib_send_lat -R"];
-        perftests(&commands, server, (Ours, "192.0.2.1"));
+        for command in ["ib_write_bw -s 4096", "ib_send_lat"] {
+            tools::perftest_through_cm(&tool("debian-13", command), "192.0.2.1", Ours, Ours);
+        }
         return tools::pingpong(
             &tool("rdma-core-65", "ibv_rc_pingpong -g 3 -e -N"),
             server,

@@ -96,9 +96,46 @@ pub(crate) fn pingpong(command: &str, server: End, client: End) {
 /// Runs a perftest program, whose client must print a result.
 pub(crate) fn perftest(command: &str, server: End, client: End) {
     let [_, client] = exchange(&format!("{command} -F -n 5"), server, client);
-    let output = client.stdout();
-    let reported = output
-        .lines()
-        .any(|line| line.split_whitespace().nth(1) == Some("5"));
-    assert!(reported, "{}", client.describe());
+    assert!(has_result(&client), "{}", client.describe());
+}
+
+/// rping's threads race as it ends, on any library, so it is judged by the data that it has checked.
+pub(crate) fn rping(address: &str, server: Library, client: Library) {
+    let command = format!("rping -a {address} -C 3 -S 5000 -V -v");
+    let [server, mut client] = start_both(&command, (server, "-s"), (client, "-c"));
+    client.finish();
+    server.confirm_library();
+    let verified =
+        client.stdout().contains("ping data: rdma-ping-2") && !client.stderr().contains("mismatch");
+    assert!(verified, "{}\n{}", server.describe(), client.describe());
+}
+
+/// Runs a perftest program with `-R` on a kernel's connection manager.
+///
+/// It makes a second connection without waiting for its server to listen again, so a run whose
+/// client is rejected is repeated. Its ends also race to disconnect after the result.
+pub(crate) fn perftest_through_cm(command: &str, address: &str, server: Library, client: Library) {
+    const ATTEMPTS: usize = 8;
+    // The first is its wording for an event of number 8, `RDMA_CM_EVENT_REJECTED`.
+    let was_rejected = |complaints: String| {
+        ["bl blka 8", "REJECTED"]
+            .iter()
+            .any(|it| complaints.contains(it))
+    };
+    let command = format!("{command} -R -F -n 5");
+    let run = || {
+        let [server, mut client] = start_both(&command, (server, ""), (client, address));
+        client.finish();
+        server.confirm_library();
+        (server.describe(), client)
+    };
+    let mut runs = std::iter::repeat_with(run).take(ATTEMPTS);
+    let connected = runs.find(|(_, client)| !was_rejected(client.stderr()));
+    let (server, client) = connected.expect("the client is always rejected");
+    assert!(has_result(&client), "{server}\n{}", client.describe());
+}
+
+fn has_result(client: &Process) -> bool {
+    let is_result = |line: &str| line.split_whitespace().nth(1) == Some("5");
+    client.stdout().lines().any(is_result)
 }

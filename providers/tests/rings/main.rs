@@ -13,7 +13,7 @@ fn arbitrary_cqes_are_harmless() {
     let mut rng = Rng::with_seed(1);
     let mut polled = [0; DRIVERS.len()];
     for mut input in seeds() {
-        for _ in 0..25 {
+        for _ in 0..50 {
             polled[usize::from(input[0])] += run(&input).unwrap();
             for _ in 0..200 {
                 let place = rng.usize(7..input.len());

@@ -127,7 +127,12 @@ impl Book {
         let Some((queue, work)) = self.outstanding.remove(&cookie) else {
             panic!("{completion:?} was not outstanding");
         };
-        let bytes = L::contents(memory, &mut completion);
+        // EFA's CQEs don't tell a read's length.
+        let unstated = match (&work, status) {
+            (Work::Read(source), Status::Success) if !self.in_order => source.len(),
+            _ => 0,
+        };
+        let bytes = L::contents(memory, &mut completion, unstated);
         match (&work, status) {
             (Work::Send(sent), _) => assert!(!L::RETURNS_BUFFERS || bytes == *sent),
             (Work::Read(source), Status::Success) => assert!(bytes == *source, "a wrong read"),

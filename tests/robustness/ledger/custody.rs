@@ -30,8 +30,12 @@ pub(crate) trait Custody: Level {
     fn recv<T: Transport>(qp: &mut QueuePair<T, Self>, cookie: u64, room: Self::Buffer) -> bool;
     fn share(srq: &mut SharedReceiveQueue<Self>, cookie: u64, room: Self::Buffer) -> bool;
 
-    /// The bytes that the completion says its buffer holds.
-    fn contents(memory: &Self::Memory, completion: &mut Completion<Self>) -> Vec<u8>;
+    /// The bytes that the completion says its buffer holds, where the device may omit `unstated`.
+    fn contents(
+        memory: &Self::Memory,
+        completion: &mut Completion<Self>,
+        unstated: usize,
+    ) -> Vec<u8>;
 
     /// Called when every queue is gone.
     fn assert_all_free(_: &Self::Memory) {}
@@ -73,7 +77,7 @@ impl Custody for Safe {
         srq.post(cookie, room).is_ok()
     }
 
-    fn contents(_: &Pool, completion: &mut Completion) -> Vec<u8> {
+    fn contents(_: &Pool, completion: &mut Completion, _: usize) -> Vec<u8> {
         let buffer = completion.take::<BufMut>();
         buffer.expect("a completion without its buffer").to_vec()
     }
@@ -140,8 +144,8 @@ impl Custody for Raw {
         unsafe { srq.post(cookie, room) }.is_ok()
     }
 
-    fn contents(arena: &Arena, completion: &mut Completion<Raw>) -> Vec<u8> {
-        let len = ROOM.min(completion.byte_len() as usize);
+    fn contents(arena: &Arena, completion: &mut Completion<Raw>, unstated: usize) -> Vec<u8> {
+        let len = ROOM.min(completion.byte_len() as usize + unstated);
         let offset = arena.offsets[&completion.cookie()];
         // SAFETY: the range is within the pages, and its request has retired.
         unsafe { std::slice::from_raw_parts(arena.pages.as_ptr().add(offset), len) }.to_vec()

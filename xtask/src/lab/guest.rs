@@ -199,6 +199,7 @@ fn relay_output(mut qemu: Command, limit: Duration, title: Option<String>) -> Re
         Some(title) => {
             let mut output = format!("\nThe output of {title}:\n").into_bytes();
             reader.read_to_end(&mut output)?;
+            output.push(b'\n');
             io::stdout().write_all(&output)
         }
     });

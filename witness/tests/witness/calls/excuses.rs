@@ -83,6 +83,10 @@ fn covers(name: &str, it: &Difference) -> bool {
         "one-entry" => is_zero("send_sge") && matches!(field, "max_send_sge" | "max_inline_data"),
         "hollow-qp-ex" => field == "extended" && probe.number("comp_mask") == 5,
         "bad-wr" => field == "bad_wr" && stock == "0",
+        "inline-list" => {
+            let is_list = probe.get("wr") == "1" && probe.number("entries") > 1;
+            verb == "traffic" && is_list && probe.number("flags") & INLINE != 0 && ours == "ENOSPC"
+        }
         "inline-read" => {
             verb == "traffic"
                 && probe.number("opcode") == READ
