@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use uverbs_providers::{Quirks, Service};
+
 /// A queue pair's transport: [`Rc`], [`Uc`], [`Ud`], [`Xrc`] or [`Srd`].
 pub trait Transport: Debug + Send + Sync + 'static + sealed::Transport {}
 
@@ -56,6 +58,16 @@ impl Transport for Untyped {}
 impl Connected for Rc {}
 impl Connected for Uc {}
 impl Connected for Xrc {}
+
+/// Whether a provider with these quirks can have QPs of `T`. Others get no fast path for it.
+pub(crate) const fn may_carry<T: Transport>(quirks: Quirks) -> bool {
+    match T::SERVICE {
+        _ if !T::TYPED => true,
+        Service::Ud => true,
+        Service::Srd => quirks.contains(Quirks::ONLY_DATAGRAMS),
+        _ => !quirks.contains(Quirks::ONLY_DATAGRAMS),
+    }
+}
 
 mod sealed {
     use uverbs_providers::Service;

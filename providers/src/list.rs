@@ -32,8 +32,12 @@ macro_rules! providers {
 /// | `inner => body` | `body`, with `inner` bound to the provider's own object |
 /// | `inner: P => body` | the same, with `P` naming the [`Provider`] |
 /// | `inner: P => body, else => other` | `body` for a [`FastProvider`](crate::FastProvider), else `other` |
+/// | `P if wanted => body, else => other` | the same where the constant `wanted` holds, by compares and not a jump table |
 #[macro_export]
 macro_rules! dispatch {
+    ($enum:ident, $any:expr, $provider:ident if $wanted:expr => $body:expr, else => $other:expr) => {
+        $crate::providers!([$crate::compares] $enum, $any, $provider, $wanted, $body, $other)
+    };
     ($enum:ident, $any:expr, $inner:tt => $body:expr) => {
         $crate::dispatch!($enum, $any, $inner: _P => $body)
     };
@@ -65,6 +69,28 @@ macro_rules! arms {
     };
     (inline, $inline:expr, $call:expr) => { $inline };
     (call, $inline:expr, $call:expr) => { $call };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! compares {
+    (
+        [$($module:ident::$name:ident: $how:ident,)+]
+        $enum:ident, $any:expr, $provider:ident, $wanted:expr, $inline:expr, $other:expr
+    ) => {
+        'found: {
+            $($crate::arms!($how, {
+                type $provider = $crate::$name;
+                if const { $wanted } {
+                    if matches!($any, $crate::$enum::$name(_)) {
+                        break 'found $inline;
+                    }
+                    $crate::unlikely();
+                }
+            }, ());)+
+            $other
+        }
+    };
 }
 
 macro_rules! enums {
@@ -102,6 +128,7 @@ macro_rules! enums {
 
         $(impl Listed for $name {
             const IS_FIRST: bool = matches!(AnyProvider::ALL[0], AnyProvider::$name(_));
+            const ANY: AnyProvider = AnyProvider::$name($name);
 
             enums!(@pick send_ring: AnySendRing::$name, Send);
             enums!(@pick recv_ring: AnyRecvRing::$name, Recv);

@@ -57,16 +57,9 @@ impl<L: Level> CompletionQueue<L> {
 
     /// Passes up to `max` completions to `each`, and returns how many there were.
     #[inline(always)]
-    pub fn poll_each(&mut self, max: usize, mut each: impl FnMut(Completion<L>)) -> usize {
-        let mut count = 0;
+    pub fn poll_each(&mut self, max: usize, each: impl FnMut(Completion<L>)) -> usize {
         // Each CQE is handed back first, or requests that `each` posts could overrun the ring.
-        while count < max
-            && let Some(completion) = self.poll()
-        {
-            each(completion);
-            count += 1;
-        }
-        count
+        self.reader.each(max, each)
     }
 
     /// Waits for the next completion, for ever or until [`TimedOut`](ErrorKind::TimedOut).

@@ -1,7 +1,8 @@
 //! The one place where a send request is checked, for the fast path and the general one.
 
 use uverbs_providers::{
-    Data, Destination, Op, Ops, Quirks, Segments, SendFlags, SendRequest, Service, for_each_segment,
+    Data, Destination, Op, Ops, Quirks, Segments, SendFlags, SendRequest, Service,
+    for_each_segment, unlikely,
 };
 
 use super::payload::fits;
@@ -64,6 +65,7 @@ impl Validator {
     ) -> Result<SendRequest<'a>, PostErrorKind> {
         let ops = if FAST { self.fast_ops } else { self.limits.ops };
         if !ops.intersects(header.op.flag()) {
+            unlikely();
             return Err(PostErrorKind::Unsupported);
         }
         if quirks.contains(Quirks::ANY_ORDER) && !signal.wanted {
@@ -73,6 +75,7 @@ impl Validator {
         let mut data = P::describe(payload, header.extent(), &mut self.gather)?;
         match data {
             Data::Segments(segments) if FAST && !is_ordinary(segments) => {
+                unlikely();
                 return Err(PostErrorKind::Malformed);
             }
             Data::Segments(Segments::One(_)) if !FAST => room_for_one?,

@@ -2,9 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use uverbs_providers::{dispatch, outlined};
+use uverbs_providers::{Provider, dispatch, outlined};
 
 use crate::post::{PostError, Receiver, Target, declined};
+use crate::transport::may_carry;
 use crate::{Level, QpControl, Raw, Rc, Result, Safe, Transport};
 
 /// The receive half of a [`QueuePair`](crate::QueuePair). It can move to a thread of its own.
@@ -51,7 +52,7 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
         target: P,
     ) -> Result<(), PostError<P::Returned>> {
         let receiver = &mut self.receiver;
-        let outcome = dispatch!(AnyRecvRing, receiver.ring, _: A => {
+        let outcome = dispatch!(AnyRecvRing, receiver.ring, A if may_carry::<T>(A::QUIRKS) => {
             // SAFETY: the caller's promise.
             unsafe { receiver.try_fast::<A, RING, P>(cookie, target) }
         }, else => declined(target));

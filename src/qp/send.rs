@@ -2,9 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use uverbs_providers::{AnySendRing, dispatch, outlined};
+use uverbs_providers::{AnySendRing, Provider, dispatch, outlined};
 
 use crate::post::{Payload, PostError, Request, Sender, declined};
+use crate::transport::may_carry;
 use crate::{Level, QpControl, Raw, Rc, Result, Safe, Transport};
 
 /// The send half of a [`QueuePair`](crate::QueuePair). It can move to a thread of its own.
@@ -52,7 +53,7 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
         let (header, sender) = (request.header, &mut self.sender);
-        let outcome = dispatch!(AnySendRing, sender.ring, _: A => {
+        let outcome = dispatch!(AnySendRing, sender.ring, A if may_carry::<T>(A::QUIRKS) => {
             // SAFETY: the caller's promise.
             unsafe { sender.try_fast::<A, RING, T, P>(request) }
         }, else => declined(request.payload));

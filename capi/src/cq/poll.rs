@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::num::NonZero;
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -122,6 +123,9 @@ pub(crate) unsafe extern "C" fn poll_fast<P: FastProvider>(
     if polling.queue.is_idle::<P>() {
         return 0;
     }
+    let Some(room) = NonZero::new(room).filter(|room| room.get() > 0) else {
+        return 0;
+    };
     polling.keep();
     // SAFETY: the lock is held, and the rest is the program's promise.
     unsafe { poll_plain::<P>(cq, room, next) }
@@ -131,11 +135,11 @@ pub(crate) unsafe extern "C" fn poll_fast<P: FastProvider>(
 ///
 /// # Safety
 ///
-/// As for that, with none found so far.
+/// As for that, with none found so far, and `room` is positive.
 #[inline(never)]
 unsafe extern "C" fn poll_plain<P: FastProvider>(
     cq: &Cq,
-    room: c_int,
+    room: NonZero<c_int>,
     mut next: *mut c::Wc,
 ) -> c_int {
     guard_data_path(
@@ -145,7 +149,7 @@ unsafe extern "C" fn poll_plain<P: FastProvider>(
         || unsafe {
             let mut polling = cq.polling.resume();
             let outcome = polling.queue.poll_plain::<P>(
-                room.max(0) as usize,
+                room.get().cast_unsigned() as usize,
                 #[inline(always)]
                 |completion| append(&mut next, &completion),
             );
@@ -153,7 +157,7 @@ unsafe extern "C" fn poll_plain<P: FastProvider>(
                 ControlFlow::Continue(count) => count as c_int,
                 ControlFlow::Break(count) => {
                     polling.keep();
-                    finish_poll(cq, room, next, count)
+                    finish_poll(cq, room.get(), next, count)
                 }
             })
         },

@@ -1,7 +1,7 @@
 //! The fast path on a provider that has only datagrams, whose data and address come in any order.
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{Destination, FastProvider, Op};
+use uverbs::internal::{Destination, FastProvider, Op, unlikely};
 use uverbs::memory::LKey;
 use uverbs::{Payload, Raw};
 
@@ -33,8 +33,12 @@ unsafe fn stage<P: FastProvider>(
             }
         };
     }
+    // Most are sends, which this spares a jump table.
+    if matches!(header.op, Op::Send) {
+        return stage!(Send);
+    }
+    unlikely();
     stage!(
-        Send,
         SendWithImmediate(value),
         Read(remote),
         Write(remote),
@@ -106,7 +110,25 @@ pub(super) unsafe extern "C" fn set_inline_data<P: FastProvider>(
         attempt(
             qp,
             #[inline(always)]
-            |sends| array(addr, length).is_ok_and(|bytes| sends.try_addressed::<P>(bytes)),
+            |sends| match (
+                array(addr, length),
+                sends.short.get_mut(..length),
+                &sends.pending,
+            ) {
+                (
+                    Ok(bytes),
+                    Some(short),
+                    Some(Header {
+                        to: Destination::Peer,
+                        ..
+                    }),
+                ) => {
+                    short.copy_from_slice(bytes);
+                    sends.kept = Some(Kept::Short(length));
+                    true
+                }
+                (bytes, ..) => bytes.is_ok_and(|bytes| sends.try_addressed::<P>(bytes)),
+            },
             || data::set_inline_data(qp, addr, length),
         );
     }
@@ -141,14 +163,20 @@ pub(super) unsafe extern "C" fn set_ud_addr<P: FastProvider>(
                     qp_number,
                     qkey,
                 };
-                match sends.kept {
-                    None => header.to = to,
-                    Some(Kept::Entry(entry)) if stage::<P>(&mut sends.queue, header, to, entry) => {
-                        (sends.pending, sends.kept) = (None, None);
+                let queue = &mut sends.queue;
+                let staged = match sends.kept {
+                    Some(Kept::Entry(entry)) => stage::<P>(queue, header, to, entry),
+                    Some(Kept::Short(len)) => stage::<P>(queue, header, to, &sends.short[..len]),
+                    Some(_) => false,
+                    None => {
+                        header.to = to;
+                        return true;
                     }
-                    Some(_) => return false,
+                };
+                if staged {
+                    (sends.pending, sends.kept) = (None, None);
                 }
-                true
+                staged
             },
             || data::set_ud_addr(qp, ah, qp_number, qkey),
         );

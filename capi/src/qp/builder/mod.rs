@@ -32,13 +32,19 @@ pub(super) struct Sends {
     kept: Option<Kept>,
     entries: Vec<Sge>,
     bytes: Vec<u8>,
+    short: [u8; SHORT],
 }
+
+/// As much inline data as an EFA takes.
+const SHORT: usize = 32;
 
 #[derive(Clone, Copy)]
 enum Kept {
     Entry(Sge),
     Entries,
     Bytes,
+    /// So many bytes of `short`.
+    Short(usize),
 }
 
 impl Sends {
@@ -51,6 +57,7 @@ impl Sends {
             kept: None,
             entries: Vec::with_capacity(room.max_send_sge as usize),
             bytes: Vec::with_capacity(room.max_inline_data as usize),
+            short: [0; SHORT],
         }
     }
 
@@ -88,6 +95,7 @@ impl Sends {
                 Some(Kept::Bytes) if !self.bytes.is_empty() || qp.habits.marks_empty_inline => {
                     header.stage(&mut self.queue, &self.bytes[..])
                 }
+                Some(Kept::Short(len)) => header.stage(&mut self.queue, &self.short[..len]),
                 Some(Kept::Entries) => header.stage(&mut self.queue, &self.entries[..]),
                 _ => header.stage(&mut self.queue, &[] as &[Sge]),
             }
