@@ -40,6 +40,7 @@ pub trait Payload<L: Level>: sealed::Payload<L> {
 pub trait Target<L: Level>: Payload<L> {}
 
 /// Inline data in pieces, by address and length. The keys are ignored.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct InlineSges<'a>(pub &'a [Sge]);
 
