@@ -128,6 +128,7 @@ impl<L: Level> Reader<L> {
                         // With an exit of its own, each goes straight on to the caller's arm.
                         FastPoll::Empty => {
                             drop(inside);
+                            unlikely();
                             return None;
                         }
                         FastPoll::Found(completion) => {

@@ -1,7 +1,7 @@
 //! The InfiniBand transport: RC, UC and UD; and in [`srd`], those of EFA.
 //!
 //! It does no I/O and reads no clock. Packets come in through [`Transport::receive`] and go out
-//! through a [`Link`]; work, memory and completions are the [`Adapter`]'s. Each queue pair has a
+//! through a `Link`; work, memory and completions are the [`Adapter`]'s. Each queue pair has a
 //! requester, which serves its send queue, and a responder, which serves its peer.
 
 mod adapter;

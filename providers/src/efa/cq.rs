@@ -20,6 +20,9 @@ use crate::{
     Pages, Position, Protection, Result, SubmitCq, barrier,
 };
 
+/// The most CQEs in a row from one sub-CQ while another has some. Each turn costs a look at the rest.
+const TURN: u32 = 16;
+
 /// What the poller shares with other threads.
 #[derive(Debug)]
 struct Shared {
@@ -225,7 +228,9 @@ impl CompletionRing for CompletionQueue {
         }
         self.current().consume();
         self.consumed = self.consumed.wrapping_add(1);
-        self.take_turns();
+        if self.consumed.is_multiple_of(TURN) {
+            self.take_turns();
+        }
     }
 
     #[inline(always)]

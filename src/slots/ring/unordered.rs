@@ -11,6 +11,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use uverbs_providers::unlikely;
+
 use super::{Consumer, Release};
 
 /// A [`Consumer`] that takes requests by tag.
@@ -35,7 +37,7 @@ impl<E> Unordered<E> {
         })
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn move_out(&mut self) {
         while let Some(tag) = self.ring.table.free_tag(self.ring.tail)
             && let Some(place) = self.by_tag.get_mut(tag.load(Relaxed) as usize)
@@ -49,10 +51,18 @@ impl<E> Unordered<E> {
     /// Takes the outstanding request with this tag. Its WQE stays intact until `release`.
     #[inline(always)]
     pub(crate) fn take(&mut self, tag: u32) -> Option<E> {
-        if self.by_tag.get(tag as usize)?.is_none() {
-            self.move_out();
-        }
-        let entry = self.by_tag.get_mut(tag as usize)?.take()?;
+        // A request that completes in its turn is never moved out.
+        let oldest = self.ring.table.free_tag(self.ring.tail)?.load(Relaxed);
+        let entry = match self.ring.take_if(|_| oldest == tag) {
+            Some(entry) => entry,
+            None => {
+                unlikely();
+                if self.by_tag.get(tag as usize)?.is_none() {
+                    self.move_out();
+                }
+                self.by_tag.get_mut(tag as usize)?.take()?
+            }
+        };
         if let Some(free) = self.ring.table.free_tag(self.completed) {
             free.store(tag, Relaxed);
         }
