@@ -128,7 +128,6 @@ macro_rules! enums {
 
         $(impl Listed for $name {
             const IS_FIRST: bool = matches!(AnyProvider::ALL[0], AnyProvider::$name(_));
-            const ANY: AnyProvider = AnyProvider::$name($name);
 
             enums!(@pick send_ring: AnySendRing::$name, Send);
             enums!(@pick recv_ring: AnyRecvRing::$name, Recv);

@@ -56,8 +56,6 @@ pub trait Provider {
 pub trait Listed: Provider {
     /// Whether it heads the list. Polling is laid out for that one.
     const IS_FIRST: bool;
-    /// Itself, as a value.
-    const ANY: crate::AnyProvider;
 
     fn send_ring(any: &mut AnySendRing) -> Option<&mut Self::Send>;
     fn recv_ring(any: &mut AnyRecvRing) -> Option<&mut Self::Recv>;

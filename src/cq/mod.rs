@@ -57,9 +57,16 @@ impl<L: Level> CompletionQueue<L> {
 
     /// Passes up to `max` completions to `each`, and returns how many there were.
     #[inline(always)]
-    pub fn poll_each(&mut self, max: usize, each: impl FnMut(Completion<L>)) -> usize {
+    pub fn poll_each(&mut self, max: usize, mut each: impl FnMut(Completion<L>)) -> usize {
+        let mut count = 0;
         // Each CQE is handed back first, or requests that `each` posts could overrun the ring.
-        self.reader.each(max, each)
+        while count < max
+            && let Some(completion) = self.poll()
+        {
+            each(completion);
+            count += 1;
+        }
+        count
     }
 
     /// Waits for the next completion, for ever or until [`TimedOut`](ErrorKind::TimedOut).

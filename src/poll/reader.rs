@@ -7,8 +7,8 @@ use std::mem;
 use std::sync::Arc;
 
 use uverbs_providers::{
-    AnyCompletionRing, AnyProvider, FastProvider, Listed, Position, Provider, arms, dispatch,
-    outlined, providers, unlikely,
+    AnyCompletionRing, FastProvider, Listed, Position, Provider, arms, dispatch, providers,
+    unlikely,
 };
 
 use super::gate::{Inside, KEYS, Pass};
@@ -63,7 +63,6 @@ const fn key_of<A: Provider>() -> u8 {
 #[derive(Debug)]
 pub(crate) struct Reader<L: Level> {
     pass: Pass<CqState<L>>,
-    provider: AnyProvider,
     /// What the general path found. Were it returned, the fast path would have to build its
     /// own result in the same memory, and not in registers.
     found: Option<Completion<L>>,
@@ -72,7 +71,6 @@ pub(crate) struct Reader<L: Level> {
 
 impl<L: Level> Reader<L> {
     pub(crate) fn new(ring: AnyCompletionRing, capacity: u32) -> Self {
-        let provider = dispatch!(AnyCompletionRing, &ring, _: A => A::ANY);
         let state = CqState {
             ring,
             poller: Poller::new(),
@@ -81,7 +79,6 @@ impl<L: Level> Reader<L> {
         };
         Self {
             pass: Pass::new(state),
-            provider,
             found: None,
             idle_hook: None,
         }
@@ -125,7 +122,8 @@ impl<L: Level> Reader<L> {
                 }
                 if let Some((poller, ring)) = fast_parts::<A, L>(&mut inside) {
                     match poller.try_fast::<A, true, _>(ring, identity) {
-                        // With an exit of its own, each goes straight on to the caller's arm.
+                        // With an exit of its own, which the hint keeps from being merged with the
+                        // others, each goes straight on to the caller's arm.
                         FastPoll::Empty => {
                             drop(inside);
                             unlikely();
@@ -142,61 +140,6 @@ impl<L: Level> Reader<L> {
         }
         providers!([fast_paths]);
         drop(inside);
-        self.next_of_any_kind()
-    }
-
-    /// Passes up to `max` completions to `each`, in a loop that has one provider's fast path.
-    /// The gate is left before each call, which may end a QP.
-    #[inline(always)]
-    pub(crate) fn each(&mut self, max: usize, mut each: impl FnMut(Completion<L>)) -> usize {
-        // As a function it would take `next` as a closure, which is then not inlined.
-        macro_rules! each_of {
-            ($next:expr) => {{
-                let mut count = 0;
-                while count < max
-                    && let Some(completion) = $next
-                {
-                    each(completion);
-                    count += 1;
-                }
-                count
-            }};
-        }
-        dispatch!(AnyProvider, self.provider, _: A => match A::IS_FIRST {
-            true => each_of!(self.next_on::<A>()),
-            false => {
-                unlikely();
-                outlined(move || each_of!(self.next_on::<A>()))
-            }
-        }, else => {
-            unlikely();
-            outlined(move || each_of!(self.next_of_any_kind()))
-        })
-    }
-
-    #[inline(always)]
-    fn next_on<A: FastProvider>(&mut self) -> Option<Completion<L>> {
-        let mut inside = self.pass.enter();
-        if let Some((poller, ring)) = fast_parts::<A, L>(&mut inside) {
-            match poller.try_fast::<A, true, _>(ring, identity) {
-                FastPoll::Empty => {
-                    drop(inside);
-                    return None;
-                }
-                FastPoll::Found(completion) => {
-                    drop(inside);
-                    return Some(completion);
-                }
-                FastPoll::Declined => {}
-            }
-        }
-        drop(inside);
-        unlikely();
-        self.next_of_any_kind()
-    }
-
-    #[inline(always)]
-    fn next_of_any_kind(&mut self) -> Option<Completion<L>> {
         self.find();
         self.found.take()
     }
