@@ -220,8 +220,12 @@ impl Queues {
         }
         match action % 8 {
             1 => self.resize(u32::from(action / 8) + 1),
-            2 => dispatch!(AnyCompletionRing, &mut self.cq.ring, ring => ring.arm(action % 16 > 8))
-                .unwrap(),
+            2 => {
+                let solicited_only = action % 16 > 8;
+                let armed = dispatch!(AnyCompletionRing, &mut self.cq.ring, ring => ring.arm(solicited_only));
+                let is_efa = matches!(self.cq.ring, AnyCompletionRing::Efa(_));
+                assert_eq!(armed.is_err(), is_efa && solicited_only);
+            }
             _ => {}
         }
         let Self {
