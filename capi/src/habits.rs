@@ -19,6 +19,8 @@ pub(crate) struct Habits {
     pub(crate) rich_cq: bool,
     /// Whether `ibv_wr_*` marks a request with no bytes of inline data as inline.
     pub(crate) marks_empty_inline: bool,
+    /// Whether a QP without a send queue is granted any inline size that it asks for.
+    pub(crate) grants_unused_inline: bool,
     /// Whether a shared receive queue may have a depth of zero.
     pub(crate) takes_empty_srq: bool,
     /// Whether it checks the depth, and the entries, of a receive queue that an SRQ replaces.
@@ -34,6 +36,7 @@ impl Habits {
         checks_atomics: false,
         rich_cq: false,
         marks_empty_inline: false,
+        grants_unused_inline: false,
         takes_empty_srq: false,
         checks_unused_receives: (false, false),
         idle_ops: (Ops::empty(), Ops::empty()),
@@ -44,6 +47,7 @@ impl Habits {
             "mlx5" => &Self {
                 oversized_send: libc::ENOMEM,
                 rich_cq: true,
+                grants_unused_inline: true,
                 takes_empty_srq: true,
                 checks_unused_receives: (true, false),
                 ..Self::USUAL

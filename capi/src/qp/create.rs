@@ -156,16 +156,19 @@ fn publish(
         pd: Some(pd.share()?),
         _xrcd: None,
     };
-    attributes.cap = capabilities(queue_pair.control());
-    wrap(
+    let asked = std::mem::replace(&mut attributes.cap, capabilities(queue_pair.control()));
+    let qp = wrap(
         queue_pair,
         &pd.c.context,
         registry,
         attributes,
         extended,
         parents,
-    )
-    .map(adopt)
+    )?;
+    if asked.max_send_wr == 0 && qp.habits.grants_unused_inline {
+        attributes.cap.max_inline_data = asked.max_inline_data;
+    }
+    Ok(adopt(qp))
 }
 
 /// Makes the receiving side of XRC, or with a `number` opens one.

@@ -113,7 +113,9 @@ impl Front for Kernel {
     }
 
     fn screen(&mut self, qp: &KernelQp, work: &mut SendWork) {
-        if !self.config.inline && matches!(&work.data, Data::Inline(bytes) if !bytes.is_empty()) {
+        if !self.config.inline
+            && matches!(&work.data, Data::Inline(bytes) | Data::Mixed(bytes, _) if !bytes.is_empty())
+        {
             work.operation = Operation::Invalid(Status::LocalQpOperation);
         }
         if qp.settings.port_num != self.ports.cabled

@@ -89,7 +89,7 @@ impl Segments<'_> {
         })
     }
 
-    /// The rest of the WQE: inline bytes or a gather list, never both.
+    /// The rest of the WQE: inline bytes, a gather list, or both in that order.
     fn payload(&mut self) -> Option<Data> {
         let (mut inline, mut spans) = (Vec::new(), Vec::new());
         while let Ok((header, rest)) = InlineHeader::read_from_prefix(self.0) {
@@ -97,14 +97,18 @@ impl Segments<'_> {
                 spans.push(span(self.next()?));
                 continue;
             };
+            if length != 0 && !spans.is_empty() {
+                return None;
+            }
             inline.extend_from_slice(rest.get(..length as usize)?);
             let size = (size_of::<InlineHeader>() + length as usize).next_multiple_of(UNIT);
             self.0 = self.0.get(size..)?;
         }
-        match (inline.is_empty(), spans.is_empty()) {
-            (true, _) => Some(Data::Spans(spans)),
-            (false, only_inline) => only_inline.then_some(Data::Inline(inline)),
-        }
+        Some(match (inline.is_empty(), spans.is_empty()) {
+            (true, _) => Data::Spans(spans),
+            (false, true) => Data::Inline(inline),
+            (false, false) => Data::Mixed(inline, spans),
+        })
     }
 
     /// Takes the segment that names the peer's SRQ, which every XRC request that leaves the

@@ -166,16 +166,7 @@ impl Context<'_> {
         data: &Data,
         range: Range<u32>,
     ) -> Result<(), Denied> {
-        match data {
-            Data::Inline(bytes) => {
-                let bytes = &bytes[range.start as usize..range.end as usize];
-                let (mut frame, payload) = self.blank(path, header, bytes.len());
-                frame.bytes[payload].copy_from_slice(bytes);
-                self.emit(frame, sequence::packets(range.len() as u32, self.mtu()));
-                Ok(())
-            }
-            Data::Spans(spans) => self.send_gathered(path, header, access, spans, range),
-        }
+        self.send_parts(path, header, access, data.parts(), range)
     }
 
     /// Like [`send_data`](Self::send_data), for the bytes `range` of a gather list.
@@ -187,13 +178,22 @@ impl Context<'_> {
         spans: &[Span],
         range: Range<u32>,
     ) -> Result<(), Denied> {
+        self.send_parts(path, header, access, (&[], spans), range)
+    }
+
+    fn send_parts(
+        &mut self,
+        path: Path,
+        header: &Header,
+        access: Access,
+        parts: (&[u8], &[Span]),
+        range: Range<u32>,
+    ) -> Result<(), Denied> {
         let packets = sequence::packets(range.len() as u32, self.mtu());
         let (mut frame, payload) = self.blank(path, header, range.len());
-        let payload = &mut frame.bytes[payload];
-        for (span, part) in pieces(spans, range) {
-            self.adapter
-                .read(self.qp, access, span, &mut payload[part])?;
-        }
+        gather(parts, range.start, &mut frame.bytes[payload], |span, to| {
+            self.adapter.read(self.qp, access, span, to)
+        })?;
         self.emit(frame, packets);
         Ok(())
     }
@@ -254,6 +254,21 @@ impl Context<'_> {
 /// The bytes in a scatter/gather list.
 pub(super) fn capacity(spans: &[Span]) -> u64 {
     spans.iter().map(|span| u64::from(span.length)).sum()
+}
+
+/// Fills `payload` from `offset` into a message that has inline bytes and then a gather list.
+pub(super) fn gather(
+    (inline, spans): (&[u8], &[Span]),
+    offset: u32,
+    payload: &mut [u8],
+    mut read: impl FnMut(Span, &mut [u8]) -> Result<(), Denied>,
+) -> Result<(), Denied> {
+    let start = offset.saturating_sub(inline.len() as u32);
+    let inline = inline.get(offset as usize..).unwrap_or_default();
+    let (head, rest) = payload.split_at_mut(inline.len().min(payload.len()));
+    head.copy_from_slice(&inline[..head.len()]);
+    pieces(spans, start..start + rest.len() as u32)
+        .try_for_each(|(span, part)| read(span, &mut rest[part]))
 }
 
 /// The non-empty parts of `spans` that hold the bytes `range` of their concatenation, each with

@@ -29,6 +29,19 @@ pub enum Data {
     Inline(Vec<u8>),
     /// A scatter/gather list.
     Spans(Vec<Span>),
+    /// The one and then the other, as UCX sends a header and its payload on mlx5.
+    Mixed(Vec<u8>, Vec<Span>),
+}
+
+impl Data {
+    /// The inline bytes, and the list that follows them.
+    pub(super) fn parts(&self) -> (&[u8], &[Span]) {
+        match self {
+            Self::Inline(bytes) => (bytes, &[]),
+            Self::Spans(spans) => (&[], spans),
+            Self::Mixed(bytes, spans) => (bytes, spans),
+        }
+    }
 }
 
 /// The destination of a datagram.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use uverbs_abi::roce::{Body, Packet};
 use uverbs_emulator::link::{Faults, Frame, Lane, PortAddress};
 use uverbs_emulator::transport::{
-    Atomic, Event, Operation, Remote, SendWork, Service, Span, State, Status,
+    Atomic, Data, Event, Operation, Remote, SendWork, Service, Span, State, Status,
 };
 
 use crate::rig::{FIRST_PSN, KEY, MEMORY, MTU, QP, Rig, connect_number, span, work};
@@ -16,6 +16,24 @@ fn body(frame: &Frame) -> Body {
         .expect("a sound packet")
         .header
         .body
+}
+
+#[test]
+fn a_gather_list_may_follow_inline_bytes_of_any_length() {
+    for inline in [1, MTU - 1, MTU, MTU + 1, 2 * MTU + 7] {
+        let mut rig = Rig::new(Service::Rc);
+        rig.a.fill(1);
+        let head: Vec<u8> = (0..inline).map(|index| index as u8).collect();
+        let expected = [&head, &rig.a.mock.memory[9..309]].concat();
+        rig.b.post_recv(&[span(0, 1000)]);
+        rig.a.post(SendWork {
+            data: Data::Mixed(head, vec![span(9, 100), span(109, 200)]),
+            ..work(SEND, &[])
+        });
+        rig.settle();
+        assert_eq!(rig.b.mock.received, [Ok(inline + 300)]);
+        assert_eq!(rig.b.mock.memory[..expected.len()], expected);
+    }
 }
 
 #[test]

@@ -196,11 +196,11 @@ fn validate(context: &mut Context<'_>, work: &SendWork) -> Result<u32, Status> {
         (Operation::Send(_), Service::Ud) if work.datagram.is_some() => Access::LocalRead,
         _ => return Err(Status::LocalQpOperation),
     };
-    let (length, spans) = match &work.data {
-        Data::Inline(_) if access == Access::LocalWrite => return Err(Status::LocalQpOperation),
-        Data::Inline(bytes) => (bytes.len() as u64, &[][..]),
-        Data::Spans(spans) => (capacity(spans), &spans[..]),
-    };
+    if access == Access::LocalWrite && !matches!(work.data, Data::Spans(_)) {
+        return Err(Status::LocalQpOperation);
+    }
+    let (inline, spans) = work.data.parts();
+    let length = inline.len() as u64 + capacity(spans);
     let fits = match (work.operation, context.service) {
         (Operation::Atomic(..), _) => length == size_of::<u64>() as u64,
         (_, Service::Ud) => length <= context.mtu().into(),

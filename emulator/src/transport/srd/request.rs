@@ -74,11 +74,11 @@ impl Request {
             Kind::Write => (Access::LocalRead, MAX_RDMA),
             _ => (Access::LocalRead, MAX_SEND),
         };
-        let (length, spans) = match &work.data {
-            Data::Inline(_) if kind == Kind::Read => return Err(Status::LocalQpOperation),
-            Data::Inline(bytes) => (bytes.len() as u64, &[][..]),
-            Data::Spans(spans) => (capacity(spans), &spans[..]),
-        };
+        if kind == Kind::Read && !matches!(work.data, Data::Spans(_)) {
+            return Err(Status::LocalQpOperation);
+        }
+        let (inline, spans) = work.data.parts();
+        let length = inline.len() as u64 + capacity(spans);
         if length > limit.into() {
             return Err(Status::LocalLength);
         }

@@ -2,7 +2,7 @@
 
 use super::packet::{Header, Kind, Outcome, Packet};
 use crate::link::{Frame, Link, Path};
-use crate::transport::context::{Context, Port, pieces};
+use crate::transport::context::{Context, Port, gather};
 use crate::transport::schedule::Flow;
 use crate::transport::{Access, Data, Denied};
 
@@ -35,14 +35,8 @@ pub(super) fn send_data(
     length: u32,
 ) -> Result<(), Denied> {
     let (adapter, qp) = (&mut *cx.adapter, cx.qp);
-    let fill = |payload: &mut [u8]| match data {
-        Data::Inline(bytes) => {
-            payload.copy_from_slice(&bytes[offset as usize..][..payload.len()]);
-            Ok(())
-        }
-        Data::Spans(spans) => pieces(spans, offset..offset + length)
-            .try_for_each(|(span, part)| adapter.read(qp, access, span, &mut payload[part])),
-    };
+    let read = |span, to: &mut [u8]| adapter.read(qp, access, span, to);
+    let fill = |payload: &mut [u8]| gather(data.parts(), offset, payload, read);
     send(cx.port, cx.link, path, header, length as usize, fill)
 }
 
