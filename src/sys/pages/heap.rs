@@ -19,7 +19,8 @@ const NONE: BlockId = usize::MAX;
 
 pub(crate) struct Heap {
     blocks: Slab<Block>,
-    free_lists: [BlockId; CLASSES],
+    /// One for each class. Inline, they would fill a quarter of the stack that a verb may use.
+    free_lists: Box<[BlockId]>,
     /// A bit for each free list that isn't empty.
     nonempty: [u64; CLASSES / 64],
     /// The used blocks, by their start.
@@ -53,7 +54,7 @@ impl Heap {
     pub(crate) fn new(len: usize) -> Self {
         let mut heap = Self {
             blocks: Slab::new(),
-            free_lists: [NONE; CLASSES],
+            free_lists: vec![NONE; CLASSES].into(),
             nonempty: [0; CLASSES / 64],
             used: FxHashMap::default(),
             divided: BTreeMap::new(),
