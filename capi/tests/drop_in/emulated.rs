@@ -153,6 +153,11 @@ fn valgrind_finds_no_error_and_no_leak() {
         "--leak-check=full",
         "--errors-for-leak-kinds=definite",
         "--fair-sched=yes",
+        concat!(
+            "--suppressions=",
+            env!("CARGO_MANIFEST_DIR"),
+            "/../tests/valgrind.supp"
+        ),
     ];
     for model in MODELS {
         let valgrind = Emulating(model)

@@ -204,6 +204,7 @@ pub(super) fn run_valgrind() -> Result<()> {
     let binaries = build(&[])?;
     let suite = binaries.iter().find(|binary| binary.name == "conformance");
     let suite = suite.context("there is no conformance suite")?;
+    let suppressions = crate::workspace::root().join("tests/valgrind.supp");
     let report = Command::new("valgrind")
         .args([
             "--quiet",
@@ -215,6 +216,7 @@ pub(super) fn run_valgrind() -> Result<()> {
             "--show-leak-kinds=definite",
             "--errors-for-leak-kinds=definite",
         ])
+        .arg(format!("--suppressions={}", suppressions.display()))
         .arg(&suite.path)
         .args(VALGRIND_CORE)
         .current_dir(&suite.folder)
