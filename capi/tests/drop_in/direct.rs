@@ -42,9 +42,12 @@ fn kernel_odp_on_mlx5_roce_a_program_drives_the_rings_and_device_memory_itself()
 #[ignore = "needs the lab and ucx-utils"]
 fn kernel_6_1_on_mlx5_ib_ucx_runs_over_its_own_rings() {
     for transport in ["rc_mlx5", "ud_mlx5"] {
-        let test = "-t am_bw -D bcopy -s 1024 -n 20 -w 2";
-        let command = format!("ucx_perftest {test} -x {transport} -d mlx5_0:1");
-        let [_, client] = tools::exchange(&command, (Ours, ""), (Ours, "127.0.0.1"));
-        assert!(client.stdout().contains("Final:"), "{}", client.describe());
+        // With `zcopy`, a WQE has the header inline and then points to the payload.
+        for layout in ["bcopy", "zcopy"] {
+            let test = format!("-t am_bw -D {layout} -s 1024 -n 20 -w 2");
+            let command = format!("ucx_perftest {test} -x {transport} -d mlx5_0:1");
+            let [_, client] = tools::exchange(&command, (Ours, ""), (Ours, "127.0.0.1"));
+            assert!(client.stdout().contains("Final:"), "{}", client.describe());
+        }
     }
 }
