@@ -87,17 +87,16 @@ pub(super) fn scatter<'a>(mut body: &'a [AtomicU64], segments: Segments<'_>) -> 
 /// An empty segment is left out, since a length of zero means 2 GiB to the adapter.
 #[inline(always)]
 fn scatter_one(body: &[AtomicU64], segment: Segment) -> &[AtomicU64] {
-    let put =
-        |len| store(body, &DataSegment::new(segment.address, len, segment.lkey)).unwrap_or(body);
-    if segment.is_ordinary() {
-        return put(segment.len);
-    }
-    unlikely();
-    match segment.len {
-        0 => body,
+    let mut len = segment.len;
+    if !segment.is_ordinary() {
+        unlikely();
+        if len == 0 {
+            return body;
+        }
         // No message is longer, so the rest of a longer buffer is never needed.
-        _ => put(DataSegment::MAX_LENGTH),
+        len = DataSegment::MAX_LENGTH;
     }
+    store(body, &DataSegment::new(segment.address, len, segment.lkey)).unwrap_or(body)
 }
 
 /// Writes a scatter list, and its terminator unless it fills `body`.

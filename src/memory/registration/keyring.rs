@@ -33,7 +33,7 @@ impl<T> Keyring<T> {
         Self(OnceLock::new())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::memory) fn find(&self, pd_id: usize) -> Option<(&Keys, &T)> {
         let Some(mut entry) = self.0.get() else {
             unlikely();
