@@ -28,6 +28,10 @@ const LIBRARIES: [&str; 7] = [
 
 const FOLDERS: [&str; 2] = ["bin", "lib"];
 
+/// A post through `ibv_wr_*` is several short calls. Each starts a cache line, or their time would
+/// change by a tenth with where the linker happens to put them.
+const ALIGN_FUNCTIONS: &str = r#"build.rustflags = ["-Cllvm-args=-align-all-functions=6"]"#;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The cargo profile; `dev` builds sooner, and keeps debug information
@@ -49,11 +53,10 @@ pub(crate) struct InstallArgs {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     // Cargo would build the profile `dist` in the very folder that users take away.
-    let build_folder = target().join(if args.profile == "dist" {
-        "shipped"
-    } else {
-        ""
-    });
+    let (build_folder, settings) = match args.profile.as_str() {
+        "dist" => (target().join("shipped"), &["--config", ALIGN_FUNCTIONS][..]),
+        _ => (target(), &[][..]),
+    };
     let messages = cargo(&["build", "--message-format=json-render-diagnostics"])
         .args([
             "-p",
@@ -65,6 +68,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         ])
         .args(["--profile", &args.profile, "--target-dir"])
         .arg(build_folder)
+        .args(settings)
         .read()?;
     let command = artifact(&messages, "uverbs")?;
     let archive = artifact(&messages, "libuverbs_capi.a")?;
