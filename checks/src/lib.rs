@@ -29,7 +29,7 @@ mod sys {
 
     pub(crate) mod sync {
         pub(crate) use loom::sync::atomic::{
-            AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
+            AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize,
         };
         use loom::sync::atomic::{Ordering, fence};
         pub(crate) use loom::sync::{Arc, Mutex, MutexGuard};

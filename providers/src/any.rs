@@ -34,6 +34,15 @@ impl SendRing for AnySendRing {
         dispatch!(AnySendRing, self, ring => ring.unstage());
     }
 
+    fn forgo_unstaging(&mut self) {
+        dispatch!(AnySendRing, self, ring => ring.forgo_unstaging());
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self) -> bool {
+        dispatch!(AnySendRing, self, ring => ring.make_room())
+    }
+
     unsafe fn reset(&mut self) {
         // SAFETY: the caller's promises are passed on.
         dispatch!(AnySendRing, self, ring => unsafe { ring.reset() });

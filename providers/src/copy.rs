@@ -11,7 +11,7 @@ const STRIDE: usize = 64;
 ///
 /// The same.
 #[inline(always)]
-pub(crate) unsafe fn short(source: *const u8, target: *mut u8, len: usize) {
+pub unsafe fn short(source: *const u8, target: *mut u8, len: usize) {
     // SAFETY: each piece is `size` bytes at an offset of at most `len - size`.
     unsafe {
         let piece = |at, size| {
@@ -27,8 +27,8 @@ pub(crate) unsafe fn short(source: *const u8, target: *mut u8, len: usize) {
             }};
         }
         match len {
-            32..=STRIDE => both_ends!(32),
-            16..32 => both_ends!(16),
+            33..=STRIDE => both_ends!(32),
+            16..=32 => both_ends!(16),
             8..16 => both_ends!(8),
             4..8 => both_ends!(4),
             2..4 => both_ends!(2),

@@ -22,14 +22,14 @@ pub trait FastRing {
     ///
     /// # Safety
     ///
-    /// `wqe` is the one that this ring wrote last.
+    /// `wqe` is the one that this ring wrote last, and the ring has not forgone unstaging.
     unsafe fn add(&mut self, wqe: Self::Written);
 
     /// Announces it, with every barrier that this takes. `number` is its request's.
     ///
     /// # Safety
     ///
-    /// As for `add`, and no WQE is staged.
+    /// `wqe` is the one that this ring wrote last, and no WQE is staged.
     unsafe fn ring_alone(&mut self, wqe: Self::Written, number: u32);
 }
 
@@ -45,6 +45,17 @@ pub trait FastSendRing: FastRing + SendRing {
     ///
     /// As for [`SendRing::stage`], and the operation is among the `fast_ops`.
     unsafe fn write(&self, number: u32, request: &SendRequest<'_>) -> Option<(Self::Written, u32)>;
+
+    /// Takes the place of `add` on a ring that has [forgone unstaging](SendRing::forgo_unstaging).
+    ///
+    /// # Safety
+    ///
+    /// `wqe` is the one that this ring wrote last, and the ring has [made room](SendRing::make_room).
+    #[inline(always)]
+    unsafe fn push(&mut self, wqe: Self::Written) {
+        // SAFETY: the caller's promise; a ring with this default ignores `forgo_unstaging`.
+        unsafe { self.add(wqe) };
+    }
 }
 
 /// A receive queue's fast path.

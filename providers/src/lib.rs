@@ -36,6 +36,7 @@ mod siw;
 
 pub use adapter::*;
 pub use completion::*;
+pub use copy::short as copy_short;
 pub use efa::direct as efadv;
 pub use error::*;
 pub use extensions::*;

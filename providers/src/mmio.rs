@@ -176,6 +176,68 @@ impl Register {
     }
 }
 
+/// What a write-combining buffer takes whole.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, align(64))]
+pub(crate) struct Block(pub(crate) [u64; 8]);
+
+/// Stores a block in ascending order, from words that are in registers.
+///
+/// # Safety
+///
+/// `target` is aligned and writable.
+#[inline(always)]
+pub(crate) unsafe fn write_words(target: NonNull<Block>, words: [u64; 8]) {
+    #[cfg(target_arch = "x86_64")]
+    for (index, word) in words.into_iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe { target.cast::<u64>().add(index).write_volatile(word) };
+    }
+    // One instruction, as in `write_block`. It interleaves the vectors' lanes.
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: the caller's promise, and any two words are a vector.
+    unsafe {
+        use std::arch::aarch64::uint64x2_t;
+        let lanes =
+            |low: usize| std::mem::transmute::<[u64; 2], uint64x2_t>([words[low], words[low + 4]]);
+        std::arch::asm!(
+            "st4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{to}]",
+            to = in(reg) target.as_ptr(),
+            in("v0") lanes(0),
+            in("v1") lanes(1),
+            in("v2") lanes(2),
+            in("v3") lanes(3),
+            options(nostack, preserves_flags),
+        );
+    }
+}
+
+/// The same in half as many stores, with `bits` set in the first word. It suits a block that comes
+/// from memory, or will be copied again: a load that spans two recent stores stalls.
+///
+/// # Safety
+///
+/// As for [`write_words`].
+#[inline(always)]
+pub(crate) unsafe fn write_pairs(target: NonNull<Block>, words: [u64; 8], bits: u64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller's promise. Any two words are a vector, and SSE2 is always there.
+    unsafe {
+        use std::arch::x86_64::{__m128i, _mm_cvtsi64_si128, _mm_or_si128};
+        let mut pairs = std::mem::transmute::<[u64; 8], [__m128i; 4]>(words);
+        pairs[0] = _mm_or_si128(pairs[0], _mm_cvtsi64_si128(bits.cast_signed()));
+        for (index, pair) in pairs.into_iter().enumerate() {
+            target.cast::<__m128i>().add(index).write_volatile(pair);
+        }
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        let [first, b, c, d, e, f, g, h] = words;
+        // SAFETY: the caller's promise.
+        unsafe { write_words(target, [first | bits, b, c, d, e, f, g, h]) };
+    }
+}
+
 /// A doorbell register of 32 bits.
 #[derive(Debug)]
 pub struct NarrowRegister(Register);

@@ -113,6 +113,8 @@ bitflags::bitflags! {
         /// The stock provider reports a read as a send and omits that a request had immediate
         /// data, and C programs may rely on it.
         const TERSE_COMPLETIONS = 1 << 19;
+        /// A send's segment is written as it is, so the fast path takes one of any length.
+        const ANY_LENGTH = 1 << 20;
     }
 }
 

@@ -23,6 +23,7 @@ pub trait SendRing: Debug + Send {
     ///
     /// - Fewer than the granted `max_send_wr` requests are staged or outstanding.
     /// - `number` is right.
+    /// - A ring that has forgone unstaging has made room for this WQE.
     /// - The operation is among the granted `ops`. Segments number at most `max_send_sge`, and
     ///   inline data is at most `max_inline` bytes, on sends and writes only.
     /// - Inline segments are readable now, and the adapter may use all others until the request
@@ -43,6 +44,16 @@ pub trait SendRing: Debug + Send {
 
     /// Forgets the WQEs that were staged since the last doorbell.
     fn unstage(&mut self);
+
+    /// Says, before the first request, that no staged WQE will be withdrawn. The ring may then
+    /// stage them in the adapter's memory, and needs `make_room` before each.
+    fn forgo_unstaging(&mut self) {}
+
+    /// Prepares to stage a WQE. False if those that are staged must be rung for first.
+    #[inline(always)]
+    fn make_room(&mut self) -> bool {
+        true
+    }
 
     /// Starts afresh, after the QP has moved to the reset state.
     ///

@@ -34,14 +34,15 @@ pub mod unslotted;
 
 pub use uverbs_providers::{
     self as providers, AnyProvider, Arrival, ArrivalFlags, Bind, Destination, FastProvider, Op,
-    Ops, Quirks, Remote, SendFlags, Service, ThreadDomain, dispatch, outlined, unlikely,
+    Ops, Quirks, Remote, SendFlags, Service, ThreadDomain, copy_short, dispatch, outlined,
+    unlikely,
 };
 
 #[cfg(feature = "emulator")]
 pub use crate::emulator::{requested::RequestedDevice, settings::parse_list as parse_emulation};
 pub use crate::memory::fork::{dofork_range, dontfork_range, make_fork_protection_opt_in};
 pub use crate::memory::registration::imported::ImportedMr;
-pub use crate::post::InlineSges;
+pub use crate::post::{InlineSges, SgeRef};
 pub use crate::sys::env::warn;
 pub use crate::sys::neighbour::{NextHop, next_hop};
 pub use crate::sys::pages::{ForkTree, Inherit, fork_tree_nodes};

@@ -44,10 +44,9 @@ pub(super) fn poll<A: Provider, const PUBLISH: bool, L: Level, T>(
         ($route:ident.$ordered:ident, $unordered:ident, $tag:expr, $is_named:expr, $is_silent:expr, $decode:expr) => {
             if A::QUIRKS.contains(Quirks::ANY_ORDER) {
                 let slots = or_decline!(or_decline!($route.rest.as_mut()).$unordered.as_mut());
-                let (slot, decoded) = (or_decline!(slots.take($tag)), $decode);
+                let (slot, decoded) = (or_decline!(slots.find($tag)), $decode);
                 consume::<PUBLISH>(ring);
-                drop(slots.release());
-                (slot, decoded)
+                (slot.pop(), decoded)
             } else {
                 let slots = or_decline!($route.$ordered.as_mut());
                 let (slot, decoded) = (or_decline!(slots.find($is_named, $is_silent)), $decode);

@@ -16,7 +16,7 @@ use uverbs_providers::{Segments, unlikely};
 pub(crate) use bounce::Bounce;
 pub use error::{PostError, PostErrorKind};
 pub(crate) use payload::{Extent, Gather};
-pub use payload::{InlineSges, Payload, Target};
+pub use payload::{InlineSges, Payload, SgeRef, Target};
 pub(crate) use receiver::Receiver;
 pub use request::{FlushScope, Request};
 pub(crate) use sender::Sender;

@@ -259,6 +259,19 @@ payload! {
     hold(_) {}
 }
 
+/// An entry that is read only once the request has a slot, and so takes no registers until then.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct SgeRef<'a>(pub &'a Sge);
+
+payload! {
+    impl[] Raw, SgeRef<'_>, borrowed;
+    describe(entry, _, _) {
+        Ok(Data::Segments(Segments::One(entry.0.0)))
+    }
+    hold(_) {}
+}
+
 payload! {
     impl[] Raw, &[Sge], borrowed;
     describe(entries, _, gather) {

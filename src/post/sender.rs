@@ -5,7 +5,7 @@
 use std::mem;
 
 use uverbs_providers::{
-    AnySendRing, FastProvider, FastRing, FastSendRing, Op, Ops, Quirks, SendRing, Service,
+    AnySendRing, FastProvider, FastRing, FastSendRing, Op, Ops, Quirks, SendRing, Service, outlined,
 };
 
 use super::request::Header;
@@ -31,17 +31,18 @@ pub(crate) struct Sender<L: Level> {
 
 impl<L: Level> Sender<L> {
     pub(crate) fn new<T: Transport>(
-        ring: AnySendRing,
+        mut ring: AnySendRing,
         slots: Producer<SendSlot<L::Held>>,
         limits: SendLimits,
         gather: Gather,
         bounce: Option<Bounce>,
     ) -> Self {
+        if T::TYPED {
+            ring.forgo_unstaging();
+        }
         let addresses = match T::SERVICE {
-            Service::Ud | Service::Srd => {
-                vec![None; slots.depth().next_power_of_two() as usize].into()
-            }
-            Service::Rc | Service::Uc | Service::Xrc | Service::XrcTarget => Box::default(),
+            Service::Ud | Service::Srd => slots.depth().next_power_of_two() as usize,
+            Service::Rc | Service::Uc | Service::Xrc | Service::XrcTarget => 0,
         };
         let mut sender = Self {
             ring,
@@ -49,7 +50,7 @@ impl<L: Level> Sender<L> {
                 limits,
                 fast_ops: Ops::empty(),
                 gather,
-                retained: Retained { bounce, addresses },
+                retained: Retained::new(bounce, addresses),
             },
             slots,
             signaling: Signaling::new(limits.signal_all),
@@ -72,7 +73,8 @@ impl<L: Level> Sender<L> {
     /// else it gives the payload back, and [`stage`](Self::stage) does the work or says what is wrong.
     ///
     /// # Safety
-    /// As for `stage`.
+    /// As for `stage`. Unless `ALONE`, a typed queue has [made room](Self::make_room) since it
+    /// last rang or took the general path.
     #[inline(always)]
     pub(crate) unsafe fn try_fast<
         A: FastProvider,
@@ -113,11 +115,30 @@ impl<L: Level> Sender<L> {
                 slot.fill_and_publish(entry);
                 ring.ring_alone(wqe, number);
             } else {
-                ring.add(wqe);
                 slot.fill(entry);
+                match T::TYPED {
+                    true => ring.push(wqe),
+                    false => ring.add(wqe),
+                }
             }
         }
+        // Not before the request, where a call would make it spill its registers.
+        if T::TYPED && !ALONE && !ring.make_room() {
+            outlined(|| {
+                _ = self.ring_fast::<A>();
+                A::send_ring(&mut self.ring).map(SendRing::make_room);
+            });
+        }
         Ok(())
+    }
+
+    /// Prepares a typed queue to stage a request, by ringing for those before it if need be.
+    #[inline(always)]
+    pub(crate) fn make_room<T: Transport>(&mut self) {
+        while T::TYPED && !self.ring.make_room() {
+            // Only a software device's doorbell can fail, and those always have room.
+            _ = self.ring();
+        }
     }
 
     /// The general path: writes any request's WQE, which the adapter sees at the next
@@ -131,6 +152,7 @@ impl<L: Level> Sender<L> {
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P>> {
         let (header, payload) = (request.header, request.payload);
+        self.make_room::<T>();
         let signal = self.signaling.decide::<L, _>(header.flags, &self.slots);
         let Some(slot) = self.slots.vacancy() else {
             return Err(PostError::no_vacancy(&self.slots, payload));

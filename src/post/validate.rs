@@ -69,12 +69,15 @@ impl Validator {
             return Err(PostErrorKind::Unsupported);
         }
         if quirks.contains(Quirks::ANY_ORDER) && !signal.wanted {
+            unlikely();
             return Err(PostErrorKind::UnsupportedFlag);
         }
         let (room_for_one, pd_id) = (self.gather.check_count(1), self.gather.pd_id());
         let mut data = P::describe(payload, header.extent(), &mut self.gather)?;
         match data {
-            Data::Segments(segments) if FAST && !is_ordinary(segments) => {
+            Data::Segments(segments)
+                if FAST && !quirks.contains(Quirks::ANY_LENGTH) && !is_ordinary(segments) =>
+            {
                 unlikely();
                 return Err(PostErrorKind::Malformed);
             }
@@ -87,10 +90,12 @@ impl Validator {
             (native, limit) = (0, if T::TYPED { limit } else { 0 });
         }
         if let Some(len) = inline_len(data).filter(|&len| len > native.into()) {
+            if FAST {
+                unlikely();
+                return Err(PostErrorKind::Malformed);
+            }
             let bounced = match (data, &mut self.retained.bounce) {
-                (Data::Inline(bytes), Some(bounce)) if T::TYPED && !FAST => {
-                    bounce.copy(number, bytes)
-                }
+                (Data::Inline(bytes), Some(bounce)) if T::TYPED => bounce.copy(number, bytes),
                 _ => None,
             };
             let bounced = bounced.ok_or(PostErrorKind::TooMuchInline { len, limit })?;
@@ -104,7 +109,9 @@ impl Validator {
             op: header.op,
             flags,
             data,
-            destination: self.retained.destination::<T>(header.to, number, pd_id)?,
+            destination: self
+                .retained
+                .destination::<FAST, T>(quirks, header.to, number, pd_id)?,
         })
     }
 }

@@ -24,6 +24,7 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
     /// Starts a batch: many requests, one doorbell.
     #[inline(always)]
     pub fn batch(&mut self) -> SendBatch<'_, T, L> {
+        self.sender.make_room::<T>();
         SendBatch(self)
     }
 
@@ -62,8 +63,9 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         outlined(move || {
             // SAFETY: the caller's promise.
             unsafe { self.sender.stage(request) }.map_err(PostError::returned)?;
-            if RING {
-                self.ring_or_abort();
+            match RING {
+                true => self.ring_or_abort(),
+                false => self.sender.make_room::<T>(),
             }
             Ok(())
         })
@@ -141,7 +143,8 @@ impl<T: Transport, L: Level> Drop for SendQueue<T, L> {
 
 /// Send requests that share one doorbell, which rings when the batch is dropped.
 ///
-/// A request that is refused leaves those before it in the batch.
+/// A request that is refused leaves those before it in the batch. An EFA takes only so many
+/// requests for one doorbell, so there a long batch starts to leave before it ends.
 ///
 /// ```
 /// # use uverbs::{Request, doctest::pair};

@@ -1,6 +1,8 @@
 //! What the lock-free code synchronises with. `checks/` compiles that code against loom's instead.
 
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+pub(crate) use std::sync::atomic::{
+    AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize,
+};
 use std::sync::atomic::{Ordering, compiler_fence};
 pub(crate) use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;

@@ -9,7 +9,7 @@ use uverbs::internal::prelude::*;
 use uverbs::{
     AsyncEvent, Capabilities, ErrorKind, Gid, GidType, LinkLayer, Mtu, OdpOperations, PortState,
 };
-use uverbs::{ConnectOptions, Request};
+use uverbs::{ConnectOptions, DEFAULT_QKEY, Request, Ud};
 use uverbs_emulator::Config;
 
 use crate::{PATIENCE, absurd_answers, assert_refused, until};
@@ -282,4 +282,34 @@ fn handles_are_equal_when_they_name_the_same_object() {
     let domains = HashSet::from([pd.clone(), pd, context.alloc_pd().unwrap()]);
     assert_eq!([devices.len(), contexts.len(), domains.len()], [2; 3]);
     assert_eq!(*context.device(), one.device());
+}
+
+#[test]
+fn a_send_queue_keeps_few_of_the_addresses_that_it_is_done_with() {
+    const DEPTH: u32 = 16;
+    for model in [Model::Mlx5, Model::Efa] {
+        let emulator = Emulator::new(model).unwrap();
+        let context = emulator.open().unwrap();
+        let (pd, mut cq) = (context.alloc_pd().unwrap(), context.create_cq(64).unwrap());
+        // A context keeps what it made for its first queue pair.
+        drop(pd.qp_builder(&cq).build::<Ud>().unwrap());
+        let without_qp = emulator.counters().objects();
+        let mut qp = pd.qp_builder(&cq).send_depth(DEPTH).build::<Ud>().unwrap();
+        let address = qp.address_of(&qp.endpoint().unwrap()).unwrap();
+        let without_addresses = emulator.counters().objects();
+        for _ in 0..10 * DEPTH {
+            let brief = pd.create_ah(&address).unwrap();
+            let request = Request::send_to(b"x", &brief, qp.number(), DEFAULT_QKEY);
+            qp.post_send(request).unwrap();
+            drop(brief);
+            let kept = emulator.counters().objects() - without_addresses;
+            assert!(
+                (1..=2 * u64::from(DEPTH) + 1).contains(&kept),
+                "{model:?}: {kept}"
+            );
+            cq.wait(PATIENCE).unwrap().check().unwrap();
+        }
+        drop(qp);
+        assert_eq!(emulator.counters().objects(), without_qp, "{model:?}");
+    }
 }

@@ -8,7 +8,7 @@ use std::ptr;
 use uverbs_abi::efa::io::{Buffer, INLINE_SIZE, LKEY_MASK, Operation, SEND_SGES, TxMeta, WQE_SIZE};
 
 use crate::{AnyAddress, Data, Destination, Op, Refusal, Remote, Segment, Segments, SendFlags};
-use crate::{SendRequest, copy};
+use crate::{SendRequest, copy, unlikely};
 
 const WORD: usize = size_of::<u64>();
 
@@ -55,6 +55,25 @@ fn body([a, b]: Entry, [c, d]: Entry) -> Body {
     [a, b, c, d]
 }
 
+/// At most a body's worth of `bytes`, and zeros. Copied through memory, they would be loaded in other
+/// pieces than they were stored in, which stalls.
+#[inline(always)]
+fn padded(bytes: &[u8]) -> Body {
+    let word = |chunk: &[u8; WORD]| u64::from_le_bytes(*chunk);
+    let (whole, rest) = bytes.as_chunks();
+    let last = || match bytes.last_chunk() {
+        Some(end) => word(end).unbounded_shr(8 * (WORD - rest.len()) as u32),
+        None => (rest.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    match whole {
+        [a, b, c, d, ..] => [word(a), word(b), word(c), word(d)],
+        [a, b, c] => [word(a), word(b), word(c), last()],
+        [a, b] => [word(a), word(b), last(), 0],
+        [a] => [word(a), last(), 0, 0],
+        [] => [last(), 0, 0, 0],
+    }
+}
+
 /// A send's flags for `ctrl1`, its `length`, and its body.
 ///
 /// # Safety
@@ -62,32 +81,27 @@ fn body([a, b]: Entry, [c, d]: Entry) -> Body {
 /// Inline pieces are readable, and inline data is at most [`INLINE_SIZE`] bytes.
 #[inline(always)]
 unsafe fn message(data: Data<'_>) -> Result<(u8, usize, Body), Refusal> {
-    let (mut bytes, mut len) = ([0; INLINE_SIZE], 0);
-    let mut append = |source: *const u8, more: usize| {
-        // SAFETY: the caller's promises.
-        unsafe { copy::short(source, bytes.as_mut_ptr().add(len), more) };
-        len += more;
-    };
-    match data {
+    Ok(match data {
         Data::Segments(Segments::One(only) | Segments::List(&[only])) => {
-            return Ok((0, 1, body(local(only), Entry::default())));
+            (0, 1, body(local(only), Entry::default()))
         }
         Data::Segments(Segments::List(&[first, second])) => {
-            return Ok((0, SEND_SGES, body(local(first), local(second))));
+            (0, SEND_SGES, body(local(first), local(second)))
         }
-        Data::Segments(Segments::List([])) => return Ok(Default::default()),
+        Data::Segments(Segments::List([])) => Default::default(),
         Data::Segments(Segments::List(_)) => return Err(Refusal::Malformed),
-        Data::Inline(source) => append(source.as_ptr(), source.len()),
+        Data::Inline(bytes) => (TxMeta::INLINE, bytes.len(), padded(bytes)),
         Data::InlineSegments(pieces) => {
+            let (mut bytes, mut len) = ([0; INLINE_SIZE], 0);
             for piece in pieces {
-                append(
-                    ptr::with_exposed_provenance(piece.address as usize),
-                    piece.len as usize,
-                );
+                let source = ptr::with_exposed_provenance(piece.address as usize);
+                // SAFETY: the caller's promises.
+                unsafe { copy::short(source, bytes.as_mut_ptr().add(len), piece.len as usize) };
+                len += piece.len as usize;
             }
+            (TxMeta::INLINE, len, zerocopy::transmute!(bytes))
         }
-    }
-    Ok((TxMeta::INLINE, len, zerocopy::transmute!(bytes)))
+    })
 }
 
 /// The same for a read or a write, which has at most one SGE and no inline data.
@@ -111,6 +125,7 @@ pub(super) unsafe fn compose(tag: u32, request: &SendRequest<'_>) -> Result<Wqe,
         .flags
         .intersects(SendFlags::FENCE | SendFlags::SOLICITED)
     {
+        unlikely();
         return Err(Refusal::Flag);
     }
     let Destination::Datagram {
@@ -119,9 +134,13 @@ pub(super) unsafe fn compose(tag: u32, request: &SendRequest<'_>) -> Result<Wqe,
         qkey,
     } = request.destination
     else {
+        unlikely();
         return Err(Refusal::Address);
     };
-    let qp_number = u16::try_from(qp_number).map_err(|_| Refusal::Malformed)?;
+    let Ok(qp_number) = u16::try_from(qp_number) else {
+        unlikely();
+        return Err(Refusal::Malformed);
+    };
     let (operation, remote, immediate) = match request.op {
         Op::Send => (Operation::Send, None, None),
         Op::SendWithImmediate(value) => (Operation::Send, None, Some(value)),
@@ -147,4 +166,21 @@ pub(super) unsafe fn compose(tag: u32, request: &SendRequest<'_>) -> Result<Wqe,
         qkey: qkey,
     });
     Ok([a, b, c, d, e, f, g, h])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn inline_data_of_any_length_is_padded_with_zeros() {
+        let source: [u8; INLINE_SIZE] = std::array::from_fn(|index| !(index as u8));
+        for len in 0..=INLINE_SIZE {
+            let bytes: [u8; INLINE_SIZE] = zerocopy::transmute!(padded(&source[..len]));
+            assert_eq!(
+                bytes[..],
+                [&source[..len], &[0; INLINE_SIZE][len..]].concat()
+            );
+        }
+    }
 }

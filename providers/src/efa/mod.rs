@@ -31,6 +31,7 @@ impl Provider for Efa {
     const QUIRKS: Quirks = Quirks::ANY_ORDER
         .union(Quirks::POSTS_ONLY_WHEN_READY)
         .union(Quirks::NO_INLINE_WRITES)
+        .union(Quirks::ANY_LENGTH)
         .union(Quirks::TERSE_COMPLETIONS)
         .union(Quirks::ONLY_DATAGRAMS);
 

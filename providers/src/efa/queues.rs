@@ -61,9 +61,14 @@ impl<T> WorkRing<T> {
     }
 
     #[inline(always)]
+    pub(super) fn index(&self, position: u32) -> usize {
+        (position & self.mask) as usize
+    }
+
+    #[inline(always)]
     pub(super) fn at(&self, position: u32) -> NonNull<T> {
         // SAFETY: the mask keeps the index inside the ring.
-        unsafe { self.start.add((position & self.mask) as usize) }
+        unsafe { self.start.add(self.index(position)) }
     }
 
     pub(super) fn layout(&self, max_batch: u32) -> Result<Layout> {

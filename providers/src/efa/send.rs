@@ -1,78 +1,145 @@
 //! The send queue, whose ring is a write-combining mapping of the adapter's memory.
 //!
 //! The adapter takes only so many WQEs between two doorbells, and none can be withdrawn. So staged
-//! WQEs wait in host memory, and are pushed when the batch is rung.
+//! WQEs wait in a shadow in host memory, unless the queue has forgone unstaging. Then they are
+//! pushed at once, and a long batch is rung in parts.
 
 #![allow(unsafe_code)]
 
+use std::ptr::NonNull;
+
 use super::compose::{PHASE, Wqe, compose};
 use super::queues::{Layout, WorkRing};
-use crate::{FastRing, FastSendRing, Ops, Refusal, Result, SendRequest, SendRing, barrier};
+use crate::mmio::{Block, write_pairs, write_words};
+use crate::{FastRing, FastSendRing, Ops, Refusal, Result, SendRequest, SendRing};
+use crate::{barrier, unlikely};
 
-/// The adapter's side of a send queue.
+/// Free WQEs in a row, with one phase and under one doorbell: taking one needs no arithmetic.
 #[derive(Debug)]
-struct Pusher {
-    ring: WorkRing<Wqe>,
-    /// The position of the next WQE, whose lap gives its phase.
-    position: u32,
-    /// The position from which the doorbell counts.
-    origin: u32,
+struct Run {
+    next: NonNull<Block>,
+    end: NonNull<Block>,
+    /// [`PHASE`], or zero.
+    phase: u64,
 }
 
-impl Pusher {
-    /// Pushes no more WQEs than one doorbell may announce, and announces them.
-    ///
+// SAFETY: it lies in its queue's ring, which any thread may use.
+unsafe impl Send for Run {}
+// SAFETY: only a unique reference writes through it.
+unsafe impl Sync for Run {}
+
+impl Run {
     /// # Safety
     ///
-    /// The ring has room.
+    /// The run is not empty, and the adapter is done with its next entry.
     #[inline(always)]
-    unsafe fn push(&mut self, wqes: &[Wqe]) {
-        // The messages' bytes, and the last doorbell, come before these WQEs.
-        barrier::write_combining();
-        let mut position = self.position;
-        for &(mut wqe) in wqes {
-            if position & self.ring.entries() != 0 {
-                wqe[0] |= PHASE;
-            }
-            let words = self.ring.at(position).cast::<u64>();
-            for (index, word) in wqe.into_iter().enumerate() {
-                // SAFETY: the word lies in a free WQE. The adapter wants whole words, in order.
-                unsafe { words.add(index).write_volatile(word) };
-            }
-            position = position.wrapping_add(1);
+    unsafe fn push(&mut self, mut wqe: Wqe) {
+        let target = self.next;
+        debug_assert!(target != self.end);
+        wqe[0] |= self.phase;
+        // SAFETY: the caller's promises.
+        unsafe {
+            write_words(target, wqe);
+            self.next = target.add(1);
         }
-        self.position = position;
-        let count = position.wrapping_sub(self.origin) as u16;
-        barrier::write_combining();
-        self.ring.doorbell.ring(count.into());
     }
 }
 
-/// A QP's send queue.
+/// A QP's send queue. Positions count WQEs, and a position's lap gives its phase.
 #[derive(Debug)]
 pub struct SendQueue {
-    pusher: Pusher,
-    /// It has room for the whole depth.
-    staged: Vec<Wqe>,
+    ring: WorkRing<Block>,
+    /// Staged WQEs, without their phases. It has room for a whole ring, unless the queue `pushes`.
+    shadow: Vec<Block>,
+    pushes: bool,
+    /// Where the next WQEs are pushed.
+    run: Run,
+    /// The WQEs that were pushed since the last doorbell, and those of the run.
+    reserved: u32,
+    /// The position of the first staged WQE.
+    announced: u32,
+    /// The position from which the doorbell counts.
+    origin: u32,
+    /// At least one.
     max_batch: u32,
 }
 
 impl SendQueue {
-    pub(super) fn new(ring: WorkRing<Wqe>, max_batch: u32) -> Self {
+    pub(super) fn new(ring: WorkRing<Block>, max_batch: u32) -> Self {
         Self {
-            staged: Vec::with_capacity(ring.entries() as usize),
-            pusher: Pusher {
-                ring,
-                position: 0,
-                origin: 0,
-            },
-            max_batch,
+            shadow: Vec::with_capacity(ring.entries() as usize),
+            pushes: false,
+            run: run_at(&ring, 0, 0).0,
+            ring,
+            reserved: 0,
+            announced: 0,
+            origin: 0,
+            max_batch: max_batch.max(1),
         }
     }
 
     pub(super) fn layout(&self) -> Result<Layout> {
-        self.pusher.ring.layout(self.max_batch)
+        self.ring.layout(self.max_batch)
     }
+
+    /// Has `push` write the next WQE, with its phase, and rings for it. None may be unannounced.
+    #[inline(always)]
+    fn post(&mut self, push: impl FnOnce(NonNull<Block>, u64)) {
+        // The message's bytes, and the last doorbell, come before the WQE.
+        barrier::write_combining();
+        let (run, _) = run_at(&self.ring, self.announced, 1);
+        push(run.next, run.phase);
+        self.announce(1);
+    }
+
+    /// Pushes the shadow's WQEs, and rings as seldom as the adapter allows.
+    #[inline(never)]
+    fn post_shadow(&mut self) {
+        let (staged, mut rung) = (self.shadow.len() as u32, 0);
+        while rung < staged {
+            barrier::write_combining();
+            let (count, mut pushed) = (self.max_batch.min(staged - rung), 0);
+            while pushed < count {
+                let position = self.announced.wrapping_add(pushed);
+                let (run, len) = run_at(&self.ring, position, count - pushed);
+                let wqes = &self.shadow[(rung + pushed) as usize..][..len as usize];
+                for (index, wqe) in wqes.iter().enumerate() {
+                    // SAFETY: the run is that long, and the ring had room for each staged WQE.
+                    unsafe { write_pairs(run.next.add(index), wqe.0, run.phase) };
+                }
+                pushed += len;
+            }
+            self.announce(count);
+            rung += count;
+        }
+    }
+
+    /// Rings for `count` pushed WQEs.
+    #[inline(always)]
+    fn announce(&mut self, count: u32) {
+        self.announced = self.announced.wrapping_add(count);
+        let total = self.announced.wrapping_sub(self.origin) as u16;
+        barrier::write_combining();
+        self.ring.doorbell.ring(total.into());
+    }
+
+    #[inline(always)]
+    fn end_run(&mut self) {
+        (self.run.end, self.reserved) = (self.run.next, 0);
+    }
+}
+
+/// The longest run from `position` that has at most `max_len` WQEs, and its length.
+#[inline(always)]
+fn run_at(ring: &WorkRing<Block>, position: u32, max_len: u32) -> (Run, u32) {
+    let len = max_len.min(ring.entries() - ring.index(position) as u32);
+    let run = Run {
+        next: ring.at(position),
+        // SAFETY: that is no further than the end of the ring.
+        end: unsafe { ring.at(position).add(len as usize) },
+        phase: u64::from(position & ring.entries() != 0) * PHASE,
+    };
+    (run, len)
 }
 
 impl SendRing for SendQueue {
@@ -83,30 +150,64 @@ impl SendRing for SendQueue {
         request: &SendRequest<'_>,
     ) -> std::result::Result<u32, Refusal> {
         // SAFETY: the caller's promises are passed on.
-        unsafe { self.add(compose(tag, request)?) };
+        unsafe {
+            let wqe = compose(tag, request)?;
+            match self.pushes {
+                true => self.push(wqe),
+                false => self.add(wqe),
+            }
+        }
         Ok(tag)
     }
 
-    #[inline]
-    unsafe fn ring(&mut self, _count: u32, _next: u32) -> Result<()> {
-        for batch in self.staged.chunks(self.max_batch.max(1) as usize) {
-            // SAFETY: there was room for each WQE that was staged.
-            unsafe { self.pusher.push(batch) };
+    #[inline(always)]
+    unsafe fn ring(&mut self, count: u32, _next: u32) -> Result<()> {
+        match self.shadow[..] {
+            // SAFETY: the ring had room for it.
+            [Block(only)] => self.post(|target, phase| unsafe { write_pairs(target, only, phase) }),
+            [] => {
+                self.end_run();
+                self.announce(count);
+            }
+            _ => self.post_shadow(),
         }
-        self.staged.clear();
+        self.shadow.clear();
         Ok(())
     }
 
+    #[inline(always)]
     fn unstage(&mut self) {
-        self.staged.clear();
+        self.shadow.clear();
+        self.end_run();
+    }
+
+    fn forgo_unstaging(&mut self) {
+        (self.shadow, self.pushes) = (Vec::new(), true);
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self) -> bool {
+        if self.run.next != self.run.end {
+            return true;
+        }
+        unlikely();
+        match self.reserved {
+            // The last doorbell comes before these WQEs.
+            0 => barrier::write_combining(),
+            all if all == self.max_batch => return false,
+            _ => {}
+        }
+        let position = self.announced.wrapping_add(self.reserved);
+        let (run, len) = run_at(&self.ring, position, self.max_batch - self.reserved);
+        (self.run, self.reserved) = (run, self.reserved + len);
+        true
     }
 
     /// The ring starts again, in the phase that it had: that is what libefa does.
     unsafe fn reset(&mut self) {
-        let pusher = &mut self.pusher;
-        pusher.position &= pusher.ring.entries();
-        pusher.origin = pusher.position;
-        self.staged.clear();
+        self.announced &= self.ring.entries();
+        self.origin = self.announced;
+        self.unstage();
     }
 }
 
@@ -121,6 +222,12 @@ impl FastSendRing for SendQueue {
         // SAFETY: the caller's promises are passed on.
         Some((unsafe { compose(tag, request) }.ok()?, tag))
     }
+
+    #[inline(always)]
+    unsafe fn push(&mut self, wqe: Wqe) {
+        // SAFETY: the caller has made room, and the ring had room when the WQE was written.
+        unsafe { self.run.push(wqe) };
+    }
 }
 
 impl FastRing for SendQueue {
@@ -128,17 +235,27 @@ impl FastRing for SendQueue {
 
     #[inline(always)]
     unsafe fn add(&mut self, wqe: Wqe) {
-        let count = self.staged.len();
-        // SAFETY: fewer WQEs than the depth are staged, so the next is within the capacity.
+        let staged = self.shadow.len();
+        debug_assert!(staged < self.shadow.capacity());
+        // SAFETY: the ring had room for the WQE when it was written, and the shadow has as much.
         unsafe {
-            self.staged.as_mut_ptr().add(count).write(wqe);
-            self.staged.set_len(count + 1);
+            let target = NonNull::new_unchecked(self.shadow.as_mut_ptr().add(staged));
+            write_pairs(target, wqe, 0);
+            self.shadow.set_len(staged + 1);
         }
     }
 
     #[inline(always)]
-    unsafe fn ring_alone(&mut self, wqe: Wqe, _: u32) {
-        // SAFETY: there was room for it when it was written.
-        unsafe { self.pusher.push(&[wqe]) };
+    unsafe fn ring_alone(&mut self, mut wqe: Wqe, _: u32) {
+        if self.reserved != 0 {
+            // Room was made for a request that never came.
+            unlikely();
+            self.end_run();
+        }
+        self.post(|target, phase| {
+            wqe[0] |= phase;
+            // SAFETY: there was room for it when it was written, and no other is staged.
+            unsafe { write_words(target, wqe) };
+        });
     }
 }

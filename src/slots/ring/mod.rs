@@ -14,12 +14,13 @@
 use std::fmt;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
+use std::slice;
 use std::sync::atomic::Ordering;
 
 use uverbs_providers::{Quirks, unlikely};
 
 use super::CacheLine;
-use crate::sys::sync::{Arc, AtomicU32};
+use crate::sys::sync::{Arc, AtomicU16, AtomicU32};
 
 pub(crate) mod unordered;
 
@@ -31,7 +32,9 @@ pub(crate) struct Table<E> {
     slots: Slots<E>,
     depth: u32,
     /// Empty, unless requests complete in any order: see [`Unordered`](super::Unordered).
-    free_tags: Box<[AtomicU32]>,
+    free_tags: Box<[AtomicU16]>,
+    /// Stands in for them if they are empty, so that reading one needs no check.
+    no_tag: AtomicU16,
 }
 
 #[derive(Default)]
@@ -69,9 +72,14 @@ impl<E> Slots<E> {
     }
 
     #[inline(always)]
+    fn index(&self, position: u32) -> usize {
+        (position & self.mask) as usize
+    }
+
+    #[inline(always)]
     fn at(&self, position: u32) -> NonNull<E> {
         // SAFETY: the mask keeps the index inside the allocation.
-        unsafe { self.start.add((position & self.mask) as usize).cast() }
+        unsafe { self.start.add(self.index(position)).cast() }
     }
 
     /// # Safety
@@ -85,7 +93,7 @@ impl<E> Slots<E> {
 }
 
 impl<E> Table<E> {
-    /// A closed table for `depth` requests, at most 2^31, with its two ends.
+    /// A closed table for `depth` requests, at most 2^31 (2^16 in any order), with its two ends.
     pub(crate) fn new(depth: u32, quirks: Quirks) -> (Arc<Self>, Producer<E>, Consumer<E>) {
         let count = depth.next_power_of_two();
         let tags = if quirks.contains(Quirks::ANY_ORDER) {
@@ -102,10 +110,22 @@ impl<E> Table<E> {
                 mask: count - 1,
             },
             depth,
-            free_tags: (0..tags).map(AtomicU32::new).collect(),
+            free_tags: (0..=u16::MAX)
+                .take(tags as usize)
+                .map(AtomicU16::new)
+                .collect(),
+            no_tag: AtomicU16::new(0),
         });
+        let tags = match table.free_tags.is_empty() {
+            true => slice::from_ref(&table.no_tag),
+            false => &table.free_tags,
+        };
         let producer = Producer {
             slots: table.slots.alias(),
+            free_tags: Slots {
+                start: NonNull::from(tags).cast(),
+                mask: tags.len() as u32 - 1,
+            },
             next: 0,
             seen_tail: 0,
             table: Arc::clone(&table),
@@ -116,12 +136,6 @@ impl<E> Table<E> {
             table: Arc::clone(&table),
         };
         (table, producer, consumer)
-    }
-
-    /// Holds the tag for the request at `position`, if requests complete in any order.
-    #[inline(always)]
-    fn free_tag(&self, position: u32) -> Option<&AtomicU32> {
-        self.free_tags.get((position & self.slots.mask) as usize)
     }
 
     /// About how many requests are outstanding, as a thread that holds neither end sees it.
@@ -157,11 +171,16 @@ pub(crate) struct Producer<E> {
     next: u32,
     /// An earlier value of the tail, so that the poller's cache line is read only when needed.
     seen_tail: u32,
+    /// The table's, or its stand-in.
+    free_tags: Slots<AtomicU16>,
     table: Arc<Table<E>>,
 }
 
 /// Proof that the next slot is free.
-pub(crate) struct Vacancy<'a, E>(&'a mut Producer<E>);
+pub(crate) struct Vacancy<'a, E> {
+    producer: &'a mut Producer<E>,
+    position: u32,
+}
 
 impl<E> Producer<E> {
     /// The next slot, unless the table is full or closed.
@@ -175,7 +194,10 @@ impl<E> Producer<E> {
                 return None;
             }
         }
-        Some(Vacancy(self))
+        Some(Vacancy {
+            position: self.next,
+            producer: self,
+        })
     }
 
     /// Hands the staged slots to the poller, and returns how many they are.
@@ -222,26 +244,25 @@ impl<E> Vacancy<'_, E> {
     /// What the provider knows the request by: its position, or a free tag.
     #[inline(always)]
     pub(crate) fn number(&self, quirks: Quirks) -> u32 {
-        let Producer { next, table, .. } = &*self.0;
-        match quirks.contains(Quirks::ANY_ORDER) {
-            true => table
-                .free_tag(*next)
-                .map_or(*next, |tag| tag.load(Ordering::Relaxed)),
-            false => *next,
+        if !quirks.contains(Quirks::ANY_ORDER) {
+            return self.position;
         }
+        // SAFETY: the producer keeps the table, whose tags are all initialised.
+        let tag = unsafe { self.producer.free_tags.at(self.position).as_ref() };
+        tag.load(Ordering::Relaxed).into()
     }
 
     /// Whether no slot is staged.
     #[inline(always)]
     pub(crate) fn is_first(&self) -> bool {
-        self.0.table.poster.0.head.load(Ordering::Relaxed) == self.0.next
+        self.producer.table.poster.0.head.load(Ordering::Relaxed) == self.position
     }
 
     /// Fills the slot, and hands it to the poller with any that are staged.
     #[inline(always)]
     pub(crate) fn fill_and_publish(self, entry: E) {
-        let producer = self.0;
-        Vacancy(producer).fill(entry);
+        let Self { producer, position } = self;
+        Vacancy { producer, position }.fill(entry);
         let head = &producer.table.poster.0.head;
         head.store(producer.next, Ordering::Release);
     }
@@ -249,10 +270,10 @@ impl<E> Vacancy<'_, E> {
     /// Stages the slot.
     #[inline(always)]
     pub(crate) fn fill(self, entry: E) {
-        let next = self.0.next;
+        let Self { producer, position } = self;
         // SAFETY: fewer than `depth` slots lie between the tail and this one, so it is empty.
-        unsafe { self.0.slots.at(next).write(entry) };
-        self.0.next = next.wrapping_add(1);
+        unsafe { producer.slots.at(position).write(entry) };
+        producer.next = position.wrapping_add(1);
     }
 }
 

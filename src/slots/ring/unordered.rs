@@ -9,11 +9,14 @@
 //! free tags   the next one goes here ^          the poster reads at ^
 //! ```
 
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
 use uverbs_providers::unlikely;
 
 use super::{Consumer, Release};
+use crate::sys::sync::AtomicU16;
 
 /// A [`Consumer`] that takes requests by tag.
 #[derive(Debug)]
@@ -22,25 +25,50 @@ pub(crate) struct Unordered<E> {
     ring: Consumer<E>,
     by_tag: Box<[Option<E>]>,
     completed: u32,
+    /// Boxed, so that borrowing the rest leaves a pointer to it valid.
+    taken: Box<MaybeUninit<E>>,
+}
+
+/// A request that has completed. It leaks unless it is popped.
+pub(crate) struct Claimed<'a, E>(NonNull<E>, &'a Unordered<E>);
+
+impl<E> Claimed<'_, E> {
+    /// Takes the request, and releases its tag.
+    #[inline(always)]
+    pub(crate) fn pop(self) -> E {
+        // SAFETY: `claim` gave it up, and the table has been borrowed since.
+        let entry = unsafe { self.0.read() };
+        drop(self.1.release());
+        entry
+    }
 }
 
 impl<E> Unordered<E> {
     /// Gives `ring` back if its requests complete in order.
     pub(crate) fn new(ring: Consumer<E>) -> Result<Self, Consumer<E>> {
-        if ring.table.free_tags.is_empty() {
+        if ring.table.free_tags.len() <= ring.slots.index(u32::MAX) {
             return Err(ring);
         }
         Ok(Self {
             by_tag: ring.table.free_tags.iter().map(|_| None).collect(),
             completed: ring.tail,
+            taken: Box::new_uninit(),
             ring,
         })
     }
 
+    /// Holds the tag for the request at `position`.
+    #[inline(always)]
+    fn free_tag(&self, position: u32) -> &AtomicU16 {
+        let Consumer { slots, table, .. } = &self.ring;
+        // SAFETY: `new` has checked that there is a tag for each slot.
+        unsafe { table.free_tags.get_unchecked(slots.index(position)) }
+    }
+
     #[inline(never)]
     fn move_out(&mut self) {
-        while let Some(tag) = self.ring.table.free_tag(self.ring.tail)
-            && let Some(place) = self.by_tag.get_mut(tag.load(Relaxed) as usize)
+        while let tag = self.free_tag(self.ring.tail).load(Relaxed)
+            && let Some(place) = self.by_tag.get_mut(usize::from(tag))
             && let Some(entry) = self.ring.take_if(|_| true)
         {
             // A tag is free only while its place is empty.
@@ -48,26 +76,47 @@ impl<E> Unordered<E> {
         }
     }
 
+    /// Takes a request that is not the oldest in the slots, and leaves it in `taken`.
+    #[inline(always)]
+    fn take_out_of_turn(&mut self, tag: u32) -> Option<NonNull<E>> {
+        if self.by_tag.get(tag as usize)?.is_none() {
+            self.move_out();
+        }
+        let entry = self.by_tag.get_mut(tag as usize)?.take()?;
+        Some(NonNull::from(MaybeUninit::write(&mut self.taken, entry)))
+    }
+
+    /// Counts the outstanding request with this tag as complete. It is then the caller's to read,
+    /// before anything else is taken or released.
+    #[inline(always)]
+    fn claim(&mut self, tag: u32) -> Option<NonNull<E>> {
+        let (oldest, position) = (self.ring.tail, self.completed);
+        // A request that completes in its turn is never moved out.
+        let entry = if self.ring.outstanding() != 0
+            && u32::from(self.free_tag(oldest).load(Relaxed)) == tag
+        {
+            self.ring.tail = oldest.wrapping_add(1);
+            self.ring.slots.at(oldest)
+        } else {
+            unlikely();
+            self.take_out_of_turn(tag)?
+        };
+        self.completed = position.wrapping_add(1);
+        self.free_tag(position).store(tag as u16, Relaxed);
+        Some(entry)
+    }
+
     /// Takes the outstanding request with this tag. Its WQE stays intact until `release`.
     #[inline(always)]
     pub(crate) fn take(&mut self, tag: u32) -> Option<E> {
-        // A request that completes in its turn is never moved out.
-        let oldest = self.ring.table.free_tag(self.ring.tail)?.load(Relaxed);
-        let entry = match self.ring.take_if(|_| oldest == tag) {
-            Some(entry) => entry,
-            None => {
-                unlikely();
-                if self.by_tag.get(tag as usize)?.is_none() {
-                    self.move_out();
-                }
-                self.by_tag.get_mut(tag as usize)?.take()?
-            }
-        };
-        if let Some(free) = self.ring.table.free_tag(self.completed) {
-            free.store(tag, Relaxed);
-        }
-        self.completed = self.completed.wrapping_add(1);
-        Some(entry)
+        // SAFETY: `claim` gives it up.
+        self.claim(tag).map(|entry| unsafe { entry.read() })
+    }
+
+    /// The same in two steps, so that the request need not be held in registers in between.
+    #[inline(always)]
+    pub(crate) fn find(&mut self, tag: u32) -> Option<Claimed<'_, E>> {
+        Some(Claimed(self.claim(tag)?, self))
     }
 
     /// Lets the poster reuse the taken tags, once the result is dropped.

@@ -12,7 +12,6 @@ on_efa!(
     every_message_arrives_once_and_out_of_order,
     a_message_is_gathered_and_scattered,
     inline_data_of_any_size_is_copied,
-    a_batch_longer_than_one_doorbell_takes_is_split,
     a_message_waits_for_its_receive,
     one_queue_pair_serves_many_peers,
     a_failure_spares_the_other_requests,
@@ -114,21 +113,6 @@ fn inline_data_of_any_size_is_copied(rig: &Rig) {
         messages,
         Vec::from_iter((0..=100).map(|len| pattern(2, len)))
     );
-}
-
-fn a_batch_longer_than_one_doorbell_takes_is_split(rig: &Rig) {
-    for depth in [16, 128] {
-        let (mut a, mut b, to_b) = ends(rig, |qp| qp.send_depth(depth));
-        let mut batch = a.qp.send_queue().batch();
-        for cookie in 0..depth.into() {
-            offer(rig, &mut b, cookie, 1);
-            batch.push(to_b.send(b"x").cookie(cookie)).unwrap();
-        }
-        assert!(batch.push(to_b.send(b"x")).unwrap_err().is_full());
-        batch.ring();
-        all(&mut a.cq, depth as usize, Status::Success);
-        all(&mut b.cq, depth as usize, Status::Success);
-    }
 }
 
 fn a_message_waits_for_its_receive(rig: &Rig) {

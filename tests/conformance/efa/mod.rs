@@ -7,6 +7,7 @@ use uverbs::{Completion, CompletionQueue, Level, QpBuilder, Srd, SrdPeer, Status
 use crate::rig::{End, Rig};
 use crate::support::next;
 
+mod batches;
 mod completions;
 mod endings;
 mod lacks;

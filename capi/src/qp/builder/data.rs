@@ -26,6 +26,7 @@ fn keep<T: Copy>(
     Ok(())
 }
 
+#[inline(never)]
 pub(super) unsafe extern "C" fn set_ud_addr(qp: &Qp, ah: *const Ah, qp_number: u32, qkey: u32) {
     // SAFETY: within a batch, and the handle outlives the request.
     unsafe {

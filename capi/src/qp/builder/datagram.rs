@@ -1,24 +1,24 @@
 //! The fast path on a provider that has only datagrams, whose data and address come in any order.
 
 use uverbs::internal::prelude::*;
-use uverbs::internal::{Destination, FastProvider, Op, unlikely};
+use uverbs::internal::{FastProvider, Op, SgeRef, copy_short, unlikely};
 use uverbs::memory::LKey;
 use uverbs::{Payload, Raw};
 
 use super::fast::attempt;
-use super::{Kept, Sends, data};
+use super::{Kept, SHORT, Sends, data};
 use crate::ah::Ah;
 use crate::boundary::array;
 use crate::c::Sge;
 use crate::qp::Qp;
-use crate::qp::post::Header;
+use crate::qp::post::{Destination, Header};
 
 /// Stages `header` with a constant for each operation, and says whether it did.
 #[inline(always)]
 unsafe fn stage<P: FastProvider>(
     queue: &mut crate::qp::SendQueue,
     header: &Header<'_>,
-    to: Destination<&uverbs::AddressHandle>,
+    to: Destination<'_>,
     data: impl Payload<Raw>,
 ) -> bool {
     macro_rules! stage {
@@ -47,6 +47,17 @@ unsafe fn stage<P: FastProvider>(
 }
 
 impl Sends {
+    #[inline(always)]
+    fn lacks_address(&self) -> bool {
+        matches!(
+            self.pending,
+            Some(Header {
+                to: Destination::Peer,
+                ..
+            })
+        )
+    }
+
     /// Stages the pending request with `data`, if it has its address and no data yet.
     #[inline(always)]
     unsafe fn try_addressed<P: FastProvider>(&mut self, data: impl Payload<Raw>) -> bool {
@@ -60,6 +71,30 @@ impl Sends {
         let staged = unsafe { stage::<P>(&mut self.queue, header, to, data) };
         if staged {
             self.pending = None;
+        }
+        staged
+    }
+
+    /// Stages the pending request, whose header this is, with the entry or short data that it kept.
+    #[inline(always)]
+    unsafe fn try_kept<P: FastProvider>(
+        &mut self,
+        header: &Header<'_>,
+        to: Destination<'_>,
+        inline: bool,
+    ) -> bool {
+        // SAFETY: the program keeps its buffers for the adapter.
+        let staged = unsafe {
+            match inline {
+                true => match self.short.get(..self.short_len) {
+                    Some(bytes) => stage::<P>(&mut self.queue, header, to, bytes),
+                    None => false,
+                },
+                false => stage::<P>(&mut self.queue, header, to, SgeRef(&self.entry)),
+            }
+        };
+        if staged {
+            (self.pending, self.kept) = (None, None);
         }
         staged
     }
@@ -88,14 +123,12 @@ pub(super) unsafe extern "C" fn set_sge<P: FastProvider>(
     // SAFETY: within a batch.
     unsafe {
         let sends = qp.sends.kept();
-        match sends.pending {
-            Some(Header {
-                to: Destination::Peer,
-                ..
-            }) => {
-                sends.kept = Some(Kept::Entry(Sge::new(address, len, LKey::new(lkey))));
+        match sends.lacks_address() {
+            true => {
+                sends.entry = Sge::new(address, len, LKey::new(lkey));
+                sends.kept = Some(Kept::Entry);
             }
-            _ => addressed::<P>(qp, lkey, address, len),
+            false => addressed::<P>(qp, lkey, address, len),
         }
     }
 }
@@ -105,36 +138,57 @@ pub(super) unsafe extern "C" fn set_inline_data<P: FastProvider>(
     addr: *const u8,
     length: usize,
 ) {
-    // SAFETY: within a batch, and with valid bytes, which are copied at once.
+    #[inline(never)]
+    unsafe extern "C" fn addressed<P: FastProvider>(qp: &Qp, addr: *const u8, length: usize) {
+        // SAFETY: within a batch, and with valid bytes, which are copied at once.
+        unsafe {
+            attempt(
+                qp,
+                #[inline(always)]
+                |sends| array(addr, length).is_ok_and(|bytes| sends.try_addressed::<P>(bytes)),
+                || data::set_inline_data(qp, addr, length),
+            );
+        }
+    }
+
+    // SAFETY: as above.
     unsafe {
-        attempt(
-            qp,
-            #[inline(always)]
-            |sends| match (
-                array(addr, length),
-                sends.short.get_mut(..length),
-                &sends.pending,
-            ) {
-                (
-                    Ok(bytes),
-                    Some(short),
-                    Some(Header {
-                        to: Destination::Peer,
-                        ..
-                    }),
-                ) => {
-                    short.copy_from_slice(bytes);
-                    sends.kept = Some(Kept::Short(length));
-                    true
-                }
-                (bytes, ..) => bytes.is_ok_and(|bytes| sends.try_addressed::<P>(bytes)),
-            },
-            || data::set_inline_data(qp, addr, length),
-        );
+        let sends = qp.sends.kept();
+        if !sends.lacks_address() {
+            return addressed::<P>(qp, addr, length);
+        }
+        if length > SHORT || addr.is_null() {
+            unlikely();
+            return data::set_inline_data(qp, addr, length);
+        }
+        copy_short(addr, sends.short.as_mut_ptr(), length);
+        (sends.kept, sends.short_len) = (Some(Kept::Short), length);
     }
 }
 
+/// Sends have a function for each kind of data, so that each has few registers to save.
 pub(super) unsafe extern "C" fn set_ud_addr<P: FastProvider>(
+    qp: &Qp,
+    ah: *const Ah,
+    qp_number: u32,
+    qkey: u32,
+) {
+    // SAFETY: within a batch, and the handle outlives the request.
+    unsafe {
+        if matches!(qp.sends.kept().kept, Some(Kept::Entry)) {
+            return address_send::<P, false>(qp, ah, qp_number, qkey);
+        }
+        unlikely();
+        match qp.sends.kept().kept {
+            Some(Kept::Short) => address_send::<P, true>(qp, ah, qp_number, qkey),
+            _ => address_any::<P>(qp, ah, qp_number, qkey),
+        }
+    }
+}
+
+/// For a request that has kept an entry, or with `INLINE` short data, and so lacks its address.
+#[inline(never)]
+unsafe extern "C" fn address_send<P: FastProvider, const INLINE: bool>(
     qp: &Qp,
     ah: *const Ah,
     qp_number: u32,
@@ -146,39 +200,74 @@ pub(super) unsafe extern "C" fn set_ud_addr<P: FastProvider>(
             qp,
             #[inline(always)]
             |sends| {
-                let (
-                    Some(ah),
-                    Some(
-                        header @ Header {
-                            to: Destination::Peer,
-                            ..
-                        },
-                    ),
-                ) = (ah.as_ref(), &mut sends.pending)
+                let Some(header) = &sends.pending else {
+                    unlikely();
+                    return false;
+                };
+                if !matches!(header.op, Op::Send) {
+                    unlikely();
+                    return false;
+                }
+                let Some(to) = datagram(ah, qp_number, qkey) else {
+                    unlikely();
+                    return false;
+                };
+                let send = Header {
+                    op: Op::Send,
+                    ..*header
+                };
+                sends.try_kept::<P>(&send, to, INLINE)
+            },
+            || address_any::<P>(qp, ah, qp_number, qkey),
+        );
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn address_any<P: FastProvider>(
+    qp: &Qp,
+    ah: *const Ah,
+    qp_number: u32,
+    qkey: u32,
+) {
+    // SAFETY: within a batch, and the handle outlives the request.
+    unsafe {
+        attempt(
+            qp,
+            #[inline(always)]
+            |sends| {
+                let (true, Some(to)) = (sends.lacks_address(), datagram(ah, qp_number, qkey))
                 else {
                     return false;
                 };
-                let to = Destination::Datagram {
-                    address: &ah.handle,
-                    qp_number,
-                    qkey,
-                };
-                let queue = &mut sends.queue;
-                let staged = match sends.kept {
-                    Some(Kept::Entry(entry)) => stage::<P>(queue, header, to, entry),
-                    Some(Kept::Short(len)) => stage::<P>(queue, header, to, &sends.short[..len]),
-                    Some(_) => false,
-                    None => {
+                match (&mut sends.pending, sends.kept) {
+                    (Some(header), None) => {
                         header.to = to;
-                        return true;
+                        true
                     }
-                };
-                if staged {
-                    (sends.pending, sends.kept) = (None, None);
+                    (&mut Some(header), Some(Kept::Entry)) => {
+                        sends.try_kept::<P>(&header, to, false)
+                    }
+                    (&mut Some(header), Some(Kept::Short)) => {
+                        sends.try_kept::<P>(&header, to, true)
+                    }
+                    _ => false,
                 }
-                staged
             },
             || data::set_ud_addr(qp, ah, qp_number, qkey),
         );
     }
+}
+
+/// # Safety
+///
+/// The handle is null, or outlives the request.
+#[inline(always)]
+unsafe fn datagram(ah: *const Ah, qp_number: u32, qkey: u32) -> Option<Destination<'static>> {
+    Some(Destination::Datagram {
+        // SAFETY: the caller's promise.
+        address: &unsafe { ah.as_ref() }?.handle,
+        qp_number,
+        qkey,
+    })
 }

@@ -15,6 +15,7 @@ use std::ffi::c_int;
 
 use uverbs::internal::prelude::*;
 use uverbs::internal::{AnyProvider, Destination, FastProvider, Op, Quirks, dispatch};
+use uverbs::memory::LKey;
 
 use super::post::Header;
 use super::{Qp, SendQueue};
@@ -30,21 +31,23 @@ pub(super) struct Sends {
     errno: c_int,
     /// The data of a request that has no address yet, or a list of inline data.
     kept: Option<Kept>,
+    entry: Sge,
     entries: Vec<Sge>,
     bytes: Vec<u8>,
     short: [u8; SHORT],
+    short_len: usize,
 }
 
 /// As much inline data as an EFA takes.
 const SHORT: usize = 32;
 
+/// The field of [`Sends`] that holds a request's data.
 #[derive(Clone, Copy)]
 enum Kept {
-    Entry(Sge),
+    Entry,
     Entries,
     Bytes,
-    /// So many bytes of `short`.
-    Short(usize),
+    Short,
 }
 
 impl Sends {
@@ -55,9 +58,11 @@ impl Sends {
             pending: None,
             errno: 0,
             kept: None,
+            entry: Sge::new(0, 0, LKey::new(0)),
             entries: Vec::with_capacity(room.max_send_sge as usize),
             bytes: Vec::with_capacity(room.max_inline_data as usize),
             short: [0; SHORT],
+            short_len: 0,
         }
     }
 
@@ -91,11 +96,11 @@ impl Sends {
         // SAFETY: the program keeps its buffers for the adapter.
         unsafe {
             match self.kept.take() {
-                Some(Kept::Entry(entry)) => header.stage(&mut self.queue, entry),
+                Some(Kept::Entry) => header.stage(&mut self.queue, self.entry),
                 Some(Kept::Bytes) if !self.bytes.is_empty() || qp.habits.marks_empty_inline => {
                     header.stage(&mut self.queue, &self.bytes[..])
                 }
-                Some(Kept::Short(len)) => header.stage(&mut self.queue, &self.short[..len]),
+                Some(Kept::Short) => header.stage(&mut self.queue, &self.short[..self.short_len]),
                 Some(Kept::Entries) => header.stage(&mut self.queue, &self.entries[..]),
                 _ => header.stage(&mut self.queue, &[] as &[Sge]),
             }
