@@ -109,7 +109,8 @@ impl<L: Level> Sender<L> {
 
         let entry = slot_of::<T, _>(A::QUIRKS, &header, &signal, tag, P::hold(payload));
         self.signaling.note(signal);
-        // SAFETY: the WQE is the one just written, and with `ALONE` no other is staged.
+        // SAFETY: the WQE is the one just written, and with `ALONE` no other is staged. The typed
+        // queues are those that forgo unstaging, and the caller has made room in one.
         unsafe {
             if ALONE {
                 slot.fill_and_publish(entry);

@@ -47,7 +47,8 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
     /// that declines takes a call.
     ///
     /// # Safety
-    /// At the raw level, as for `post`.
+    /// At the raw level, as for `post`. Without `RING`, it is called through a batch, which has
+    /// made room for its first request. Each request makes room for the next.
     #[inline(always)]
     unsafe fn submit<const RING: bool, P: Payload<L>>(
         &mut self,
@@ -175,7 +176,7 @@ impl<T: Transport> SendBatch<'_, T, Safe> {
         &mut self,
         request: Request<'_, T, P>,
     ) -> Result<(), PostError<P::Returned>> {
-        // SAFETY: this is not the raw level.
+        // SAFETY: this is a batch, and not of the raw level.
         unsafe { self.0.submit::<false, P>(request) }
     }
 }
