@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::fmt;
+
 use uverbs_providers::{Provider, dispatch, outlined};
 
 use crate::post::{PostError, Receiver, Target, declined};
@@ -11,11 +13,23 @@ use crate::{Level, QpControl, Raw, Rc, Result, Safe, Transport};
 /// The receive half of a [`QueuePair`](crate::QueuePair). It can move to a thread of its own.
 ///
 /// That of a queue pair with a [`SharedReceiveQueue`](crate::SharedReceiveQueue) has no slots.
-#[derive(Debug)]
 #[repr(C, align(64))]
 pub struct RecvQueue<T: Transport = Rc, L: Level = Safe> {
     pub(crate) receiver: Receiver<L>,
     control: QpControl<T, L>,
+}
+
+// A derived one would lack the `where` clause that was released.
+impl<T: fmt::Debug + Transport, L: fmt::Debug + Level> fmt::Debug for RecvQueue<T, L>
+where
+    L::Held: fmt::Debug,
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RecvQueue")
+            .field("receiver", &self.receiver)
+            .field("control", &self.control)
+            .finish()
+    }
 }
 
 impl<T: Transport, L: Level> RecvQueue<T, L> {

@@ -42,12 +42,10 @@ pub(crate) fn record() -> Result<()> {
 fn keeps_what_was_released(api: &str) -> Result<()> {
     let released = fs::read_to_string(workspace::root().join(RELEASED)).context(RELEASED)?;
     let present: BTreeSet<_> = api.lines().collect();
-    // An item that no longer has its `where` clause serves all that it did.
-    let is_present = |item: &str| {
-        let unbounded = item.split_once(" where ").map_or(item, |(head, _)| head);
-        present.contains(item) || present.contains(unbounded)
-    };
-    let lost: Vec<_> = released.lines().filter(|item| !is_present(item)).collect();
+    let lost: Vec<_> = released
+        .lines()
+        .filter(|item| !present.contains(item))
+        .collect();
     ensure!(
         lost.is_empty(),
         "the public API lost or changed these released items:\n{}",
