@@ -177,17 +177,18 @@ impl Register {
 }
 
 /// What a write-combining buffer takes whole.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C, align(64))]
 pub(crate) struct Block(pub(crate) [u64; 8]);
 
-/// Stores a block in ascending order, from words that are in registers.
+/// Stores a block in ascending order, from words that are in registers, with `bits` set in the first.
 ///
 /// # Safety
 ///
 /// `target` is aligned and writable.
 #[inline(always)]
-pub(crate) unsafe fn write_words(target: NonNull<Block>, words: [u64; 8]) {
+pub(crate) unsafe fn write_words(target: NonNull<Block>, mut words: [u64; 8], bits: u64) {
+    words[0] |= bits;
     #[cfg(target_arch = "x86_64")]
     for (index, word) in words.into_iter().enumerate() {
         // SAFETY: the caller's promise.
@@ -212,8 +213,8 @@ pub(crate) unsafe fn write_words(target: NonNull<Block>, words: [u64; 8]) {
     }
 }
 
-/// The same in half as many stores, with `bits` set in the first word. It suits a block that comes
-/// from memory, or will be copied again: a load that spans two recent stores stalls.
+/// The same in half as many stores. It suits a block that comes from memory, or will be copied
+/// again: a load that spans two recent stores stalls.
 ///
 /// # Safety
 ///
@@ -231,10 +232,9 @@ pub(crate) unsafe fn write_pairs(target: NonNull<Block>, words: [u64; 8], bits: 
         }
     }
     #[cfg(target_arch = "aarch64")]
-    {
-        let [first, b, c, d, e, f, g, h] = words;
-        // SAFETY: the caller's promise.
-        unsafe { write_words(target, [first | bits, b, c, d, e, f, g, h]) };
+    // SAFETY: the caller's promise.
+    unsafe {
+        write_words(target, words, bits);
     }
 }
 

@@ -125,10 +125,7 @@ impl<L: Level> Sender<L> {
         }
         // Not before the request, where a call would make it spill its registers.
         if T::TYPED && !ALONE && !ring.make_room() {
-            outlined(|| {
-                _ = self.ring_fast::<A>();
-                A::send_ring(&mut self.ring).map(SendRing::make_room);
-            });
+            outlined(|| self.make_room::<T>());
         }
         Ok(())
     }

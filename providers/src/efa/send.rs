@@ -33,13 +33,12 @@ impl Run {
     ///
     /// The run is not empty, and the adapter is done with its next entry.
     #[inline(always)]
-    unsafe fn push(&mut self, mut wqe: Wqe) {
+    unsafe fn push(&mut self, wqe: Wqe) {
         let target = self.next;
         debug_assert!(target != self.end);
-        wqe[0] |= self.phase;
         // SAFETY: the caller's promises.
         unsafe {
-            write_words(target, wqe);
+            write_words(target, wqe, self.phase);
             self.next = target.add(1);
         }
     }
@@ -246,16 +245,13 @@ impl FastRing for SendQueue {
     }
 
     #[inline(always)]
-    unsafe fn ring_alone(&mut self, mut wqe: Wqe, _: u32) {
+    unsafe fn ring_alone(&mut self, wqe: Wqe, _: u32) {
         if self.reserved != 0 {
             // Room was made for a request that never came.
             unlikely();
             self.end_run();
         }
-        self.post(|target, phase| {
-            wqe[0] |= phase;
-            // SAFETY: there was room for it when it was written, and no other is staged.
-            unsafe { write_words(target, wqe) };
-        });
+        // SAFETY: there was room for it when it was written, and no other is staged.
+        self.post(|target, phase| unsafe { write_words(target, wqe, phase) });
     }
 }

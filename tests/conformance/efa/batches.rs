@@ -5,7 +5,7 @@ use std::mem;
 use uverbs::memory::BufMut;
 use uverbs::{Srd, Status};
 
-use super::{all, ends};
+use super::{all, ends, offer};
 use crate::rig::{End, Rig};
 use crate::support::{buffer_of, pattern};
 
@@ -18,17 +18,10 @@ on_efa!(
 
 const LONGEST: usize = 40;
 
-fn offer(rig: &Rig, end: &mut End<Srd>, count: usize) {
-    for cookie in 0..count as u64 {
-        let room = rig.b.pd.alloc_buf(LONGEST).unwrap();
-        end.qp.post_recv(cookie, room).unwrap();
-    }
-}
-
 /// Checks that exactly the messages `sent` complete and arrive.
 #[track_caller]
 fn settle(rig: &Rig, a: &mut End<Srd>, b: &mut End<Srd>, mut sent: Vec<Vec<u8>>) {
-    offer(rig, b, sent.len());
+    (0..sent.len() as u64).for_each(|cookie| offer(rig, b, cookie, LONGEST));
     all(&mut a.cq, sent.len(), Status::Success);
     let arrivals = all(&mut b.cq, sent.len(), Status::Success).into_values();
     let mut came = Vec::from_iter(arrivals.map(|mut it| it.take::<BufMut>().unwrap().to_vec()));

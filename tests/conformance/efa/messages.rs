@@ -3,7 +3,7 @@
 use uverbs::memory::{Access, BufMut, DeviceBuf, Region};
 use uverbs::{Buffers, DEFAULT_QKEY, GRH_LEN, Operation, Request, Srd, SrdPeer, Status, Ud};
 
-use super::{all, ends, peer};
+use super::{all, ends, offer, peer};
 use crate::rig::{End, Kind, Rig};
 use crate::support::{self, buffer_of, done, next, pattern, returned};
 
@@ -17,11 +17,6 @@ on_efa!(
     a_failure_spares_the_other_requests,
     a_datagram_comes_after_room_for_a_route_header,
 );
-
-fn offer(rig: &Rig, end: &mut End<Srd>, cookie: u64, len: usize) {
-    let room = rig.b.pd.alloc_buf(len).unwrap();
-    end.qp.post_recv(cookie, room).unwrap();
-}
 
 fn messages_of_each_size_arrive_whole(rig: &Rig) {
     let (mut a, mut b, to_b) = ends(rig, |qp| qp);

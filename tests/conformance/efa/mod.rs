@@ -25,6 +25,11 @@ fn peer(from: &End<Srd>, to: &End<Srd>) -> SrdPeer {
     from.qp.peer(&to.qp.endpoint().unwrap()).unwrap()
 }
 
+fn offer(rig: &Rig, end: &mut End<Srd>, cookie: u64, len: usize) {
+    let room = rig.b.pd.alloc_buf(len).unwrap();
+    end.qp.post_recv(cookie, room).unwrap();
+}
+
 /// The next `count` completions by cookie, all of which have `status`.
 #[track_caller]
 fn all<L: Level>(

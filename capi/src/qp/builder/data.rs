@@ -26,6 +26,23 @@ fn keep<T: Copy>(
     Ok(())
 }
 
+/// # Safety
+///
+/// The handle is null, or outlives the request.
+#[inline(always)]
+pub(super) unsafe fn datagram(
+    ah: *const Ah,
+    qp_number: u32,
+    qkey: u32,
+) -> Option<Destination<'static>> {
+    Some(Destination::Datagram {
+        // SAFETY: the caller's promise.
+        address: &unsafe { ah.as_ref() }?.handle,
+        qp_number,
+        qkey,
+    })
+}
+
 #[inline(never)]
 pub(super) unsafe extern "C" fn set_ud_addr(qp: &Qp, ah: *const Ah, qp_number: u32, qkey: u32) {
     // SAFETY: within a batch, and the handle outlives the request.
@@ -36,12 +53,7 @@ pub(super) unsafe extern "C" fn set_ud_addr(qp: &Qp, ah: *const Ah, qp_number: u
                     "ibv_wr_set_ud_addr is for datagrams, once each",
                 ));
             }
-            let address = &required(ah.as_ref())?.handle;
-            let to = Destination::Datagram {
-                address,
-                qp_number,
-                qkey,
-            };
+            let to = required(datagram(ah, qp_number, qkey))?;
             set_destination(qp, sends, to)
         });
     }

@@ -5,6 +5,7 @@ use uverbs::internal::{FastProvider, Op, SgeRef, copy_short, unlikely};
 use uverbs::memory::LKey;
 use uverbs::{Payload, Raw};
 
+use super::data::datagram;
 use super::fast::attempt;
 use super::{Kept, SHORT, Sends, data};
 use crate::ah::Ah;
@@ -81,16 +82,17 @@ impl Sends {
         &mut self,
         header: &Header<'_>,
         to: Destination<'_>,
-        inline: bool,
+        kept: Kept,
     ) -> bool {
         // SAFETY: the program keeps its buffers for the adapter.
         let staged = unsafe {
-            match inline {
-                true => match self.short.get(..self.short_len) {
+            match kept {
+                Kept::Short => match self.short.get(..self.short_len) {
                     Some(bytes) => stage::<P>(&mut self.queue, header, to, bytes),
                     None => false,
                 },
-                false => stage::<P>(&mut self.queue, header, to, SgeRef(&self.entry)),
+                Kept::Entry => stage::<P>(&mut self.queue, header, to, SgeRef(&self.entry)),
+                Kept::Entries | Kept::Bytes => false,
             }
         };
         if staged {
@@ -216,7 +218,7 @@ unsafe extern "C" fn address_send<P: FastProvider, const INLINE: bool>(
                     op: Op::Send,
                     ..*header
                 };
-                sends.try_kept::<P>(&send, to, INLINE)
+                sends.try_kept::<P>(&send, to, if INLINE { Kept::Short } else { Kept::Entry })
             },
             || address_any::<P>(qp, ah, qp_number, qkey),
         );
@@ -245,29 +247,11 @@ unsafe extern "C" fn address_any<P: FastProvider>(
                         header.to = to;
                         true
                     }
-                    (&mut Some(header), Some(Kept::Entry)) => {
-                        sends.try_kept::<P>(&header, to, false)
-                    }
-                    (&mut Some(header), Some(Kept::Short)) => {
-                        sends.try_kept::<P>(&header, to, true)
-                    }
-                    _ => false,
+                    (&mut Some(header), Some(kept)) => sends.try_kept::<P>(&header, to, kept),
+                    (None, _) => false,
                 }
             },
             || data::set_ud_addr(qp, ah, qp_number, qkey),
         );
     }
-}
-
-/// # Safety
-///
-/// The handle is null, or outlives the request.
-#[inline(always)]
-unsafe fn datagram(ah: *const Ah, qp_number: u32, qkey: u32) -> Option<Destination<'static>> {
-    Some(Destination::Datagram {
-        // SAFETY: the caller's promise.
-        address: &unsafe { ah.as_ref() }?.handle,
-        qp_number,
-        qkey,
-    })
 }
